@@ -1,0 +1,26 @@
+"""Fine-tuning for PaddlePaddle. Names load on first use, so that importing the package does not import Paddle."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "FinetuneArguments": "paddle_trainers.trainers.arguments",
+    "LlamaTrainer": "paddle_trainers.trainers.llama",
+    "UserError": "paddle_trainers.errors",
+    "add_lora": "paddle_trainers.adapters.lora",
+    "load_model": "paddle_trainers.models.loading",
+    "load_tokenizer": "paddle_trainers.models.tokenizer",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

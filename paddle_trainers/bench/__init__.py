@@ -1,0 +1,1 @@
+"""Benchmark records, reports and the regression gate."""

@@ -1,0 +1,1 @@
+"""What a run stores to be resumed or used."""

@@ -1,0 +1,40 @@
+"""What a run tells the person watching it. Only the first rank speaks."""
+
+import os
+import re
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+_noticed: set[str] = set()
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("PADDLE_TRAINER_ID", "0") == "0"
+
+
+def say(text: str) -> None:
+    """Print a line on stdout, above any progress bar."""
+    if is_first_rank():
+        tqdm.write(text, file=sys.stdout)
+        sys.stdout.flush()
+
+
+def notice(text: str) -> None:
+    """Say on stderr, once a process, that the run differs from what was asked for."""
+    if is_first_rank() and text not in _noticed:
+        _noticed.add(text)
+        tqdm.write(f"notice: {text}", file=sys.stderr)
+
+
+def progress(label: str, total: int | None, unit: str, *, initial: int = 0, hidden: bool = False) -> Any:
+    """A bar with the time left. It appears on a terminal only, and only once the phase has taken a second."""
+    hidden = hidden or not is_first_rank() or not sys.stderr.isatty()
+    return tqdm(desc=label, total=total, unit=unit, initial=initial, disable=hidden, delay=1, leave=False)
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with control characters spelled out so that a terminal does not act on them."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

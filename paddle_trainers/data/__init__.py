@@ -1,0 +1,1 @@
+"""Files -> records -> token rows -> a plan of steps -> batches."""

@@ -1,0 +1,44 @@
+"""Imports Paddle and PaddleNLP quietly, or says how to install them.
+
+Modules that need either take `paddle` from here, before any import from `paddlenlp`.
+"""
+
+import logging
+import os
+import warnings
+from importlib.util import find_spec
+
+from paddle_trainers.errors import UserError
+
+
+class PaddleMissing(UserError, ImportError):
+    """No usable Paddle is installed."""
+
+
+_INSTALL = (
+    "For a CPU, run: pip install 'paddlepaddle>=3.0'. For a GPU, install paddlepaddle-gpu 3.x from Paddle's own "
+    "index (https://www.paddlepaddle.org.cn/en/install/quick). Install only one of the two."
+)
+
+if find_spec("paddle") is None:
+    raise PaddleMissing(f"PaddlePaddle is not installed. {_INSTALL}")
+
+os.environ.setdefault("GLOG_minloglevel", "2")
+# Paddle's import warns about ccache and distutils, and about any OMP_NUM_THREADS but 1. Threads are set later.
+_omp_threads = os.environ.get("OMP_NUM_THREADS")
+os.environ["OMP_NUM_THREADS"] = "1"
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    import paddle
+
+    if paddle.__version__.startswith(("1.", "2.")):
+        raise PaddleMissing(f"PaddlePaddle {paddle.__version__} is too old: PaddleNLP needs 3.0 or newer. {_INSTALL}")
+
+    import paddlenlp.trainer  # noqa: F401
+    from paddlenlp.utils.log import logger
+if _omp_threads is not None:
+    os.environ["OMP_NUM_THREADS"] = _omp_threads
+
+logger.logger.setLevel(logging.WARNING)
+
+__all__ = ["paddle"]

@@ -1,0 +1,1 @@
+"""Loading and exporting models, and the Llama fast path."""

@@ -1,0 +1,1 @@
+"""One base on PaddleNLP's Trainer, and a thin class per job."""

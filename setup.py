@@ -1,0 +1,56 @@
+"""Package metadata. Tool settings are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+# These two are top-level folders in the repository, and subpackages once installed.
+MOUNTED = {"paddle_trainers.callbacks": "callbacks", "paddle_trainers.metrics": "metrics"}
+
+setup(
+    name="paddle-trainers",
+    version=re.search(r'__version__ = "(.+)"', (ROOT / "paddle_trainers/__init__.py").read_text("utf-8"))[1],
+    description="Fast, exact fine-tuning for PaddlePaddle, with benchmark reports and a performance gate",
+    long_description=(ROOT / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10,<3.13",
+    packages=sorted({*find_packages(include=["paddle_trainers", "paddle_trainers.*"]), *MOUNTED}),
+    package_dir=MOUNTED,
+    package_data={"": ["py.typed", "*.cc", "*.h", "*.css", "*.jinja"]},
+    install_requires=[
+        "paddlenlp==3.0.0b4",
+        # PaddleNLP imports these four, and does not ask for versions that work.
+        "aistudio-sdk==0.2.6",
+        "pyarrow<22",
+        "pip",
+        "setuptools",
+        "filelock",
+        "fsspec",
+        "huggingface_hub",
+        "jinja2",
+        "ml_dtypes",
+        "numpy",
+        "openpyxl",
+        "psutil",
+        "pyyaml",
+        "regex",
+        "rouge",
+        "rouge-score",
+        "sacrebleu",
+        "safetensors",
+        "scikit-learn",
+        "scipy",
+        "tokenizers",
+        "tqdm",
+    ],
+    extras_require={
+        # The two Paddle wheels overwrite each other, so neither can be a plain requirement.
+        "cpu": ["paddlepaddle>=3.0,<4"],
+        "gpu": ["paddlepaddle-gpu>=3.0,<4"],
+        "test": ["pytest", "ruff", "mypy", "types-PyYAML", "types-psutil"],
+    },
+    entry_points={"console_scripts": ["paddle-trainers = paddle_trainers.cli.main:main"]},
+)
