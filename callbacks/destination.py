@@ -1,0 +1,137 @@
+"""A bucket or folder that files are copied to, through fsspec."""
+
+import os
+import re
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from paddle_trainers.console import printable, progress
+from paddle_trainers.errors import UserError
+from paddle_trainers.storage import staged
+
+MANIFEST = "manifest.json"
+RETRY_WAITS_SECONDS = (1, 4, 15)
+
+# Scheme: the package that serves it, and our extra that installs the package.
+_STORES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
+_FORMS = "Use gs://BUCKET/FOLDER, s3://BUCKET/FOLDER or a local path."
+_PERMANENT = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
+
+
+def _parse(address: str) -> tuple[str, str]:
+    """The scheme and the path. No refusal repeats the address, which may hold a secret."""
+    address = address.strip()
+    scheme, separator, path = address.partition("://")
+    scheme = scheme.lower()
+    if not separator:
+        if not address or address.lower().startswith(tuple(f"{store}:" for store in _STORES)):
+            raise UserError(f"upload_to is empty, or lacks the // after its scheme. {_FORMS}")
+        scheme, path = "file", address
+    if scheme == "file":
+        return scheme, os.path.abspath(os.path.expanduser(path))
+    if scheme not in _STORES:
+        raise UserError(f"upload_to has a scheme that is not supported. {_FORMS}")
+    if not re.fullmatch(r"[\w.-]+(/[^?]*)?", path):
+        raise UserError(
+            f"upload_to must hold a bucket's name and a folder, with no user, password or query. {_FORMS} "
+            "Give credentials in the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+            "or GOOGLE_APPLICATION_CREDENTIALS."
+        )
+    return scheme, path.rstrip("/")
+
+
+def _without_secrets(text: str) -> str:
+    """A library's message may quote an endpoint's or a proxy's URL, with its password or signature."""
+    text = re.sub(r"://\S*@", "://***@", text)
+    return printable(re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", text))
+
+
+class Destination:
+    """Where uploads go. Construction checks the address and touches nothing."""
+
+    def __init__(self, address: str | os.PathLike[str]) -> None:
+        self._scheme, self._root = _parse(os.fspath(address))
+        self.local_folder = Path(self._root) if self._scheme == "file" else None
+
+    def __str__(self) -> str:
+        return printable(self._root if self.local_folder else f"{self._scheme}://{self._root}")
+
+    @cached_property
+    def _store(self) -> Any:
+        return fsspec.filesystem(self._scheme, skip_instance_cache=True)
+
+    def check(self) -> None:
+        """Write and delete a small file, which is all that an upload needs to be allowed."""
+        if self._scheme in _STORES:
+            package, extra = _STORES[self._scheme]
+            try:
+                import_module(package)
+            except ImportError as error:
+                raise UserError(
+                    f"Uploading to {self} needs {package} ({error}). Install the [{extra}] extra of paddle-trainers, "
+                    f"or run: pip install {package}=={fsspec.__version__}"
+                ) from error
+        name = f".upload-check-{uuid.uuid4().hex}"
+        advice = (
+            "Check that upload_to names a bucket that exists, or a folder, and that you may write and delete there."
+        )
+        with tempfile.NamedTemporaryFile() as probe:
+            self._retry(partial(self._put, Path(probe.name), name), f"Cannot write to {self}", advice)
+        self._retry(partial(self._delete, name), f"Cannot delete {name} from {self}", advice)
+
+    def holds(self, folder: Path, name: Path) -> bool:
+        """Whether the copy of a small file is known to equal the one in `folder`."""
+        try:
+            return self._store.cat_file(f"{self._root}/{name.as_posix()}") == (folder / name).read_bytes()
+        except Exception:  # Absent, or not ours to read. Either way it is sent again.
+            return False
+
+    def copy(self, folder: Path, names: Sequence[Path]) -> None:
+        """Copy files, named relative to `folder`.
+
+        A manifest vouches for its folder, so old manifests are deleted first and new ones go last, innermost first.
+        """
+        manifests = sorted((name for name in names if name.name == MANIFEST), key=lambda name: -len(name.parts))
+        advice = f"The files in {printable(str(folder))} are kept. Once the cause is fixed, run the command again."
+        for name in reversed(manifests):
+            self._retry(partial(self._delete, name.as_posix()), f"Cannot replace {name} in {self}", advice)
+        with progress("upload", len(names), "file") as bar:
+            for name in [*(name for name in names if name.name != MANIFEST), *manifests]:
+                self._retry(
+                    partial(self._put, folder / name, name.as_posix()), f"Cannot upload {name} to {self}", advice
+                )
+                bar.update()
+
+    def _put(self, source: Path, name: str) -> None:
+        if self.local_folder is None:
+            self._store.put_file(str(source), f"{self._root}/{name}")
+        else:
+            # An object in a bucket appears whole or not at all. Make a file do the same.
+            with staged(self.local_folder / name) as aside:
+                self._store.put_file(str(source), str(aside))
+
+    def _delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._store.rm_file(f"{self._root}/{name}")
+
+    @staticmethod
+    def _retry(action: Callable[[], None], failure: str, advice: str) -> None:
+        for wait in (*RETRY_WAITS_SECONDS, None):
+            try:
+                return action()
+            except Exception as error:  # The stores' libraries share no base class for their errors.
+                cause = (error.__cause__ or error) if isinstance(error, UserError) else error
+                if wait is None or isinstance(cause, _PERMANENT) or "Credentials" in type(cause).__name__:
+                    reason = _without_secrets(str(cause) or type(cause).__name__).rstrip(".")
+                    # Without its cause, since a traceback would show the message with its secrets.
+                    raise UserError(f"{printable(failure)}: {reason}. {advice}") from None
+                time.sleep(wait)

@@ -1,0 +1,109 @@
+"""Copies a run's results, and its checkpoints if asked, to a bucket or another folder."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import paddle_trainers.framework  # noqa: F401
+
+# isort: split
+from paddlenlp.trainer import TrainerCallback
+
+from paddle_trainers.callbacks.destination import MANIFEST, Destination
+from paddle_trainers.console import is_first_rank, notice, printable, say
+from paddle_trainers.errors import UserError
+
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+
+
+def _files(paths: Iterable[Path]) -> Iterator[Path]:
+    """The files at and under `paths`, without hidden ones: those are locks and unfinished writes."""
+    for path in sorted(paths):
+        if path.name.startswith("."):
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _files(path.iterdir())
+        else:
+            notice(f"{printable(str(path))} is not uploaded: it is neither a file nor a real folder.")
+
+
+class UploaderCallback(TrainerCallback):
+    """Copies what `output_dir` holds to `gcp`: `gs://bucket/folder`, `s3://bucket/folder` or a local path.
+
+    With `checkpoints`, each checkpoint is copied as it is saved. With `at_train_end=False` the results wait for a
+    call of `upload_results`. Only the first rank acts, and every failure is a UserError.
+    """
+
+    def __init__(
+        self,
+        gcp: str | os.PathLike[str],
+        output_dir: str | os.PathLike[str],
+        *,
+        checkpoints: bool = False,
+        at_train_end: bool = True,
+    ) -> None:
+        self._destination = Destination(gcp)
+        self._output_dir = Path(output_dir)
+        self._checkpoints = checkpoints
+        self._at_train_end = at_train_end
+        self._checked = False
+        self._sent: set[tuple[Path, int]] = set()
+        local = self._destination.local_folder
+        if local and local.resolve().is_relative_to(self._output_dir.resolve()):
+            raise UserError(f"upload_to ({self._destination}) is output_dir or lies in it. Choose a folder outside.")
+
+    def check(self) -> None:
+        """Make sure that the destination can be written. Once that is known, a further call does nothing."""
+        if is_first_rank() and not self._checked:
+            self._destination.check()
+            self._checked = True
+
+    def upload_results(self) -> None:
+        """Copy any checkpoint that is still due, then everything else in `output_dir`."""
+        if not is_first_rank():
+            return
+        results = list(_files(path for path in self._output_dir.glob("*") if not _CHECKPOINT.fullmatch(path.name)))
+        if not results and not (self._checkpoints and self._saved_checkpoints()):
+            raise UserError(
+                f"There is nothing to upload in {printable(str(self._output_dir))}. Give UploaderCallback the "
+                "trainer's output_dir, and save the model before the upload."
+            )
+        self.check()
+        self._upload_checkpoints()
+        if results:
+            self._upload("the results", results)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.check()
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._upload_checkpoints()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._at_train_end:
+            self.upload_results()
+
+    def _saved_checkpoints(self) -> list[Path]:
+        """Newest first, since that one matters most if the machine goes away."""
+        steps = {
+            path: int(match[1]) for path in self._output_dir.glob("*") if (match := _CHECKPOINT.fullmatch(path.name))
+        }
+        return sorted(steps, key=steps.__getitem__, reverse=True)
+
+    def _upload_checkpoints(self) -> None:
+        """All that the destination lacks, so that a resumed run makes up for an upload that was cut short."""
+        if not (self._checkpoints and is_first_rank()):
+            return
+        for folder in self._saved_checkpoints():
+            version = folder, folder.stat().st_mtime_ns
+            if version not in self._sent and not self._destination.holds(self._output_dir, Path(folder.name, MANIFEST)):
+                self._upload(folder.name, list(_files(folder.iterdir())))
+            self._sent.add(version)
+
+    def _upload(self, what: str, files: list[Path]) -> None:
+        self._destination.copy(self._output_dir, [path.relative_to(self._output_dir) for path in files])
+        say(f"Uploaded {what} to {self._destination}")
