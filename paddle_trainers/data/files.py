@@ -57,15 +57,19 @@ def read_records(
     go to `bad`; without it they raise one UserError after the last good row.
     """
     path, options = Path(path), options or ReadOptions()
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Name a file in it.")
-    if path.exists() and not path.is_file():
-        raise UserError(f"{path} is a pipe or a device, which cannot be read twice. Save the data to a file.")
+    check_is_file(path)
     problems = BadRows() if bad is None else bad
     records = _open(path, {column_name(name) for name in known}, options, problems)
     if bad is None:
         records.rows = _then_refuse(records.rows, problems)
     return records
+
+
+def check_is_file(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file in it.")
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is a pipe or a device, which cannot be read twice. Save the data to a file.")
 
 
 def data_suffix(path: Path) -> str:

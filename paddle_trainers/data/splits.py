@@ -4,6 +4,7 @@ import glob
 import re
 from pathlib import Path
 
+from paddle_trainers.console import notice
 from paddle_trainers.data.files import data_suffix
 from paddle_trainers.data.records import quoted
 from paddle_trainers.errors import UserError, nearest
@@ -37,6 +38,16 @@ def find_splits(location: str | None) -> dict[str, list[Path]]:
         )
     splits = _by_split(files)
     return splits if len(splits) > 1 and UNSPLIT not in splits else {UNSPLIT: files}
+
+
+def assign_unsplit(found: dict[str, list[Path]], split: str) -> dict[str, list[Path]]:
+    """Files whose names say no split serve as `split`, unless others have that name."""
+    found = dict(found)
+    files = found.pop(UNSPLIT)
+    if split not in found and (not found or len(files) == 1):
+        return {split: files, **found}
+    notice(f"not read, since their names say no split: {quoted(file.name for file in files)}")
+    return found
 
 
 def _split_of(path: Path) -> str:
@@ -73,6 +84,9 @@ def _in_folder(folder: Path) -> dict[str, list[Path]]:
         return _in_folder(folder / "data")
     if not splits:
         raise UserError(f"The folder {folder} holds no data files. Put train and dev files there, such as train.jsonl.")
+    first, *others = (file for files in splits.values() for file in files)
+    if not others and first.parent == folder and first.name.lower().partition(".")[0] not in _WORDS:
+        return {UNSPLIT: [first]}
     for files in splits.values():
         stems = [file.with_name(Path(file.name.removesuffix(".gz")).stem) for file in files]
         if twins := [file.name for file, stem in zip(files, stems, strict=True) if stems.count(stem) > 1]:

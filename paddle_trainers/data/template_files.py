@@ -24,8 +24,10 @@ def folder_template(folder: Path) -> str | None:
     return None
 
 
-def named_template(setting: str) -> str:
+def named_template(setting: str | dict[str, Any]) -> str:
     """The template that the `chat_template` setting spells out or points to."""
+    if isinstance(setting, dict):
+        return _from_rounds(setting)
     if "{{" in setting or "{%" in setting:
         return setting
     path = Path(setting).expanduser()

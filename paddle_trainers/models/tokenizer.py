@@ -1,0 +1,49 @@
+"""A PaddleNLP tokenizer from a hub name, a Hugging Face folder or a PaddleNLP folder."""
+
+import os
+from typing import Any
+
+import paddle_trainers.framework  # noqa: F401
+
+# isort: split
+from paddlenlp.transformers.tokenizer_utils_fast import PretrainedTokenizerFast
+
+from paddle_trainers.data.codec import Codec
+from paddle_trainers.data.template import compile_template
+from paddle_trainers.data.template_files import named_template
+from paddle_trainers.models.hub import model_folder
+
+
+class FolderTokenizer(PretrainedTokenizerFast):
+    """PaddleNLP's fast tokenizer, saved in the form that `transformers` and `load_tokenizer` both read."""
+
+    model_input_names = ["input_ids", "attention_mask"]
+
+    def __init__(self, **kwargs: Any) -> None:
+        self._template_source: str | None = None
+        super().__init__(**kwargs)
+
+    def init_chat_template(self, chat_template: Any) -> None:
+        """Compile Jinja source as training does, and remember it for saving."""
+        self._template_source = named_template(chat_template)
+        self.chat_template = compile_template(self._template_source)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *_: Any, **__: Any) -> tuple[str, ...]:
+        settings = {name: getattr(self, name) for name in ("model_input_names", "padding_side", "model_max_length")}
+        template = self._template_source if self.chat_template is not None else None
+        Codec(self.backend_tokenizer, {**settings, **self.special_tokens_map}, template).save_pretrained(
+            os.fspath(save_directory)
+        )
+        return tuple(os.path.join(save_directory, name) for name in ("tokenizer_config.json", "tokenizer.json"))
+
+
+def load_tokenizer(name_or_path: str | os.PathLike[str]) -> PretrainedTokenizerFast:
+    """The model's tokenizer, with any built-in padding and truncation off. With no pad token, it pads with EOS."""
+    codec = Codec.from_folder(model_folder(name_or_path, weights=False))
+    settings = {"clean_up_tokenization_spaces": False, **codec.kept_settings, **codec.special_tokens}
+    if codec.backend.encode("a", "b").type_ids[-1] and "cls_token" in codec.special_tokens:
+        settings.setdefault("model_input_names", ["input_ids", "token_type_ids", "attention_mask"])
+    tokenizer = FolderTokenizer(tokenizer_object=codec.backend, name_or_path=os.fspath(name_or_path), **settings)
+    if codec.chat_template is not None:
+        tokenizer.init_chat_template(codec.chat_template)
+    return tokenizer
