@@ -65,7 +65,7 @@ def line_chart(title: str, series: Sequence[Series], *, from_zero: bool = False)
     gaps = sum(int((~np.isfinite(item.values)).sum()) for item in series)
     return {
         "title": title,
-        "remark": ", ".join(filter(None, [logarithmic and "log scale", gaps and f"{gaps:,} not finite"])),
+        "remark": ", ".join(filter(None, ["log scale" if logarithmic else "", f"{gaps:,} not finite" if gaps else ""])),
         "lines": lines,
         "x_ticks": [(x_of(tick), _label(tick)) for tick in x_ticks],
         "y_ticks": [(y_of(tick), _label(tick)) for tick in y_ticks],

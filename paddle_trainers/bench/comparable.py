@@ -16,13 +16,18 @@ _MOST_NAMED = 8
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], skip: Collection[str] = ()) -> dict[str, str]:
-    """For each key that both have, with different values, `key: old -> new`. Nested keys are joined with dots."""
-    found = {}
+    """`key: old -> new` for each value that differs. Nested keys are joined with dots.
+
+    A top-level key that one side lacks is passed over, so that a version which records more can be compared.
+    """
+    found: dict[str, str] = {}
     for key in old:
         if key not in new or key in skip or old[key] == new[key]:
             continue
-        if isinstance(old[key], Mapping) and isinstance(new[key], Mapping) and old[key].keys() & new[key].keys():
-            found |= {f"{key}.{inner}": f"{key}.{text}" for inner, text in differences(old[key], new[key]).items()}
+        if isinstance(old[key], Mapping) and isinstance(new[key], Mapping):
+            absent = dict.fromkeys([*old[key], *new[key]])
+            inner = differences({**absent, **old[key]}, {**absent, **new[key]})
+            found |= {f"{key}.{name}": f"{key}.{text}" for name, text in inner.items()}
         else:
             found[key] = f"{key}: {_short(old[key])} -> {_short(new[key])}"
     return found

@@ -14,6 +14,8 @@ from paddle_trainers.bench.verdict import PASS, REGRESSION, UNCLEAR, Comparison,
 
 ASSUMED_SPREAD = 0.03  # between runs; used only to say how many runs to make when each side has one
 LOSS_PARTS = 10
+# A loss that varies between runs varies by far more than its tolerance, which then holds back no false alarm.
+_LOSS_ERROR_SHARE = 0.2
 _LARGEST_LOG = 50.0
 
 
@@ -102,7 +104,7 @@ class _Test:
         parts = np.array_split(np.arange(count), min(LOSS_PARTS, count))
         scale = float(np.abs(old).mean()) or 1.0
         gaps = [difference(old[:, at].mean(1) / scale, new[:, at].mean(1) / scale, paired=self.paired) for at in parts]
-        error_rate = self.error_rate / len(parts)
+        error_rate = self.error_rate * _LOSS_ERROR_SHARE / len(parts)
         proven = [max(low, -high) > tolerance for low, high in (gap.bounds(error_rate) for gap in gaps)]
         worst = max(range(len(parts)), key=lambda at: (proven[at], abs(gaps[at].value)))
         gap, (first, last) = gaps[worst], steps[parts[worst][[0, -1]]]

@@ -14,18 +14,23 @@ SPEED, MEMORY = ("tokens_per_second", "ips"), ("peak_memory_mb",)
 _PRECISIONS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 
 
+def plain(text: str) -> str:
+    """Printable text that UTF-8 and XML can hold, which a file name or a JSON string need not be."""
+    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", printable(text))
+
+
 def terminal(groups: Sequence[Group], comparison: Comparison | None) -> str:
     lines = []
     if groups:
-        rows = [[printable(cell) for cell in row] for row in table(groups)]
+        rows = [[plain(cell) for cell in row] for row in table(groups)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for label, *cells in rows:
             lines.append("  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
     if comparison:
         lines += [""] if lines else []
         lines.append(f"{comparison.headline} ({comparison.evidence})")
-        lines += [printable(f"  {item.status:<10}  {item.name}: {item.text}") for item in comparison.findings]
-        lines += [printable(f"  {note}") for note in comparison.notes]
+        lines += [plain(f"  {item.status:<10}  {item.name}: {item.text}") for item in comparison.findings]
+        lines += [plain(f"  {note}") for note in comparison.notes]
     return "\n".join(lines)
 
 
@@ -58,7 +63,7 @@ def _markdown_table(rows: Sequence[Sequence[str]], alignment: str) -> str:
 
 def _escaped(text: str) -> str:
     """Text that stays text: no markup, no table cell's end, and no mention of a user."""
-    return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", printable(text)).replace("@", "@\u200b")
+    return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", plain(text)).replace("@", "@\u200b")
 
 
 def junit(groups: Sequence[Group], comparison: Comparison | None) -> str:
@@ -71,10 +76,10 @@ def junit(groups: Sequence[Group], comparison: Comparison | None) -> str:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="paddle-trainers bench", tests=str(len(cases)), errors="0")
     for name, status, text in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname="bench", name=printable(name))
+        case = ElementTree.SubElement(suite, "testcase", classname="bench", name=plain(name))
         if status != PASS:
-            ElementTree.SubElement(case, "failure" if status == REGRESSION else "skipped", message=printable(text))
-        ElementTree.SubElement(case, "system-out").text = printable(text)
+            ElementTree.SubElement(case, "failure" if status == REGRESSION else "skipped", message=plain(text))
+        ElementTree.SubElement(case, "system-out").text = plain(text)
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
     ElementTree.indent(root)

@@ -43,8 +43,11 @@ def best_and_worst(path: Path, results: dict[str, Any]) -> dict[str, Any] | None
 
     with path.open("rb") as lines:
         total = sum(1 for line in lines if line.strip())
-    rules = {"tokenizer": results.get("metric_tokenizer", "auto"), "lowercase": bool(results.get("metric_lowercase"))}
-    rows = []
+    rules = {
+        "tokenizer": results.get("metric_tokenizer") or "auto",
+        "lowercase": results.get("metric_lowercase", False),
+    }
+    rows: list[dict[str, Any]] = []
     for row in _objects(path, stride=math.ceil(total / MOST_SCORED_ROWS) or 1):
         references = [_text(item) for item in row.get("references") or [row.get("tgt", "")]]
         output = _text(row.get("output", ""))

@@ -1,5 +1,6 @@
 """A folder of results: the report, the summaries and the other tools' files; and reading such a folder again."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from paddle_trainers.bench.runs import Group, Run, find_runs
 from paddle_trainers.bench.sweep import label_of_folder
 from paddle_trainers.bench.verdict import Comparison, Finding
 from paddle_trainers.errors import UserError
-from paddle_trainers.storage import read_json_object, write_json, write_text
+from paddle_trainers.storage import read_json_object, write_text
 
 COMPARISON_NAME = "comparison.json"
 FORMAT_VERSION = 1
@@ -33,14 +34,19 @@ def write_results(folder: Path, groups: Sequence[Group], comparison: Comparison 
         }
         warmup_steps = groups[0].runs[0].warmup_steps if groups else None
         stored = {"verdict": comparison.verdict, **asdict(comparison), "runs": sources, "warmup_steps": warmup_steps}
-        write_json(folder / COMPARISON_NAME, {"format_version": FORMAT_VERSION, **stored})
+        _write_json(folder / COMPARISON_NAME, {"format_version": FORMAT_VERSION, **stored})
     if tracked := timed[1:] if comparison else timed:
-        write_json(folder / "github-speed.json", exports.github_action_benchmark(tracked, exports.SPEED))
-        write_json(folder / "github-memory.json", exports.github_action_benchmark(tracked, exports.MEMORY))
-        write_json(folder / "bencher.json", exports.bencher(tracked))
+        _write_json(folder / "github-speed.json", exports.github_action_benchmark(tracked, exports.SPEED))
+        _write_json(folder / "github-memory.json", exports.github_action_benchmark(tracked, exports.MEMORY))
+        _write_json(folder / "bencher.json", exports.bencher(tracked))
         for place, group in enumerate(tracked, 1):
-            write_json(folder / ("tipc.json" if len(tracked) == 1 else f"tipc-{place}.json"), exports.tipc(group))
+            _write_json(folder / ("tipc.json" if len(tracked) == 1 else f"tipc-{place}.json"), exports.tipc(group))
     return folder / REPORT_NAME
+
+
+def _write_json(path: Path, value: object) -> None:
+    """In ASCII, which can spell any file name."""
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
 def read_results(paths: Sequence[Path]) -> tuple[list[Group], Comparison | None]:

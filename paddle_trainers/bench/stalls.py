@@ -9,7 +9,7 @@ from paddle_trainers.bench.intervals import difference
 from paddle_trainers.bench.runs import Run
 
 STALL_FACTOR = 1.5
-MOST_STALLS = 0.1  # the share of a run's steps that may be treated as stalls
+MOST_STALLS = 0.25  # the share of a run's steps that may be treated as stalls
 
 
 def phase_times(base: Sequence[Run], candidate: Sequence[Run], *, paired: bool) -> tuple[list[str], list[np.ndarray]]:

@@ -1,0 +1,103 @@
+"""How often the gate is right, on simulated jobs whose true slowdown is known.
+
+    python benchmarks/gate_simulated.py [--trials 2000]
+
+A run's speed varies by 3%, each step by a further 8%, and one step in a hundred stalls for 2 to 10 times as long.
+The runs go through the same sampling and judging as `bench ab`, with its defaults. Exits with 1 if a goal is missed.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from paddle_trainers.bench.ab import alternate
+from paddle_trainers.bench.compare import Rules
+from paddle_trainers.bench.runs import Run
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    slowdown: float = 0.0
+    steps: int = 20
+    run_noise: float = 0.03
+    stall_rate: float = 0.01
+    candidate_stall_rate: float = 0.0  # stalls of the candidate's own, on top of the machine's
+    drift: float = 0.0  # how much slower the machine gets with every run
+    at_least: tuple[str, float] | None = None
+    most_alarms: float | None = None
+
+
+SCENARIOS = [
+    Scenario("unchanged", at_least=("pass", 0.90), most_alarms=0.02),
+    Scenario("10% slower", 0.10, at_least=("regression", 0.95)),
+    Scenario("5% slower: exactly the tolerance", 0.05, most_alarms=0.035),
+    Scenario("25% slower", 0.25),
+    Scenario("unchanged, 10 steps a run", steps=10, at_least=("pass", 0.90), most_alarms=0.02),
+    Scenario("10% slower, 10 steps a run", 0.10, steps=10, at_least=("regression", 0.95)),
+    Scenario("unchanged, 5% of steps stall", stall_rate=0.05, most_alarms=0.02),
+    Scenario("10% slower, 5% of steps stall", 0.10, stall_rate=0.05),
+    Scenario("the candidate alone stalls in 10% of steps", candidate_stall_rate=0.10),
+    Scenario("unchanged, machine slows 1% a run", drift=0.01, most_alarms=0.02),
+    Scenario("unchanged, 15% between runs", run_noise=0.15, most_alarms=0.02),
+]
+
+
+def simulated_run(random: np.random.Generator, scenario: Scenario, side: str, machine: float) -> Run:
+    changed = side == "candidate"
+    factor = machine * (1 + changed * scenario.slowdown)
+    stall_rate = scenario.stall_rate + changed * scenario.candidate_stall_rate
+    count = scenario.steps + 2
+    seconds = factor * random.lognormal(0, scenario.run_noise) * random.lognormal(0, 0.08, count)
+    seconds *= np.where(random.random(count) < stall_rate, random.uniform(2, 10, count), 1)
+    seconds[:2] *= 3
+    steps = np.arange(1.0, count + 1)
+    columns = {
+        "step": steps,
+        "seconds": seconds,
+        "reader": seconds / 50,
+        "rows": np.full(count, 8.0),
+        "loss": 5 / steps,
+    }
+    return Run(Path("simulated"), columns, 2, 1000 * random.lognormal(0, 0.003))
+
+
+def trial(random: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
+    """The verdict, and the runs a side that it took."""
+    machine = 1.0
+
+    def run_side(side: str, number: int) -> Run:
+        nonlocal machine
+        machine *= 1 + scenario.drift
+        return simulated_run(random, scenario, side, machine)
+
+    comparison, runs = alternate(run_side, Rules())
+    return comparison.verdict, len(runs["base"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--trials", type=int, default=2000)
+    trials = parser.parse_args().trials
+    print("| Job | Pass | Regression | Too noisy | Median runs a side |\n|---|---:|---:|---:|---:|")
+    missed = []
+    for seed, scenario in enumerate(SCENARIOS):
+        random = np.random.default_rng(seed)
+        verdicts, runs = zip(*(trial(random, scenario) for _ in range(trials)), strict=True)
+        seen = Counter(verdicts)
+        shares = " | ".join(f"{seen[verdict] / trials:.1%}" for verdict in ("pass", "regression", "unclear"))
+        print(f"| {scenario.name} | {shares} | {np.median(runs):.0f} |", flush=True)
+        too_few = scenario.at_least and seen[scenario.at_least[0]] < scenario.at_least[1] * trials
+        if too_few or seen["regression"] > (scenario.most_alarms or 1) * trials:
+            missed.append(scenario.name)
+    if missed:
+        print(f"Goals missed: {'; '.join(missed)}")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

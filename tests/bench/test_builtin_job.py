@@ -1,0 +1,67 @@
+"""`bench run` and `bench count` on the built-in Llama, in real processes."""
+
+import json
+
+import pytest
+
+from paddle_trainers.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def offline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+def test_a_sweep_over_ranks_gives_one_table(tmp_path, capsys):
+    flags = ["--runs", "1", "--sweep", "ranks=1,2", "--max_steps", "7", "--per_device_train_batch_size=2"]
+    assert main(["bench", "run", *flags, "--precision", "fp32", "--output", "out"]) == 0
+    assert capsys.readouterr().err == ""
+    records = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("out/*/run-01/benchmark.json"))]
+    assert [(record["ranks"], record["steps"]["rows"]) for record in records] == [(1, [2] * 7), (2, [4] * 7)]
+    table = (tmp_path / "out/summary.md").read_text()
+    assert "| ranks=1 | 1 |" in table
+    assert "| ranks=2 | 1 |" in table
+    assert json.loads((tmp_path / "out/tipc-2.json").read_text())["device_num"] == "N1C2"
+
+
+def test_a_failed_variant_is_named_and_the_others_are_kept(tmp_path, capsys):
+    flags = ["--runs", "1", "--max_steps", "7", "--sweep", "per_device_train_batch_size=many,1"]
+    assert main(["bench", "run", *flags, "--output", "out"]) == 2
+    assert "per_device_train_batch_size=many: The job failed" in capsys.readouterr().err
+    assert main(["bench", "report", "out"]) == 0
+    assert "size=1 | 1 |" in (tmp_path / "out/summary.md").read_text()
+
+
+def test_counts_repeat_on_other_threads_and_catch_the_stock_path(tmp_path, capsys):
+    def count(baseline, *flags):
+        return main(["bench", "count", "--baseline", baseline, "--max_steps", "2", *flags])
+
+    assert count("one.json", "--threads", "1", "--accept") == count("three.json", "--threads", "3", "--accept") == 0
+    assert (tmp_path / "one.json").read_text() == (tmp_path / "three.json").read_text()
+    assert count("one.json", "--fast_path", "false") == 1
+    headline = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("Regression"))
+    assert all(name in headline for name in ("operator calls", "matmul flops", "bytes allocated", "padded tokens"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["run", "--sweep", "ranks"], "--sweep ranks=1,2"),
+        (["run", "--sweep", "ranks=0"], "whole number"),
+        (["run", "--sweep", "seed=1,2", "--seed", "3"], "both set and swept"),
+        (["run", "--precision", "int8"], "fp32, bf16, fp16"),
+        (["run", "--output_dir", "x"], "--output chooses"),
+        (["run", "--runs", "0"], "whole number from 1"),
+        (["run", "missing.json"], "missing.json"),
+        (["count", "--baseline", "missing.json"], "--accept"),
+        (["ab", "--base", "true"], "Give both"),
+        (["compare", "a", "b"], "Cannot read a"),
+        (["report", "."], "no finished run"),
+        ([], "COMMAND"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(tmp_path, capsys, arguments, says):
+    assert main(["bench", *arguments]) == 2
+    assert says in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

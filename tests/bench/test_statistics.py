@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.gate_simulated import Scenario, trial
+from paddle_trainers.bench.ab import alternate
+from paddle_trainers.bench.compare import Rules, compare
+from paddle_trainers.bench.intervals import difference, runs_needed
+from tests.bench.fakes import run_of
+
+
+def test_intervals_are_scipys():
+    random = np.random.default_rng(0)
+    base, new, few = random.normal(0, 1, 7), random.normal(1, 3, 7), random.normal(0, 2, 3)
+    for ours, theirs in [
+        (difference(base, new, paired=True), stats.ttest_rel(new, base)),
+        (difference(base, few, paired=False), stats.ttest_ind(few, base, equal_var=False)),
+        (difference(base, few[:1], paired=False), stats.ttest_ind(few[:1], base)),
+    ]:
+        assert ours.bounds(0.02) == pytest.approx(tuple(theirs.confidence_interval(0.98)))
+
+
+def test_the_runs_it_would_take_do_settle_it_four_times_in_five():
+    random = np.random.default_rng(0)
+    first = stats.zscore(random.normal(size=4), ddof=1) * 0.1
+    needed = runs_needed(difference(np.zeros(4), first, paired=True), 0.05, 0.05, 0)
+    settled = stats.ttest_1samp(random.normal(0, 0.1, (needed, 4000)), 0.05).pvalue < 0.05
+    assert settled.mean() == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "verdict", "least"),
+    [(Scenario("same"), "pass", 0.9), (Scenario("slower", 0.1), "regression", 0.95)],
+)
+def test_simulated_jobs_get_the_right_verdict(scenario, verdict, least):
+    random = np.random.default_rng(1)
+    verdicts = [trial(random, scenario)[0] for _ in range(100)]
+    assert verdicts.count(verdict) >= least * 100
+    assert set(verdicts) <= {verdict, "unclear"}
+
+
+def test_repeated_looks_keep_the_error_rate_at_the_tolerance_itself():
+    """Judged at 95% on every look, a slowdown of exactly the tolerance would get a verdict about one time in five."""
+    random = np.random.default_rng(2)
+    verdicts = [trial(random, Scenario("limit", 0.05))[0] for _ in range(200)]
+    assert verdicts.count("unclear") >= 0.93 * 200
+
+
+def test_many_steps_do_not_stand_in_for_runs():
+    comparison = compare([run_of([0.1] * 5000)], [run_of([0.2] * 5000)], Rules())
+    speed = comparison.findings[0]
+    assert (comparison.verdict, speed.ratio, speed.low, speed.runs_needed) == ("unclear", pytest.approx(2), None, 3)
+
+
+def steady_runs(stall=lambda run: []):
+    times = np.outer([0.998, 1, 1.002, 1, 1], np.full(20, 0.1))
+    for run, row in enumerate(times):
+        row[stall(run)] *= 10
+    return [run_of(row) for row in times]
+
+
+@pytest.mark.parametrize(
+    ("stall", "verdict", "ratio"),
+    [
+        pytest.param(lambda run: [7] if run == 2 else [], "pass", 1, id="one stall of the machine"),
+        pytest.param(lambda run: [7], "regression", 1.45, id="one step that is always slow"),
+        pytest.param(lambda run: [3 * run], "regression", 1.45, id="a stall somewhere in every run"),
+    ],
+)
+def test_stalls(stall, verdict, ratio):
+    comparison = compare(steady_runs(), steady_runs(stall), Rules())
+    assert (comparison.verdict, comparison.findings[0].ratio) == (verdict, pytest.approx(ratio))
+
+
+def test_a_loss_that_only_varies_between_runs_rarely_raises_an_alarm():
+    random = np.random.default_rng(0)
+    statuses = []
+    for _ in range(300):
+        sides = [[run_of([0.1] * 20, random.normal(2, 0.2, 20)) for _ in range(5)] for _ in range(2)]
+        statuses.append(compare(*sides, Rules()).findings[-1].status)
+    assert statuses.count("regression") <= 0.02 * 300
+
+
+@pytest.mark.parametrize(("budget", "pairs"), [({"max_runs": 6}, 6), ({"max_seconds": 95}, 4), ({"max_seconds": 1}, 3)])
+def test_sides_take_turns_until_the_budget_is_spent(monkeypatch, budget, pairs):
+    order = []
+    monkeypatch.setattr("paddle_trainers.bench.ab.time.monotonic", lambda: 10.0 * len(order))
+
+    def run_side(side, number):
+        order.append(side[0])
+        return run_of([0.1 if side == "base" else 0.07 + 0.07 * (number % 2)] * 8)
+
+    comparison, _ = alternate(run_side, Rules(), **budget)
+    assert "".join(order) == ("bccb" * 3)[: 2 * pairs]
+    assert comparison.verdict == "unclear"
+    assert "Sampling stopped at --max-" in comparison.notes[0]
