@@ -16,6 +16,9 @@ MAX_CHARACTERS = 1_000_000
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
+# What copying from a web page leaves: a fence around the text, and a no-break space after a key.
+_FENCE = re.compile(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z")
+_KEY_SPACE = re.compile("^( *\\w+:)\xa0", re.MULTILINE)
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -60,6 +63,9 @@ def read_config(path: str | Path) -> dict[str, Any]:
         text = stream.read(MAX_CHARACTERS + 1).lstrip("\ufeff").rstrip("\x1a")
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"{path} is too large for a config. A data file goes in dataset_name_or_path.")
+    text = _KEY_SPACE.sub(r"\1 ", _FENCE.sub("", text))
+    if not text.strip():
+        raise UserError(f"{path} is empty. A config holds settings by name, such as learning_rate: 3e-5.")
     is_json = path.suffix.lower() not in (".yaml", ".yml") and text.lstrip().startswith(("{", "[", "//", "/*"))
     try:
         check_text(text, "the file")

@@ -1,7 +1,9 @@
 """paddle-trainers inspect: show how a data file is read, before any training."""
 
 import argparse
+import io
 import json
+import sys
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -82,6 +84,8 @@ def main(argv: Sequence[str]) -> int:
         raise UserError("--json prints the rows before they are tokenised. Leave out --json or --model.")
     if args.rows < 0:
         raise UserError("--rows cannot be negative.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     settings, found = _settings(args), find_splits(args.file)
     sources = {split: found[split] for split in ("train", "dev", "test", UNSPLIT) if split in found}
     if len(sources) > 1 and UNSPLIT in sources:
@@ -104,7 +108,8 @@ def main(argv: Sequence[str]) -> int:
 
 def _json_line(conversation: Conversation) -> str:
     line = json.dumps(conversation.to_json(), ensure_ascii=False)
-    return line if printable(line) == line else json.dumps(conversation.to_json())
+    is_utf8 = (sys.stdout.encoding or "").lower() == "utf-8"
+    return line if is_utf8 and printable(line) == line else json.dumps(conversation.to_json())
 
 
 def _conversations(split: str, files: list[Path], settings: DataSettings, formats: list[str]) -> Iterator[Conversation]:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from paddle_trainers import __version__
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import PARTIAL_SUFFIX, cache_folder, read_json_object, remove, staged, write_json
 
@@ -119,7 +118,9 @@ def cached_rows(key: Any, types: Mapping[str, str], build: Callable[[RowWriter],
 
     `types` gives each column's `array` type code. What `build` returns is kept as the store's `facts`.
     """
-    folder = cache_folder("data") / digest([FORMAT_VERSION, __version__, types, key])[:32]
+    # With this package's own code in the key, no upgrade can be served rows that older rules made.
+    code = [file_digest(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
+    folder = cache_folder("data") / digest([FORMAT_VERSION, code, types, key])[:32]
     if store := _intact(folder):
         return store
     try:

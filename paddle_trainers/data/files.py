@@ -1,17 +1,17 @@
 """Files to records. The format is told from the content; the name only settles what the content leaves open."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from gzip import GzipFile
 from pathlib import Path
 
 from paddle_trainers.data.binary_tables import read_parquet, read_workbook
 from paddle_trainers.data.encodings import check_text, detect_encoding, open_bytes, open_text, read_lines
-from paddle_trainers.data.json_rows import is_json_lines, read_json_document, read_json_lines
-from paddle_trainers.data.records import BadRows, ReadOptions, Record, RowError, column_name, place
+from paddle_trainers.data.json_rows import is_json_lines, looks_like_json, read_json_document, read_json_lines
+from paddle_trainers.data.records import EXPANSION_ALLOWANCE, BadRows, ReadOptions, Record, RowError, column_name, place
 from paddle_trainers.data.tables import DELIMITERS, find_dialect, read_delimited
 from paddle_trainers.errors import UserError
 
@@ -29,7 +29,6 @@ _UNREADABLE = {
     b"%PDF-": "a PDF. Save its text as a text file",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
 }
-_JSON_START = re.compile(r"""\s*(\[\s*)?\{\s*["'}]|\s*\[\s*\]\s*$""")
 
 
 @dataclass
@@ -84,6 +83,9 @@ def _then_refuse(rows: Iterator[Record], bad: BadRows) -> Iterator[Record]:
 def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Records:
     with open_bytes(path) as stream:
         start = stream.read(512)
+        # Unpacking is far quicker than parsing, so a bomb is met here, in a fraction of a second.
+        while isinstance(stream, GzipFile) and stream.tell() < 2 * EXPANSION_ALLOWANCE and stream.read(2**20):
+            pass
     for magic, kind in _BINARY.items():
         if start.startswith(magic):
             return Records(kind, None, _read_binary(path, kind, known, options.sheet, bad))
@@ -99,7 +101,7 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Re
         if text.read(1) and "\n" in head.strip():
             head = head.rpartition("\n")[0]
     form, suffix = options.format, data_suffix(path)
-    if form == "auto" and _JSON_START.match(head):
+    if form == "auto" and looks_like_json(head):
         form = "json"
     if form in ("auto", "csv") and (dialect := find_dialect(head, known)):
         delimiter, header = dialect
@@ -123,7 +125,7 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Re
 def _read_binary(path: Path, kind: str, known: set[str], sheet: str | None, bad: BadRows) -> Iterator[Record]:
     with ExitStack() as stack:
         stream = stack.enter_context(open_bytes(path))
-        if hasattr(stream, "mtime"):  # gzip, in which these formats' jumps would each unpack the file again
+        if isinstance(stream, GzipFile):  # These formats are read in jumps, each of which would unpack it again.
             unpacked = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(stream, unpacked)
             stream = unpacked

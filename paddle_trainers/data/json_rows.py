@@ -22,7 +22,11 @@ from paddle_trainers.data.records import (
 from paddle_trainers.errors import UserError
 
 _BLOCK = 2**18
-_FILLER = re.compile(r"[\s\ufeff\x1a]*")
+_WRAPPER_REACH = 200
+# Comments, and the fence around text copied from a chat or a README. Neither can start a JSON value.
+_REMARKS = ("//", "#", "```")
+_FILLER = re.compile(r"(?:[\s\ufeff\x1a]+|(?://|#|```)[^\n]*)*")
+_JSON_START = re.compile(r"""(\[\s*)?\{\s*["'}]|\[\s*\]\s*$""")
 _SCALAR_FIELD = r'"[^"]*"\s*:\s*(?:"[^"\\]*"|[\w.+-]+)\s*,\s*'
 # The start of {"version": 1, "data": [{...
 _WRAPPER = re.compile(rf'\{{\s*(?:{_SCALAR_FIELD})*"(?:data|rows|records|examples|items)"\s*:\s*(?=\[\s*\{{)')
@@ -70,19 +74,29 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def _past_filler(text: str, start: int = 0) -> int:
+    filler = _FILLER.match(text, start)
+    return filler.end() if filler else start
+
+
+def looks_like_json(head: str) -> bool:
+    return bool(_JSON_START.match(head, _past_filler(head)))
+
+
 def is_json_lines(head: str) -> bool:
     """Whether each row has a line of its own, as opposed to an array or indented objects."""
+    head = head[_past_filler(head) :]
     first, second, *_ = [*(line.rstrip() for line in head.split("\n", 50) if line.strip()), "", ""]
-    if second.startswith("{") and not first.lstrip().startswith("["):
-        return True
-    if first.lstrip().startswith("[") or _WRAPPER.match(head.lstrip()):
+    if first.startswith("[") or first.endswith("["):
         return False
-    return not first.lstrip().startswith("{") or first.rstrip(",").endswith("}")
+    if second.startswith("{"):
+        return True
+    return not _WRAPPER.match(head) and (not first.startswith("{") or first.rstrip(",").endswith("}"))
 
 
 def read_json_lines(path: Path, encoding: str, bad: BadRows) -> Iterator[Record]:
     for number, line in enumerate(read_lines(path, encoding), 1):
-        if text := line.strip():
+        if (text := line.strip()) and not text.startswith(_REMARKS):
             try:
                 yield Record(named_fields(parse_json(text.removesuffix(","))), path, number)
             except RowError as error:
@@ -110,6 +124,8 @@ class _Cursor:
 
     def rows(self) -> Iterator[tuple[int, str]]:
         self._peek()
+        while len(self._window) - self._at < _WRAPPER_REACH and self._extend():
+            pass
         if wrapper := _WRAPPER.match(self._window, self._at):
             self._advance(wrapper.end())
             yield from self._array()
@@ -158,10 +174,14 @@ class _Cursor:
     def _peek(self) -> str:
         """The next character that is not white space; empty at the end of the file."""
         while True:
-            filler = _FILLER.match(self._window, self._at)
-            self._advance(filler.end() if filler else self._at)
-            if self._at < len(self._window) or not self._extend():
-                return self._window[self._at : self._at + 1]
+            end = _past_filler(self._window, self._at)
+            # The window may stop inside a remark, so its last line is kept until more has been read.
+            self._advance(max(self._at, self._window.rfind("\n", self._at, end)))
+            if end - self._at > MAX_ROW_CHARACTERS:
+                raise too_long(place(self._path, self._line))
+            if end + len("```") < len(self._window) or not self._extend():
+                self._advance(end)
+                return self._window[end : end + 1]
 
     def _advance(self, position: int) -> None:
         self._line += self._window.count("\n", self._at, position)

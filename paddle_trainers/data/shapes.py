@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -85,13 +86,14 @@ class ConversationFile:
         self._settings, self._bad, self._prompts = settings, bad, prompts
         self._documents = documents or not prompts
         self._columns = _mapped_columns(settings.columns or {})
-        records = read_records(path, [*FIELDS, *self._columns.values()], read_options(settings), bad)
-        sample = list(islice(records, _SAMPLE_ROWS))
-        self._records = chain(sample, records)
+        read = partial(read_records, path, [*FIELDS, *self._columns.values()], read_options(settings))
+        unreadable = BadRows()
+        sample = islice(read(unreadable), _SAMPLE_ROWS)
         present = list(dict.fromkeys(name for record in sample for name in record.fields))
-        if not sample:
-            bad.refuse()
+        if not present:
+            unreadable.refuse()
             raise UserError(f"{path} has no rows.")
+        records = self._records = read(bad)
         if records.format == PLAIN_TEXT and not self._documents:
             self._columns = {}
         self.shape = self._detect(path, present)

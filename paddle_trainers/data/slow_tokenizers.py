@@ -1,5 +1,6 @@
 """Tokenizers of folders that have no tokenizer.json. This is the one place in `data` that may import Paddle."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,10 @@ def convert_tokenizer(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, 
     # isort: split
     from paddlenlp import transformers
     from paddlenlp.transformers.convert_slow_tokenizer import convert_slow_tokenizer
+    from sentencepiece import sentencepiece_model_pb2
+
+    # PaddleNLP's copy of this module does not import under protobuf 4 or newer.
+    sys.modules.setdefault("paddlenlp.transformers.sentencepiece_model_pb2", sentencepiece_model_pb2)
 
     name = str(config.get("tokenizer_class", "")).removesuffix("Fast").replace("GPT2", "GPT")
     try:

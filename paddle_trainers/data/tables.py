@@ -63,7 +63,7 @@ def find_dialect(head: str, known: Collection[str]) -> tuple[str, Header] | None
 def name_cells(
     path: Path, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]], unit: str, bad: BadRows
 ) -> Iterator[Record]:
-    """Records from the rows below a header. Blank rows, repeats of the header and unnamed index columns go."""
+    """Records from the rows below a header. Blank rows, repeats of the header, fences and unnamed index columns go."""
     names = [column_name(cell) for cell in header]
     while not names[-1]:
         names.pop()
@@ -71,7 +71,7 @@ def name_cells(
         if count > 1:
             raise UserError(f"{path} has {count} columns named {name[:60]!r}. Rename all but one.")
     for number, cells in rows:
-        if not any(str(cell).strip() for cell in cells) or list(cells) == list(header):
+        if not any(str(cell).strip() for cell in cells) or list(cells) in (list(header), ["```"]):
             continue
         if any(str(cell).strip() for cell in cells[len(names) :]):
             reason = f"{len(cells)} cells under a header of {len(names)}; a cell that holds the delimiter needs quotes"

@@ -90,8 +90,9 @@ class ChatTemplate:
         if not found:
             raise UserError("The chat template does not write the assistant's turns. Correct it, or set chat_template.")
         added = sorted((token.content for token in codec.backend.get_added_tokens_decoder().values()), key=len)
-        end = re.search("|".join(map(re.escape, reversed(added))), after) if added else None
-        self._closing = after[: end.end()] if end else ""
+        self._added_token = re.compile("|".join(map(re.escape, reversed(added))) or "(?!)")
+        end = self._added_token.search(after)
+        self._before_end = after[: end.start()] if end else ""
         self._missing_end = "" if end else codec.backend.id_to_token(codec.eos_id)
         self.end_id: int = codec.backend.token_to_id(end[0]) if end else codec.eos_id
 
@@ -106,7 +107,7 @@ class ChatTemplate:
         result = {"role": "tool", "content": _MARK, "name": "f", "tool_call_id": "call00001"}
         self._writes_system = self._shows_mark([{"role": "system", "content": _MARK}, _USER])
         self._writes_tools = self._shows_mark([_USER], [function(_MARK)])
-        self._writes_calls = self._shows_mark([_USER, call(_MARK)], [function("f")])
+        self._writes_calls = not self._missing_end and self._shows_mark([_USER, call(_MARK)], [function("f")])
         self._writes_results = self._shows_mark([_USER, call("f"), result], [function("f")])
 
     def render(self, messages: list[Message], tools: Tools) -> Rendered:
@@ -132,21 +133,32 @@ class ChatTemplate:
         except RowError:
             return False
 
-    def _locate(self, messages: list[Message], tools: Tools) -> Rendered:
+    def _find_answer(self, text: str, messages: list[Message], tools: Tools, index: int) -> tuple[int, int]:
         """An answer is what changes when a mark takes its place, which holds even where earlier turns get reworded."""
+        before, found, after = self._write([*messages[:index], _ANSWER, *messages[index + 1 :]], tools).partition(_MARK)
+        if not found:
+            return 0, 0
+        start = len(before) if text.startswith(before) else len(commonprefix([text, before]))
+        rest = text[start:]
+        end = len(text) - (len(after) if rest.endswith(after) else len(commonprefix([rest[::-1], after[::-1]])))
+        if not self._missing_end and text.startswith(self._before_end, end):
+            # Any added token will do: some templates end the last answer with another one than the rest.
+            token = self._added_token.match(text, end + len(self._before_end))
+            end = token.end() if token else end
+        if "tool_calls" in messages[index] and index + 1 < len(messages):
+            # The result's text can depend on the call, and would then count as part of it.
+            alone = self._write(messages[: index + 1], tools)
+            end = min(end, len(alone)) if text.startswith(alone) else end
+        return start, end
+
+    def _locate(self, messages: list[Message], tools: Tools) -> Rendered:
         text = self._write(messages, tools)
         answers = []
         for index, message in enumerate(messages):
             written = text
             if is_trained(message):
-                marked = self._write([*messages[:index], _ANSWER, *messages[index + 1 :]], tools)
-                before, found, after = marked.partition(_MARK)
-                start = len(before) if text.startswith(before) else len(commonprefix([text, before]))
-                rest = text[start:]
-                end = len(text) - (len(after) if rest.endswith(after) else len(commonprefix([rest[::-1], after[::-1]])))
-                end += len(self._closing) if text.startswith(self._closing, end) else 0
-                written = text[start:end] if found else ""
-                answers.append((start, end))
+                answers.append(self._find_answer(text, messages, tools, index))
+                written = text[slice(*answers[-1])]
             # Reasoning models' templates drop earlier turns' thoughts by design.
             parts = [message["content"].rpartition("</think>")[2].strip()]
             parts += [call["function"]["name"] for call in message.get("tool_calls", ())]

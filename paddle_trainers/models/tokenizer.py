@@ -28,6 +28,20 @@ class FolderTokenizer(PretrainedTokenizerFast):
         self._template_source = named_template(chat_template)
         self.chat_template = compile_template(self._template_source)
 
+    def decode(self, token_ids: Any, skip_special_tokens: bool = False, **kwargs: Any) -> str:
+        """Unlike PaddleNLP, this keeps the spaces before punctuation unless asked not to."""
+        return super().decode(token_ids, skip_special_tokens, **{"clean_up_tokenization_spaces": False, **kwargs})
+
+    def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, **kwargs: Any) -> list[str]:
+        return [self.decode(ids, skip_special_tokens, **kwargs) for ids in sequences]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A compiled template cannot be copied or sent to a worker, so its source goes instead."""
+        return {**self.__dict__, "chat_template": self._template_source if self.chat_template is not None else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, chat_template=state["chat_template"] and compile_template(state["chat_template"]))
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], *_: Any, **__: Any) -> tuple[str, ...]:
         settings = {name: getattr(self, name) for name in ("model_input_names", "padding_side", "model_max_length")}
         template = self._template_source if self.chat_template is not None else None
@@ -40,7 +54,7 @@ class FolderTokenizer(PretrainedTokenizerFast):
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> PretrainedTokenizerFast:
     """The model's tokenizer, with any built-in padding and truncation off. With no pad token, it pads with EOS."""
     codec = Codec.from_folder(model_folder(name_or_path, weights=False))
-    settings = {"clean_up_tokenization_spaces": False, **codec.kept_settings, **codec.special_tokens}
+    settings = {**codec.kept_settings, **codec.special_tokens}
     if codec.backend.encode("a", "b").type_ids[-1] and "cls_token" in codec.special_tokens:
         settings.setdefault("model_input_names", ["input_ids", "token_type_ids", "attention_mask"])
     tokenizer = FolderTokenizer(tokenizer_object=codec.backend, name_or_path=os.fspath(name_or_path), **settings)

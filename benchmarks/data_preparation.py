@@ -1,0 +1,70 @@
+"""Time and memory of preparing a large training file, on a first start and on a second.
+
+python benchmarks/data_preparation.py --rows 100000 1000000
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from paddle_trainers.data.codec import Codec
+from paddle_trainers.data.prepare import prepare
+from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.models.hub import model_folder
+
+SAMPLE = Path(__file__).parents[1] / "llm/data/e2e/train.jsonl"
+
+
+def write_rows(sample: Path, path: Path, count: int) -> None:
+    """The sample's rows over and over, each prompt numbered so that no two rows are the same."""
+    rows = [json.loads(line) for line in sample.read_text("utf-8").splitlines()]
+    with path.open("w", encoding="utf-8") as file:
+        for number in range(count):
+            row = rows[number % len(rows)]
+            file.write(json.dumps({"src": f"{row['src']}, id[{number}]", "tgt": row["tgt"]}) + "\n")
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def measure(model: str, path: str) -> None:
+    """One start. The idle process has its imports and the tokenizer."""
+    codec = Codec.from_folder(model_folder(model, weights=False))
+    idle, start = peak_megabytes(), time.perf_counter()
+    train = prepare(DataSettings(dataset_name_or_path=path), codec, ["train"], seed=0, generation=False)["train"]
+    seconds = time.perf_counter() - start
+    print(json.dumps([len(train), len(train.store.column("tokens")), seconds, peak_megabytes() - idle]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--sample", type=Path, default=SAMPLE, help="JSON Lines of src and tgt to repeat")
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        return measure(args.model, args.measure)
+    print("| Rows | Tokens | First start | Memory above idle | Second start | Cache |\n|---|---|---|---|---|---|")
+    for count in args.rows:
+        with tempfile.TemporaryDirectory() as folder:
+            path, cache = Path(folder, "train.jsonl"), Path(folder, "cache")
+            write_rows(args.sample, path, count)
+            command = [sys.executable, __file__, "--model", args.model, "--measure", str(path)]
+            environment = {**os.environ, "PADDLE_TRAINERS_CACHE": str(cache)}
+            (rows, tokens, first, memory), (_, _, second, _) = (
+                json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]) for _ in range(2)
+            )
+            size = sum(file.stat().st_size for file in cache.rglob("*")) / 2**20
+            print(f"| {rows:,} | {tokens:,} | {first:.1f} s | {memory:.0f} MiB | {second:.1f} s | {size:.0f} MiB |")
+
+
+if __name__ == "__main__":
+    main()

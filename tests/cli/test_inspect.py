@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from paddle_trainers.cli.main import main
+from tests.data.support import TEMPLATE, byte_codec, turns, write_rows
+
+
+@pytest.fixture
+def inspect(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("PADDLE_TRAINERS_CACHE", str(tmp_path / "cache"))
+    return lambda *args: (main(["inspect", *map(str, args)]), *capsys.readouterr())
+
+
+def test_it_shows_format_counts_and_lengths(inspect, tmp_path):
+    (tmp_path / "a.csv").write_text("Question;Answer;id\nab;c;1\nab;c;2\n\x1b[2Jabcdef;c;3\n", encoding="utf-16")
+    (tmp_path / "run.yaml").write_text("columns: {src: question, tgt: answer}\nlearning_rate: 3e-5")
+    status, out, _ = inspect(tmp_path / "a.csv", "--columns", "src=question,tgt=answer")
+    assert (
+        status == 0 and "3 rows" in out and "CSV with semicolons in utf-16, shape src/tgt, unused columns 'id'" in out
+    )
+    assert "least 3, median 3, most 11" in out and "\x1b" not in out
+    assert [line.split()[3] for line in out.splitlines() if " to " in line] == ["2", "0", "0", "0", "1"]
+    assert inspect(tmp_path / "a.csv", "--config", tmp_path / "run.yaml")[1] == out
+
+
+def test_with_a_model_it_marks_trained_tokens_and_cuts(inspect, tmp_path):
+    byte_codec(TEMPLATE).save_pretrained(tmp_path / "model")
+    path = write_rows(tmp_path / "a.json", [{"src": "a", "tgt": "b"}, {"src": "a", "tgt": "b" * 99}])
+    status, out, _ = inspect(path, "--model", tmp_path / "model", "--max_length", 50)
+    assert status == 0 and "assistant:[[b<|close|>]];" in out and "1 row truncated: 1 lost the end of the target" in out
+    assert "least 23, median 72, most 121" in out
+    assert "needs --model" in inspect(path, "--max_length", 50)[2]
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_bad_row_fails_as_in_training(inspect, tmp_path, flags):
+    path = write_rows(tmp_path / "a.json", [{"src": "a", "tgt": "b"}, {"src": "a", "tgt": "b"}, {"src": "a"}])
+    status, out, err = inspect(path, *flags)
+    assert (status, out) == (2, "") and f"{path}, line 3: field 'tgt'" in err
+    assert inspect(path, "--skip_bad_rows", *flags)[0] == 0
+
+
+def test_json_rows_survive_an_ascii_terminal(tmp_path):
+    rows = [{"instruction": "é", "output": 7}, {"instruction": "c", "output": "天", "history": [["a", "b"]]}]
+    command = [sys.executable, "-m", "paddle_trainers", "inspect", write_rows(tmp_path / "a.json", rows), "--json"]
+    out = subprocess.check_output(command, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert list(map(json.loads, out.splitlines())) == [{"src": "é", "tgt": "7"}, {"messages": turns(*"abc天")}]

@@ -1,0 +1,90 @@
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from paddle_trainers.data.cache import cached_rows
+from paddle_trainers.data.codec import Codec
+from paddle_trainers.errors import UserError
+from tests.data.support import byte_codec, prepared, write_rows
+
+ROWS = [{"src": "abc", "tgt": "def"}, {"src": "g", "tgt": "h"}]
+RANK = """
+import sys
+from paddle_trainers.data import prepare, prompts
+from paddle_trainers.data.cache import cached_rows
+
+def build(writer):
+    print("built")
+    for number in range(200_000):
+        writer.add(values=[number] * (number % 3))
+    return {}
+
+print("ready", flush=True)
+sys.stdin.read()
+print(cached_rows("key", {"values": "q"}, build).column("values").sum(), "paddle" in sys.modules)
+"""
+
+
+def test_the_key_is_content_tokenizer_and_settings(tmp_path, monkeypatch):
+    path = write_rows(tmp_path / "a.json", ROWS)
+    first = prepared(path)["train"]
+    others = [
+        prepared(path, max_length=5),
+        prepared(path, max_train_samples=1),
+        prepared(path, byte_codec(bos=True)),
+        prepared(path, chat_template="default"),
+        prepared(write_rows(path, ROWS[::-1])),
+    ]
+    assert len({first.fingerprint, *(other["train"].fingerprint for other in others)}) == 6
+    (tmp_path / "b.csv").write_text("src,tgt\nabc,def\ng,h\n")
+    assert prepared(tmp_path / "b.csv")["train"].fingerprint == first.fingerprint
+
+    monkeypatch.setattr(Codec, "encode_many", lambda *_: pytest.fail("tokenised again"))
+    assert prepared(write_rows(tmp_path / "moved.json", ROWS), lazy=True)["train"].fingerprint == first.fingerprint
+
+
+def test_a_worker_gets_the_rows_without_a_copy_of_them(tmp_path):
+    train = prepared(write_rows(tmp_path / "a.json", [{"src": "a" * 900, "tgt": "b"}] * 20))["train"]
+    sent = pickle.dumps(train)
+    assert len(sent) < 2000 and pickle.loads(sent)[19]["labels"].tolist() == train[19]["labels"].tolist()
+
+
+def test_a_damaged_or_interrupted_entry_is_rebuilt():
+    def build(writer):
+        writer.add(values=[1.5, 2.5])
+        return {"fact": 1}
+
+    def interrupted(writer):
+        build(writer)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cached_rows("key", {"values": "f"}, interrupted)
+    folder = cached_rows("key", {"values": "f"}, build).folder
+    (folder / "values").write_bytes(b"1234")
+    store = cached_rows("key", {"values": "f"}, build)
+    assert (store.row("values", 0).tolist(), store.facts) == ([1.5, 2.5], {"fact": 1})
+
+
+def test_an_unusable_cache_folder_names_the_variable(tmp_path, monkeypatch):
+    path = write_rows(tmp_path / "a.json", ROWS)
+    monkeypatch.setenv("PADDLE_TRAINERS_CACHE", str(path))
+    with pytest.raises(UserError, match="PADDLE_TRAINERS_CACHE"):
+        prepared(path)
+
+
+def test_ranks_that_start_together_build_once_and_without_paddle():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}
+    ranks = [subprocess.Popen([sys.executable, "-c", RANK], **pipes) for _ in range(3)]
+    assert [rank.stdout.readline() for rank in ranks] == ["ready\n"] * 3
+    for rank in ranks:
+        rank.stdin.close()
+    outputs = []
+    for rank in ranks:
+        with rank:
+            outputs.append(rank.stdout.read())
+    total = f"{sum(number * (number % 3) for number in range(200_000))} False\n"
+    assert sorted(outputs) == [total, total, "built\n" + total]
