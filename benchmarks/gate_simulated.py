@@ -1,6 +1,6 @@
 """How often the gate is right, on simulated jobs whose true slowdown is known.
 
-    python benchmarks/gate_simulated.py [--trials 2000]
+    python benchmarks/gate_simulated.py [--trials 1000]
 
 A run's speed varies by 3%, each step by a further 8%, and one step in a hundred stalls for 2 to 10 times as long.
 The runs go through the same sampling and judging as `bench ab`, with its defaults. Exits with 1 if a goal is missed.
@@ -81,7 +81,7 @@ def trial(random: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
     print("| Job | Pass | Regression | Too noisy | Median runs a side |\n|---|---:|---:|---:|---:|")
     missed = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paddle_trainers.bench.comparable import check_comparable
+from paddle_trainers.bench.figures import number
 from paddle_trainers.bench.intervals import ERROR_RATE, MOST_RUNS_QUOTED, difference, runs_needed
 from paddle_trainers.bench.runs import Run
 from paddle_trainers.bench.stalls import phase_times
@@ -77,7 +78,7 @@ class _Test:
         limit = math.log1p(tolerance)
         status = REGRESSION if low > limit else PASS if high <= limit else UNCLEAR
         ratio, old = math.exp(estimate.value), math.exp(np.log(base).mean())
-        text = f"{old:,.1f} -> {old * ratio:,.1f} {unit}, ratio {ratio:.3f}"
+        text = f"{number(old)} -> {number(old * ratio)} {unit}, ratio {ratio:.3f}"
         finding = Finding(name, status, "", ratio, tolerance=tolerance if tolerance < math.inf else None)
         if estimate.error is None:
             text += " (one run a side gives no interval)"

@@ -38,7 +38,7 @@ def markdown(groups: Sequence[Group], comparison: Comparison | None) -> str:
     blocks = [f"### {comparison.headline if comparison else 'Benchmark'}"]
     if comparison:
         findings = [[item.name, item.status, item.text] for item in comparison.findings]
-        blocks += [_markdown_table([["measure", "verdict", "base -> candidate"], *findings], "---")]
+        blocks += [_markdown_table([["measure", "verdict", "detail"], *findings], "---")]
         blocks += [_escaped(text) for text in (f"Evidence: {comparison.evidence}.", *comparison.notes)]
         if comparison.phases:
             blocks.append(_markdown_table(phase_table(comparison), "---:"))
@@ -49,7 +49,7 @@ def markdown(groups: Sequence[Group], comparison: Comparison | None) -> str:
 
 def phase_table(comparison: Comparison) -> list[list[str]]:
     rows = [
-        [name, f"{old * 1000:.1f}", f"{new * 1000:.1f}", f"{(new - old) * 1000:+.1f}"]
+        [name, f"{old * 1000:.1f}", f"{new * 1000:.1f}", f"{round((new - old) * 1000, 1) + 0:+.1f}"]
         for name, (old, new) in comparison.phases.items()
     ]
     return [["phase", "base ms", "candidate ms", "change ms"], *rows]

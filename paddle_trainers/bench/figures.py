@@ -24,7 +24,7 @@ class Figure:
 
 def number(value: float) -> str:
     """Four significant digits, or every digit of a larger whole part."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _scaled(value: float | None, factor: float) -> float | None:

@@ -15,7 +15,6 @@ GENERATED_FILES = {"generated_output.json": "Evaluation", "test_output.json": "T
 MOST_SCORED_ROWS = 1000
 SHOWN_ROWS = 3
 _MOST_CHARACTERS = 600
-_MOST_REFERENCES = 3
 
 
 def logged_curves(folder: Path | None) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -47,24 +46,31 @@ def best_and_worst(path: Path, results: dict[str, Any]) -> dict[str, Any] | None
         "tokenizer": results.get("metric_tokenizer") or "auto",
         "lowercase": results.get("metric_lowercase", False),
     }
-    rows: list[dict[str, Any]] = []
+
+    def score(output: str, references: list[str]) -> float:
+        return compute_metrics([output], references[:1], references=[references], **rules)["rougel"]
+
+    scored = []
     for row in _objects(path, stride=math.ceil(total / MOST_SCORED_ROWS) or 1):
-        references = [_text(item) for item in row.get("references") or [row.get("tgt", "")]]
-        output = _text(row.get("output", ""))
-        rows.append(
-            {
-                "score": compute_metrics([output], references[:1], references=[references], **rules)["rougel"],
-                "src": _shortened(_text(row.get("src", ""))),
-                "output": _shortened(output),
-                "references": [_shortened(text) for text in references[:_MOST_REFERENCES]],
-                "more_references": len(references[_MOST_REFERENCES:]),
-            }
-        )
-    if not rows:
+        output, references = _text(row.get("output", "")), [*map(_text, row.get("references") or [row.get("tgt", "")])]
+        scored.append((score(output, references), _text(row.get("src", "")), output, references))
+    if not scored:
         return None
-    rows.sort(key=lambda row: -row["score"])
-    best = rows[: min(SHOWN_ROWS, math.ceil(len(rows) / 2))]
-    return {"total": total, "scored": len(rows), "best": best, "worst": rows[len(best) :][::-1][:SHOWN_ROWS]}
+    scored.sort(key=lambda row: -row[0])
+
+    def shown(rougel: float, src: str, output: str, references: list[str]) -> dict[str, Any]:
+        closest = max(references, key=lambda reference: score(output, [reference]))
+        texts = {"src": _shortened(src), "output": _shortened(output), "reference": _shortened(closest)}
+        return {"score": rougel, "references": len(references), **texts}
+
+    best = scored[: min(SHOWN_ROWS, math.ceil(len(scored) / 2))]
+    worst = scored[len(best) :][::-1][:SHOWN_ROWS]
+    return {
+        "total": total,
+        "scored": len(scored),
+        "best": [shown(*row) for row in best],
+        "worst": [shown(*row) for row in worst],
+    }
 
 
 def _objects(path: Path, stride: int = 1) -> Iterator[dict[str, Any]]:

@@ -18,7 +18,13 @@ from paddle_trainers.storage import write_text
 
 REPORT_NAME = "report.html"
 _CURVES = {"loss": "Loss", "ppl": "Perplexity", "learning_rate": "Learning rate", "grad_norm": "Gradient norm"}
-_HEADLINE_SCORES = ("eval_loss", "eval_ppl", "eval_rougel", "eval_bleu4", "eval_accuracy")
+_HEADLINE_SCORES = {
+    "eval_loss": "eval loss",
+    "eval_ppl": "eval perplexity",
+    "eval_rougel": "ROUGE-L",
+    "eval_bleu4": "BLEU-4",
+    "eval_accuracy": "accuracy",
+}
 _HEADLINE_FIGURES = ("tokens_per_second", "ips", "peak_memory_mb", "matmul_percent", "loss")
 
 
@@ -95,7 +101,8 @@ def _subtitle(group: Group) -> str:
 
 def _tiles(group: Group, results: dict[str, Any]) -> list[tuple[str, str]]:
     known = figures(group.runs)
-    scores = [(key, number(results[key])) for key in _HEADLINE_SCORES if isinstance(results.get(key), int | float)]
+    scored = [key for key in _HEADLINE_SCORES if isinstance(results.get(key), int | float)]
+    scores = [(_HEADLINE_SCORES[key], number(results[key])) for key in scored]
     speeds = [(MEASURES[key][0], number(known[key].value)) for key in _HEADLINE_FIGURES if key in known]
     return (scores[:4] + speeds)[:8]
 

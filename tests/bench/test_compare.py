@@ -37,7 +37,7 @@ def judge(tmp_path, capsys):
         (["--tolerance", "0.01"], {"reader": 0.013}, 1, "limit 1.010"),
         ([], {"speeds": [0.8, 1.0, 1.3]}, 3, "runs a side"),
         ([], {"peak_memory_mb": 1200.0}, 1, "Regression: peak memory"),
-        (["--memory-tolerance", "0.3"], {"peak_memory_mb": 1200.0}, 0, "1,000.0 -> 1,200.0 MB"),
+        (["--memory-tolerance", "0.3"], {"peak_memory_mb": 1200.0}, 0, "1,000 -> 1,200 MB"),
         ([], {"backward": 0.02, "loss": 0.5}, 1, "Regression: loss"),
         (["--loss-tolerance", "inf"], {"loss": 0.5}, 0, "Largest gap"),
         ([], {"loss": math.nan}, 1, "loss is not finite at step 1"),

@@ -1,14 +1,13 @@
 import json
 import math
-import os
 import re
-import shutil
 import subprocess
 from urllib.parse import unquote
 
 import numpy as np
 import pytest
 
+from benchmarks.gate_pictures import browser_command
 from paddle_trainers.bench import charts
 from paddle_trainers.bench.outputs import best_and_worst
 from paddle_trainers.bench.report import write_run_report
@@ -41,14 +40,9 @@ def write_lines(path, rows):
 
 
 def in_browser(folder, width=1200):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("needs Chromium on PATH")
+    browser = browser_command(folder / ".profile") or pytest.skip("needs Chromium on PATH")
     (folder / "probe.html").write_text(PROBE % width)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --allow-file-access-from-files --dump-dom"
-    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
-    command = [browser, *flags.split(), f"--user-data-dir={folder / '.profile'}", (folder / "probe.html").as_uri()]
+    command = [*browser, "--allow-file-access-from-files", "--dump-dom", (folder / "probe.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     return json.loads(unquote(re.search(r"<body>(\S+)", page)[1].partition("<")[0]))
 
@@ -91,6 +85,7 @@ def test_rows_are_ranked_by_the_runs_own_metric(tmp_path):
     write_lines(tmp_path / "rows", rows)
     ranked = best_and_worst(tmp_path / "rows", {"metric_tokenizer": "legacy", "metric_lowercase": True})
     assert [row["src"] for row in ranked["best"]] == ["other reference", "6", "5"]
+    assert ranked["best"][0]["reference"] == "z"
     assert [row["src"] for row in ranked["worst"]] == ["0", "1", "2"]
 
 
