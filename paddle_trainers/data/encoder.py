@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from paddle_trainers.data.turns import Message, is_trained
 from paddle_trainers.errors import UserError
 
 _STAND_IN_ANSWER = {"role": "assistant", "content": "A"}
-_BATCH_ROWS, _BATCH_CHARACTERS = 1024, 1_000_000
+_BATCH_ROWS, _BATCH_CHARACTERS = 512, 500_000
 
 
 @dataclass
@@ -72,16 +73,14 @@ class Encoder:
 
     def encode(self, drafts: Iterator[Draft]) -> Iterator[tuple[Draft, list[TokenRow]]]:
         """Each draft with its rows: one, or several for a long text."""
-        batch: list[Draft] = []
-        characters = 0
-        for draft in drafts:
-            batch.append(draft)
-            text = draft.rendered.text if draft.rendered else draft.conversation.text
-            characters += len(text) if text else sum(len(turn["content"]) for turn in draft.messages)
-            if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
-                yield from self._encode_batch(batch)
-                batch, characters = [], 0
-        yield from self._encode_batch(batch)
+        # The tokenizer works on one batch, without the interpreter's lock, while Python reads the next.
+        with ThreadPoolExecutor(1) as worker:
+            pending: Iterator[tuple[Draft, list[TokenRow]]] = iter(())
+            for batch in _batches(drafts):
+                tokenized = worker.submit(self._tokenize, batch)
+                yield from pending
+                pending = self._rows(batch, tokenized)
+            yield from pending
 
     def example(self, draft: Draft, row: TokenRow) -> Example:
         conversation = draft.conversation
@@ -96,12 +95,18 @@ class Encoder:
         source = next((turn["content"] for turn in reversed(turns) if turn["role"] == "user"), "")
         return Example(row.tokens[: row.prompt_length], source, answer, conversation.references)
 
-    def _encode_batch(self, batch: Sequence[Draft]) -> Iterator[tuple[Draft, list[TokenRow]]]:
+    def _tokenize(self, batch: Sequence[Draft]) -> list[list[Any]]:
+        """The batch's plain texts, rendered conversations, prompts and targets."""
         pairs = [draft for draft in batch if draft.messages and not draft.rendered]
-        texts = iter(self.codec.encode_many([d.conversation.text for d in batch if d.conversation.text is not None]))
-        chats = iter(self.codec.encode_with_offsets([draft.rendered.text for draft in batch if draft.rendered]))
-        prompts = iter(self.codec.encode_many([draft.messages[0]["content"] for draft in pairs]))
-        targets = iter(self.codec.encode_many([d.messages[1]["content"] for d in pairs if d.answered], False))
+        return [
+            self.codec.encode_many([draft.conversation.text for draft in batch if draft.conversation.text is not None]),
+            self.codec.encode_with_offsets([draft.rendered.text for draft in batch if draft.rendered]),
+            self.codec.encode_many([draft.messages[0]["content"] for draft in pairs]),
+            self.codec.encode_many([draft.messages[1]["content"] for draft in pairs if draft.answered], False),
+        ]
+
+    def _rows(self, batch: list[Draft], tokenized: Future[list[list[Any]]]) -> Iterator[tuple[Draft, list[TokenRow]]]:
+        texts, chats, prompts, targets = map(iter, tokenized.result())
         for draft in batch:
             if not draft.messages:
                 yield draft, self._windows(next(texts))
@@ -182,6 +187,18 @@ class Encoder:
             cuts.append("turns")
         trained = [min(edge, limit) for edge in row.trained]
         return TokenRow(row.tokens[:limit], trained, row.prompt_length, whole_length, tuple(cuts))
+
+
+def _batches(drafts: Iterator[Draft]) -> Iterator[list[Draft]]:
+    batch, characters = [], 0
+    for draft in drafts:
+        batch.append(draft)
+        text = draft.rendered.text if draft.rendered else draft.conversation.text
+        characters += len(text) if text else sum(len(turn["content"]) for turn in draft.messages)
+        if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    yield batch
 
 
 def _first_token_after(encoding: Any, character: int, edge: int = 1) -> int:

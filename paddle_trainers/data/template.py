@@ -1,18 +1,12 @@
 """Renders a conversation with a chat template, and finds the assistant's turns in the result."""
 
-import json
 import re
-from datetime import datetime
-from functools import lru_cache
 from os.path import commonprefix
-from typing import Any, NamedTuple, NoReturn
-
-from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
-from jinja2.ext import Extension
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import Any, NamedTuple
 
 from paddle_trainers.data.codec import Codec
 from paddle_trainers.data.records import RowError
+from paddle_trainers.data.sandbox import compile_template
 from paddle_trainers.data.template_files import DEFAULT_TEMPLATE, named_template
 from paddle_trainers.data.turns import Message, as_json, is_trained
 from paddle_trainers.errors import UserError
@@ -40,36 +34,6 @@ def chosen_template(setting: str | None, codec: Codec) -> str | None:
 def default_template(codec: Codec) -> str:
     starts_with_bos = codec.decode(codec.leading_ids, special_tokens=True) == codec.special_tokens.get("bos_token")
     return ("{{ bos_token }}" if starts_with_bos else "") + DEFAULT_TEMPLATE
-
-
-class _GenerationTag(Extension):
-    """Lets through the `{% generation %}` blocks with which some templates mark answers for `transformers`."""
-
-    tags = {"generation"}
-
-    def parse(self, parser: Any) -> nodes.Node:
-        next(parser.stream)
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
-
-
-def _refuse(message: str) -> NoReturn:
-    raise TemplateError(message)
-
-
-@lru_cache(maxsize=8)
-def compile_template(source: str) -> Template:
-    """Jinja as chat templates are written for it: these options, helpers, and a `tojson` that leaves HTML alone."""
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
-    )
-    sandbox.filters["tojson"] = lambda value, ensure_ascii=False, **style: json.dumps(
-        value, ensure_ascii=ensure_ascii, **style
-    )
-    sandbox.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
-    try:
-        return sandbox.from_string(source)
-    except (TemplateSyntaxError, SyntaxError, RecursionError) as error:
-        raise UserError(f"The chat template is not valid Jinja: {error}. Correct it, or set chat_template.") from error
 
 
 class ChatTemplate:

@@ -9,7 +9,7 @@ import paddle_trainers.framework  # noqa: F401
 from paddlenlp.transformers.tokenizer_utils_fast import PretrainedTokenizerFast
 
 from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.template import compile_template
+from paddle_trainers.data.sandbox import compile_template
 from paddle_trainers.data.template_files import named_template
 from paddle_trainers.models.hub import model_folder
 
