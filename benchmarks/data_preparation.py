@@ -18,7 +18,7 @@ from paddle_trainers.data.prepare import prepare
 from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.models.hub import model_folder
 
-SAMPLE = Path(__file__).parents[1] / "llm/data/e2e/train.jsonl"
+SAMPLE = Path(__file__).parents[1] / "llm/data/e2e/train.json"
 
 
 def write_rows(sample: Path, path: Path, count: int) -> None:

@@ -17,6 +17,7 @@ from paddle_trainers.errors import UserError
 
 PLAIN_TEXT = "plain text"
 _HEAD_CHARACTERS = 2**17
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _BINARY = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx"}
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password. Save it as plain .xlsx or CSV",
@@ -108,12 +109,14 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Re
         named = header.known > 1 or (header.known and header.regular)
         if form == "csv" or named or suffix in (".csv", ".tsv"):
             return Records(DELIMITERS[delimiter], encoding, read_delimited(path, encoding, delimiter, header, bad))
-        if header.regular and (delimiter == "\t" or not any(" " in cell.strip() for cell in header.cells)):
+        # Prose has a space after its commas, and several words between them.
+        prose = f"{header.cells[0]}{delimiter} " in head and any(" " in cell.strip() for cell in header.cells)
+        if header.regular and not prose and suffix not in _JSON_SUFFIXES:
             raise UserError(
                 f"{path} reads both as plain text and as a table with the columns {list(header.cells)[:30]}. "
                 'Set data_format to text, or name the columns: columns={"src": ..., "tgt": ...}.'
             )
-    if form == "json" or (form == "auto" and suffix in (".json", ".jsonl", ".ndjson")):
+    if form == "json" or (form == "auto" and suffix in _JSON_SUFFIXES):
         if is_json_lines(head):
             return Records("JSON Lines", encoding, read_json_lines(path, encoding, bad))
         return Records("JSON array", encoding, read_json_document(path, encoding, bad))

@@ -80,7 +80,10 @@ def _past_filler(text: str, start: int = 0) -> int:
 
 
 def looks_like_json(head: str) -> bool:
-    return bool(_JSON_START.match(head, _past_filler(head)))
+    """By its start; or by most of its lines, since the first one may be broken."""
+    lines = [line for line in head.split("\n", 50)[:50] if line.strip()]
+    objects = sum(line.startswith('{"') for line in lines)
+    return bool(_JSON_START.match(head, _past_filler(head))) or 2 * objects > len(lines)
 
 
 def is_json_lines(head: str) -> bool:

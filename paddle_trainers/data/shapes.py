@@ -89,7 +89,8 @@ class ConversationFile:
         read = partial(read_records, path, [*FIELDS, *self._columns.values()], read_options(settings))
         unreadable = BadRows()
         sample = islice(read(unreadable), _SAMPLE_ROWS)
-        present = list(dict.fromkeys(name for record in sample for name in record.fields))
+        kinds = {name: type(value) for record in sample for name, value in record.fields.items()}
+        present = list(kinds)
         if not present:
             unreadable.refuse()
             raise UserError(f"{path} has no rows.")
@@ -98,6 +99,7 @@ class ConversationFile:
             self._columns = {}
         self.shape = self._detect(path, present)
         used = {self._columns.get(name, name) for name in self.shape.fields}
+        used -= {self._column("context")} if kinds.get(self._column("context")) is not dict else set()
         unused = [name for name in present if name not in used]
         self.description = f"{records.description}, shape {self.shape.name}"
         self.description += f", unused columns {quoted(unused, 8)}" if unused else ""
@@ -156,9 +158,7 @@ class ConversationFile:
             messages, roles = read_turns(fields[source], source), True
         else:
             messages, roles = self._rounds(fields, source, self._column(shape.target), extra)
-        if "context" in extra:  # PaddleNLP's place for a system text.
-            if not isinstance(extra["context"], dict):
-                raise RowError("field 'context' is not read: join it to the prompt, or rename it")
+        if isinstance(extra.get("context"), dict):  # PaddleNLP's place for a system text.
             extra = {**extra["context"], **extra}
         if not is_blank(extra.get("system")):
             system = {"role": "system", "content": as_text(extra["system"], self._column("system"))}

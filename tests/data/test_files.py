@@ -156,6 +156,8 @@ def test_a_doubtful_file_names_the_setting_that_decides(read, content, message, 
 def test_a_table_of_unknown_columns_is_not_trained_as_prose(read):
     with pytest.raises(UserError, match="'question', 'answer'.*data_format"):
         read("question\tanswer\na\tb\n", "rows.txt")
+    with pytest.raises(UserError, match="'The question', 'The answer'"):
+        read('The question,The answer\n"Well, why?",So\n', "rows.txt")
     assert read("question\tanswer\na\tb\n", "rows.txt", format="text")[1] == {"text": "a\tb"}
 
 
@@ -163,6 +165,7 @@ def test_a_table_of_unknown_columns_is_not_trained_as_prose(read):
     ("content", "problem"),
     [
         (b'{"src": "a"}\n\n{"src": \n{"src": "b"}', "line 3: not valid JSON"),
+        (b'Export\n{"src":"a","n":1}\n{"src":"b","n":2}', "line 1: not valid JSON"),
         (b'{"src": "a"}\n[1]\n{"src": "b"}', "line 2: a row must be an object"),
         (b'{"src": "a"}\n{"src": "x", "src": "y"}\n{"src": "b"}', "line 2: field 'src' is given twice"),
         (b'[{"src": "a"},\n 7,\n {"src": "b"}]', "item 2, line 2: a row must be an object"),

@@ -1,10 +1,12 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from paddle_trainers.data.records import BadRows
 from paddle_trainers.data.settings import DataSettings
-from paddle_trainers.data.shapes import ConversationFile
+from paddle_trainers.data.shapes import SHAPES, TEXT, ConversationFile
 from paddle_trainers.errors import UserError
 from tests.data.support import turns, write_rows
 
@@ -40,6 +42,13 @@ def read(tmp_path):
 def test_every_shape_gives_the_same_turns(read, shape, row):
     name, (conversation,) = read(row)
     assert (name, conversation.messages) == (shape, turns("a", "b", "c", "d", system="S"))
+
+
+def test_the_manual_shows_each_shape(read):
+    manual = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8")
+    blocks = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
+    shapes = [read(*map(json.loads, block.splitlines()))[0] for block in blocks]
+    assert shapes == [shape.name for shape in (*SHAPES, TEXT)]
 
 
 def test_alpaca_input_follows_the_instruction(read):
