@@ -23,7 +23,7 @@ def counts_of(run: Run) -> dict[str, Any]:
         "workload": {
             **run.record["workload"],
             "ranks": run.record["ranks"],
-            "device": run.record["device"].partition(":")[0],
+            "device": run.record["device"],
             "steps": counts["steps"],
         },
         "versions": {name: run.record["versions"][name] for name in ("paddle", "paddlenlp")},

@@ -43,13 +43,13 @@ def describe_versions() -> dict[str, str | None]:
     }
 
 
-def describe_machine(device: str) -> dict[str, Any]:
+def describe_machine() -> dict[str, Any]:
     """The kind of machine. Its name is left out: CI runners of one kind are interchangeable."""
     paddle = sys.modules.get("paddle")
     return {
         "cpu": _cpu_model(),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        "gpu": paddle.device.cuda.get_device_name() if paddle and device.startswith("gpu") else None,
+        "gpu": paddle.device.cuda.get_device_name() if paddle and paddle.get_device().startswith("gpu") else None,
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "system": f"{platform.system()} {platform.machine()}",
     }

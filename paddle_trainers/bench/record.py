@@ -47,7 +47,7 @@ def write_benchmark(
         "ranks": ranks,
         "threads": threads,
         "device": device,
-        "machine": describe_machine(device),
+        "machine": describe_machine(),
         "versions": describe_versions(),
         **describe_source(),
         "workload": workload,
