@@ -7,6 +7,7 @@ import logging
 import os
 import warnings
 from importlib.util import find_spec
+from pathlib import Path
 
 from paddle_trainers.errors import UserError
 
@@ -23,6 +24,19 @@ _INSTALL = (
 if find_spec("paddle") is None:
     raise PaddleMissing(f"PaddlePaddle is not installed. {_INSTALL}")
 
+
+def _unlock_mkl() -> None:
+    """Paddle's MKL uses no wide vectors on an AMD processor unless told which it has, and is then 4 to 7 times slower."""
+    try:
+        words = set(Path("/proc/cpuinfo").read_text().partition("\n\n")[0].split())
+    except OSError:
+        return
+    if {"AuthenticAMD", "avx2", "fma"} <= words:
+        has_avx512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"} <= words
+        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "7" if has_avx512 else "5")
+
+
+_unlock_mkl()
 os.environ.setdefault("GLOG_minloglevel", "2")
 # Paddle's import warns about ccache and distutils, and about any OMP_NUM_THREADS but 1. Threads are set later.
 _omp_threads = os.environ.get("OMP_NUM_THREADS")

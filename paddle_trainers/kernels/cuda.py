@@ -1,0 +1,35 @@
+"""Paddle's own fused operations behind the same calls. A slot with no function here uses its twin."""
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels import twins
+from paddle_trainers.kernels.operands import Heads, Spans
+
+Tensor = paddle.Tensor
+fused = paddle.incubate.nn.functional
+
+
+def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    total = x if update is None else x + update
+    return total, fused.fused_rms_norm_ext(total.astype(weight.dtype), weight, epsilon)[0]
+
+
+def swiglu(gate_up: Tensor) -> Tensor:
+    return getattr(paddle.nn.functional, "swiglu", fused.swiglu)(gate_up)
+
+
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
+    q, k, v = (part.unsqueeze(0) for part in heads.split(qkv))
+    cos, sin = (table.tile([1, 2]).astype(qkv.dtype).reshape([1, -1, 1, heads.size]) for table in (cos, sin))
+    # Paddle calls the pairing of neighbours "neox"; Llama pairs the two halves.
+    q, k, _ = fused.fused_rotary_position_embedding(q, k, sin=sin, cos=cos, use_neox_rotary_style=False)
+    return paddle.concat([q, k, v], axis=2).reshape(qkv.shape)
+
+
+def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
+    if qkv.dtype == paddle.float32:  # flash attention exists in half precision only
+        return twins.attention(qkv, spans, heads)
+    from paddle.nn.functional.flash_attention import flash_attn_unpadded
+
+    offsets, longest = spans.device_offsets, int(spans.lengths.max())
+    out, _ = flash_attn_unpadded(*heads.split(qkv), offsets, offsets, longest, longest, heads.size**-0.5, causal=True)
+    return out.reshape([spans.tokens, heads.query_width])

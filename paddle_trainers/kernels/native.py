@@ -1,0 +1,117 @@
+"""Calls into the compiled library. `address` is the only way from a tensor to a pointer, and checks it first."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.build import BuildError, build_library
+
+# Each is called with a kernel's name and its matrix-product FLOPs, since Paddle's profiler cannot see these calls.
+observers: list[Callable[[str, int], None]] = []
+
+_TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
+_SIGNATURES = {
+    "set_threads": "i",
+    "matmul": "iiipiipiipidi",
+    "add_rms_norm": "iipppdpp",
+    "add_rms_norm_backward": "iippdpppp",
+    "swiglu": "iipp",
+    "swiglu_backward": "iippp",
+    "rotary": "iiiipppdp",
+    "cross_entropy": "iippddippp",
+    "add_rows": "iippp",
+    "dropout": "iipdipi",
+    "attention": "ipiiippp",
+    "attention_backward": "ipiiipppppp",
+    "cached_attention": "ippiiiippp",
+    "sum_of_squares": "ippp",
+    "adamw": "ippppdddd",
+}
+_CPU = paddle.CPUPlace()
+_threads = 1
+
+
+@cache
+def functions() -> dict[str, Any]:
+    """Builds and loads the library, or raises BuildError."""
+    path = build_library()
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise BuildError(f"{error}; delete that file to have it built again") from error
+    found = {name: getattr(library, name) for name in _SIGNATURES}
+    for name, function in found.items():
+        function.argtypes, function.restype = [_TYPES[code] for code in _SIGNATURES[name]], None
+    found["set_threads"](_threads)
+    return found
+
+
+def set_threads(count: int) -> None:
+    global _threads
+    _threads = count
+    if functions.cache_info().currsize:
+        functions()["set_threads"](count)
+
+
+def call(name: str, *arguments: Any, flops: int = 0) -> None:
+    for observer in observers:
+        observer(name, flops)
+    functions()[name](*arguments)
+
+
+def empty(*shape: int, dtype: Any = paddle.float32) -> paddle.Tensor:
+    return paddle._C_ops.empty(shape, dtype, _CPU)
+
+
+def address(tensor: paddle.Tensor, *shape: int, dtype: Any = paddle.float32) -> int:
+    """Where the tensor's data starts, once it is known to be dense, on the CPU, and of this type and shape."""
+    if tensor.dtype != dtype or not tensor.place.is_cpu_place():
+        raise TypeError(f"The kernel takes {dtype} on the CPU, not {tensor.dtype} on {tensor.place}.")
+    if tuple(tensor.shape) != shape or not tensor.is_contiguous():
+        raise ValueError(f"The kernel takes a contiguous tensor of shape {shape}, and got {tuple(tensor.shape)}.")
+    pointer = tensor.data_ptr()
+    if not pointer:
+        raise ValueError(f"The kernel got a tensor of shape {shape} that holds no data.")
+    return pointer
+
+
+def checked_indices(values: np.ndarray, count: int, bound: int) -> np.ndarray:
+    """`values` as dense int64, once it is known to be `count` numbers in [0, bound)."""
+    if values.shape != (count,) or values.dtype.kind != "i":
+        raise ValueError(f"The kernel takes {count} integers, and got {values.dtype} of shape {values.shape}.")
+    if values.min() < 0 or values.max() >= bound:
+        raise ValueError(f"The kernel takes indices in [0, {bound}), and got {values.min()} to {values.max()}.")
+    return np.ascontiguousarray(values, dtype=np.int64)
+
+
+class Matrix:
+    """A float32 matrix, or some of its columns, as `multiply` reads or writes it."""
+
+    __slots__ = ("columns", "owner", "pointer", "rows", "stride", "transposed")
+
+    def __init__(self, tensor: paddle.Tensor, transposed: bool = False, columns: range | None = None) -> None:
+        rows, self.stride = tensor.shape
+        columns = range(self.stride) if columns is None else columns
+        if not 0 <= columns.start < columns.stop <= self.stride:
+            raise ValueError(f"A matrix of {self.stride} columns has no {columns}.")
+        self.owner, self.transposed = tensor, transposed
+        self.pointer = address(tensor, rows, self.stride) + 4 * columns.start
+        self.rows, self.columns = (len(columns), rows) if transposed else (rows, len(columns))
+
+
+def multiply(a: Matrix, b: Matrix, out: Matrix, *, add: bool = False, scale: float = 1.0) -> None:
+    """out = scale a b, or out += that."""
+    m, k, n = a.rows, a.columns, b.columns
+    if (b.rows, out.rows, out.columns, out.transposed) != (k, m, n, False):
+        raise ValueError(f"Cannot multiply [{m}, {k}] by [{b.rows}, {n}] into [{out.rows}, {out.columns}].")
+    factors = (a.pointer, a.stride, a.transposed, b.pointer, b.stride, b.transposed)
+    call("matmul", m, n, k, *factors, out.pointer, out.stride, scale, add, flops=2 * m * n * k)
+
+
+def array(values: Sequence[float], kind: str) -> ctypes.Array[Any]:
+    """A C array of integers (`i`), pointers (`p`) or doubles (`d`)."""
+    return (_TYPES[kind] * len(values))(*values)

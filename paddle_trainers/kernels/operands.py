@@ -1,0 +1,113 @@
+"""Descriptions of what the kernels work on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from paddle_trainers.framework import paddle
+
+
+class LowRank(NamedTuple):
+    """The term `scale` x dropout(x) a b that LoRA adds. `seed` decides the dropout mask."""
+
+    a: paddle.Tensor
+    b: paddle.Tensor
+    scale: float
+    dropout: float = 0.0
+    seed: int = 0
+
+
+class Projection(NamedTuple):
+    """x W, with W stored as [in, out], or as [out, in] when `transposed`."""
+
+    weight: paddle.Tensor
+    transposed: bool = False
+    lora: LowRank | None = None
+
+    @property
+    def width(self) -> int:
+        return self.weight.shape[0 if self.transposed else 1]
+
+    def tensors(self) -> list[paddle.Tensor]:
+        return [self.weight, self.lora.a, self.lora.b] if self.lora else [self.weight]
+
+
+class Heads(NamedTuple):
+    """A token's `qkv` row holds `queries` query heads, then `groups` key heads, then `groups` value heads."""
+
+    queries: int
+    groups: int
+    size: int
+
+    @property
+    def query_width(self) -> int:
+        return self.queries * self.size
+
+    @property
+    def cache_width(self) -> int:
+        return 2 * self.groups * self.size
+
+    @property
+    def width(self) -> int:
+        return self.query_width + self.cache_width
+
+    def split(self, qkv: paddle.Tensor) -> list[paddle.Tensor]:
+        """Queries, keys and values, each [tokens, heads, size]."""
+        return qkv.reshape([qkv.shape[0], -1, self.size]).split([self.queries, self.groups, self.groups], axis=1)
+
+
+class Spans:
+    """Where the rows lie among tokens laid end to end: row i is `offsets[i]` to `offsets[i + 1]`."""
+
+    def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
+        self.lengths = np.array(lengths, dtype=np.int64)
+        if self.lengths.ndim != 1 or not len(self.lengths) or self.lengths.min() < 1:
+            raise ValueError(f"Every row needs at least one token, but the lengths are {self.lengths}.")
+        self.offsets = np.concatenate([[0], np.cumsum(self.lengths)])
+        self.tokens = int(self.offsets[-1])
+        self.pairs = int((self.lengths * (self.lengths + 1) // 2).sum())  # of a query and a key that it sees
+
+    @cached_property
+    def device_offsets(self) -> paddle.Tensor:
+        return paddle.to_tensor(self.offsets, dtype="int32")
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """Where each row's new token goes in a cache of [slots x capacity, cache_width]: int64 arrays, one entry a row."""
+
+    slots: np.ndarray
+    positions: np.ndarray
+    capacity: int
+
+
+class TokenLosses(NamedTuple):
+    """For each token: the objective, the negative log-likelihood, the argmax, and the gradient if it was asked for."""
+
+    objective: paddle.Tensor
+    nll: paddle.Tensor
+    best: paddle.Tensor
+    gradient: paddle.Tensor | None
+
+
+class AdamState(NamedTuple):
+    parameter: paddle.Tensor
+    gradient: paddle.Tensor
+    first: paddle.Tensor
+    second: paddle.Tensor
+    beta1_power: paddle.Tensor
+    beta2_power: paddle.Tensor
+
+
+class AdamStep(NamedTuple):
+    """One update's settings. `rates` and `decays` have an entry a parameter; `clip` multiplies every gradient."""
+
+    rates: Sequence[float]
+    decays: Sequence[float]
+    beta1: float
+    beta2: float
+    epsilon: float
+    clip: float

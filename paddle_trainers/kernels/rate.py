@@ -1,0 +1,24 @@
+"""Measures how fast this rank multiplies matrices, as the limit that a step's FLOP rate is set against."""
+
+import time
+from functools import cache
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels import twins
+from paddle_trainers.kernels.operands import Projection
+from paddle_trainers.kernels.slots import kernels_for
+
+
+@cache
+@paddle.no_grad()
+def matmul_rate(dtype: str) -> float:
+    """FLOP/s of the quickest of several large products, by Paddle's own operation or by ours."""
+    size = 768 if paddle.get_device() == "cpu" else 8192
+    x, weight = paddle.ones([size, size], dtype), [Projection(paddle.ones([size, size], dtype))]
+    seconds = []
+    for linear in (twins.linear, kernels_for(dtype).linear):
+        for _ in range(10):
+            start = time.perf_counter()
+            float(linear(x, weight)[0, 0])  # reading a result waits for the device
+            seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)

@@ -1,0 +1,95 @@
+#include "tile.h"
+
+namespace {
+
+template <int Rows, int Vectors>
+void tile(Index k, const Strided& a, const float* b, Index ldb, float* c, Index ldc, int last_lanes, bool add) {
+  Vec sum[Rows][Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i)
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j)
+      sum[i][j] = add ? load(c + i * ldc + j * LANES, j == Vectors - 1 ? last_lanes : LANES) : Vec{};
+
+  const float* left = a.data;
+  const Index row = a.row, column = a.column;
+#pragma GCC unroll 2
+  for (Index p = 0; p < k; ++p, left += column, b += ldb) {
+    Vec right[Vectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) right[j] = load(b + j * LANES);
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const Vec factor = splat(left[i * row]);
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) sum[i][j] += factor * right[j];
+    }
+  }
+
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i)
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j)
+      store(c + i * ldc + j * LANES, sum[i][j], j == Vectors - 1 ? last_lanes : LANES);
+}
+
+template <int... I>
+INLINE auto tile_for(Index rows, Index vectors, std::integer_sequence<int, I...>) {
+  static constexpr decltype(&tile<1, 1>) table[] = {tile<I / TILE_VECTORS + 1, I % TILE_VECTORS + 1>...};
+  return table[(rows - 1) * TILE_VECTORS + vectors - 1];
+}
+
+// Interleaving row i with row i + LANES / 2, log2(LANES) times over, transposes a square.
+INLINE void transpose(Vec (&square)[LANES]) {
+#pragma GCC unroll 4
+  for (int round = 1; round < LANES; round *= 2) {
+    Vec next[LANES];
+#pragma GCC unroll 8
+    for (int i = 0; i < LANES / 2; ++i) {
+      next[2 * i] = interleave<0>(square[i], square[i + LANES / 2]);
+      next[2 * i + 1] = interleave<1>(square[i], square[i + LANES / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; ++i) square[i] = next[i];
+  }
+}
+
+INLINE void transpose_square(int rows, int columns, const float* from, Index ld_from, float* to, Index ld_to, float scale) {
+  Vec square[LANES];
+#pragma GCC unroll 16
+  for (int i = 0; i < LANES; ++i) square[i] = i < rows ? load(from + i * ld_from, columns) * scale : Vec{};
+  transpose(square);
+#pragma GCC unroll 16
+  for (int j = 0; j < LANES; ++j)
+    if (j < columns) store(to + j * ld_to, square[j]);
+}
+
+}  // namespace
+
+void multiply_block(Index m, Index n, Index k, Strided a, const float* b, Index ldb, float* c, Index ldc, bool add) {
+  for (Index i = 0; i < m; i += TILE_ROWS)
+    for (Index j = 0; j < n; j += TILE_COLUMNS) {
+      const Index columns = std::min<Index>(TILE_COLUMNS, n - j), vectors = ceil_div(columns, LANES);
+      tile_for(std::min<Index>(TILE_ROWS, m - i), vectors, std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{})(
+          k, a.from(i), b + j, ldb, c + i * ldc + j, ldc, int(columns - (vectors - 1) * LANES), add);
+    }
+}
+
+void pack(Index rows, Index columns, const float* from, Index ld_from, float* to, Index ld_to, float scale) {
+  for (Index i = 0; i < rows; ++i, from += ld_from, to += ld_to)
+    each_vector(columns, [&](Index j, int count) { store(to + j, load(from + j, count) * scale); });
+}
+
+void pack_transposed(Index rows, Index columns, const float* from, Index ld_from, float* to, Index ld_to, float scale) {
+  for (Index i = 0; i < rows; i += LANES)
+    for (Index j = 0; j < columns; j += LANES) {
+      const float* source = from + i * ld_from + j;
+      if (i + LANES <= rows && j + LANES <= columns)
+        transpose_square(LANES, LANES, source, ld_from, to + j * ld_to + i, ld_to, scale);
+      else
+        transpose_square(int(std::min<Index>(LANES, rows - i)), int(std::min<Index>(LANES, columns - j)), source,
+                         ld_from, to + j * ld_to + i, ld_to, scale);
+    }
+}
+
+EXPORT void set_threads(Index threads) { thread_limit = int(threads); }

@@ -1,0 +1,135 @@
+"""Every operation in plain Paddle. These define what is right, and run wherever a fused one is missing or wrong.
+
+Activations are [tokens, width], with no padding. Paddle's autograd supplies the gradients.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.operands import AdamState, AdamStep, Cursor, Heads, Projection, Spans, TokenLosses
+
+Tensor = paddle.Tensor
+F = paddle.nn.functional
+
+
+def embedding(table: Tensor, ids: Tensor) -> Tensor:
+    return F.embedding(ids, table)
+
+
+def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
+    """On a CPU a hash of (seed, position) is the mask, so that a backward pass can make it again without storing it."""
+    if not rate or not x.place.is_cpu_place():
+        return F.dropout(x, rate)
+    bits = np.arange(x.size, dtype=np.uint32)
+    for salt in (0, seed, 0):
+        bits = (bits ^ bits >> 16 ^ np.uint32(salt)) * np.uint32(0x45D9F3B)
+    kept = (bits ^ bits >> 16) >= int(rate * 2**32)
+    return x * paddle.to_tensor(kept.reshape(x.shape) * np.float32(1 / (1 - rate)), dtype=x.dtype)
+
+
+def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:
+    """The projections of x, side by side."""
+    parts = []
+    for weight, transposed, lora in projections:
+        y = paddle.matmul(x, weight, transpose_y=transposed)
+        if lora:
+            y = y + (dropout(x, lora.dropout, lora.seed) @ lora.a * lora.scale) @ lora.b
+        parts.append(y)
+    return parts[0] if len(parts) == 1 else paddle.concat(parts, axis=1)
+
+
+def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    """t = x + update, and t / sqrt(mean(t^2) + epsilon) x weight."""
+    total = x if update is None else x + update
+    with paddle.amp.auto_cast(False):
+        wide = total.astype("float32")
+        normed = wide * paddle.rsqrt((wide * wide).sum(-1, keepdim=True) / wide.shape[-1] + epsilon)
+        return total, normed.astype(weight.dtype) * weight
+
+
+def swiglu(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, axis=1)
+    return F.silu(gate) * up
+
+
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
+    """Turns each query and key head's pairs (i, i + size / 2) by the token's angles, which are [tokens, size / 2]."""
+    tokens = qkv.shape[0]
+    turned, values = qkv.reshape([tokens, -1, heads.size]).split([heads.queries + heads.groups, heads.groups], axis=1)
+    first, second = turned.chunk(2, axis=2)
+    cos, sin = cos.unsqueeze(1).astype(qkv.dtype), sin.unsqueeze(1).astype(qkv.dtype)
+    turned = paddle.concat([first * cos - second * sin, second * cos + first * sin], axis=2)
+    return paddle.concat([turned, values], axis=1).reshape([tokens, -1])
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor) -> Tensor:
+    """softmax(q k' / sqrt(size)) v over the last two axes."""
+    scores = paddle.matmul(q * q.shape[-1] ** -0.5, k, transpose_y=True).astype("float32")
+    return F.softmax(scores + paddle.where(visible, 0.0, float("-inf")).astype("float32")).astype(v.dtype) @ v
+
+
+def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
+    """Causal attention within each row; a group of query heads shares one key head and one value head."""
+    outputs = []
+    for row in qkv.split(spans.lengths.tolist()):
+        length = row.shape[0]
+        q, k, v = (part.transpose([1, 0, 2]) for part in heads.split(row))
+        causal = paddle.tril(paddle.ones([length, length], "bool")).tile([heads.queries // heads.groups, 1])
+        out = _attend(q.reshape([heads.groups, -1, heads.size]), k, v, causal)
+        outputs.append(out.reshape([heads.queries, length, heads.size]).transpose([1, 0, 2]).reshape([length, -1]))
+    return paddle.concat(outputs)
+
+
+def cached_attention(qkv: Tensor, cache: Tensor, cursor: Cursor, heads: Heads) -> Tensor:
+    """One new token a row: stores its key and value at the cursor, and attends to its slot up to there."""
+    rows, starts = qkv.shape[0], cursor.slots * cursor.capacity
+    q, new = qkv.split([heads.query_width, heads.cache_width], axis=1)
+    paddle.scatter_(cache, paddle.to_tensor(starts + cursor.positions), new.astype(cache.dtype))
+    # A shorter row repeats its last entry, masked, so that the cache's unwritten part is never read.
+    steps, ends = np.arange(cursor.positions.max() + 1), cursor.positions[:, None]
+    entries = paddle.gather(cache, paddle.to_tensor((starts[:, None] + np.minimum(steps, ends)).ravel()))
+    k, v = entries.reshape([rows, len(steps), 2, heads.groups, heads.size]).transpose([2, 0, 3, 1, 4]).unbind()
+    visible = paddle.to_tensor((steps <= ends)[:, None, None])
+    return _attend(q.reshape([rows, heads.groups, -1, heads.size]), k, v, visible).reshape([rows, -1])
+
+
+def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosses:
+    """(1 - smoothing) x the label's negative log-probability + smoothing x its mean over the classes; differentiable."""
+    with paddle.amp.auto_cast(False):
+        logits = logits.astype("float32")
+        log_total = paddle.logsumexp(logits, axis=1)  # F.log_softmax is quadratic in the class count on a CPU
+        nll = log_total - paddle.index_sample(logits, labels.unsqueeze(1)).squeeze(1)
+        objective = (1 - smoothing) * nll + smoothing * (log_total - logits.mean(axis=1)) if smoothing else nll
+        return TokenLosses(objective, nll, logits.detach().argmax(axis=1), None)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, scale: float | None) -> TokenLosses:
+    """`token_losses`, and the gradient of `scale` x the summed objective unless that is None. May overwrite logits."""
+    logits = logits.detach()
+    if scale is None:
+        return token_losses(logits, labels, smoothing)
+    logits.stop_gradient = False
+    with paddle.set_grad_enabled(True):
+        objective, nll, best, _ = token_losses(logits, labels, smoothing)
+        (gradient,) = paddle.grad(objective.sum() * scale, logits)
+    return TokenLosses(objective.detach(), nll.detach(), best, gradient)
+
+
+def sum_of_squares(tensors: Sequence[Tensor]) -> float:
+    return float(sum(tensor.astype("float32").square().sum().astype("float64") for tensor in tensors))
+
+
+@paddle.no_grad()
+def adamw(states: Sequence[AdamState], step: AdamStep) -> None:
+    """Scales the gradients by `clip`, applies AdamW, and sets the gradients to zero."""
+    for state, rate, decay in zip(states, step.rates, step.decays, strict=True):
+        g = state.gradient * step.clip
+        first = step.beta1 * state.first + (1 - step.beta1) * g
+        second = step.beta2 * state.second + (1 - step.beta2) * g * g
+        direction = first / (1 - state.beta1_power) / (paddle.sqrt(second / (1 - state.beta2_power)) + step.epsilon)
+        parameter = state.parameter * (1 - rate * decay) - rate * direction
+        new = (parameter, g * 0, first, second, state.beta1_power * step.beta1, state.beta2_power * step.beta2)
+        for target, value in zip(state, new, strict=True):
+            paddle.assign(value, target)
