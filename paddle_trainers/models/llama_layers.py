@@ -1,0 +1,148 @@
+"""Runs a PaddleNLP Llama's own parameters over unpadded tokens, through the kernels."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from paddle_trainers.adapters.lora import LoraLinear
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.operands import Heads, Projection
+from paddle_trainers.kernels.slots import Kernels, kernels_for
+
+Tensor = paddle.Tensor
+# Given a layer's number and its rotated qkv rows, returns the attention's output.
+Attend = Callable[[int, Tensor], Tensor]
+
+
+def _linears(layer: Any) -> list[list[Any]]:
+    """A decoder layer's linear layers, grouped by the input that they share."""
+    attention, mlp = layer.self_attn, layer.mlp
+    qkv = [attention.q_proj, attention.k_proj, attention.v_proj]
+    return [qkv, [attention.o_proj], [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]]
+
+
+def obstacle(model: Any) -> str | None:
+    """Why these functions would not compute what the model's `forward` does; None if they would."""
+    from paddlenlp.transformers.llama import modeling
+
+    if not isinstance(model, modeling.LlamaForCausalLM):
+        return f"the model is a {type(model).__name__}, not a LlamaForCausalLM"
+    for flag in (
+        "alibi",
+        "use_long_sequence_strategies",
+        "fuse_attention_qkv",
+        "fuse_attention_ffn",
+        "sequence_parallel",
+    ):
+        if getattr(model.config, flag, False):
+            return f"the model's config sets {flag}"
+    if model.config.rope_scaling_type == "dynamic_ntk":
+        return "the model's RoPE scaling depends on the batch's length"
+    if type(model).forward is not modeling.LlamaForCausalLM.forward:
+        return f"{type(model).__name__} has its own forward"
+    plain = (paddle.nn.Linear, paddle.nn.Embedding, paddle.nn.LayerList, LoraLinear)
+    for path, layer in model.named_sublayers():
+        if (
+            type(layer) not in plain
+            and type(layer).__module__ != modeling.__name__
+            and not path.startswith("criterion")
+        ):
+            return f"its layer {path} is a {type(layer).__name__}"
+        if layer._forward_pre_hooks or layer._forward_post_hooks or getattr(layer, "bias", None) is not None:
+            return f"its layer {path} has a hook or a bias"
+    return None
+
+
+def _projection(linear: Any) -> Projection:
+    return Projection(linear.weight, lora=linear.low_rank() if isinstance(linear, LoraLinear) else None)
+
+
+class LlamaLayers:
+    """A view of the model as it is now: make one per batch, or per run of the decoder."""
+
+    def __init__(self, model: Any, dtype: Any = None) -> None:
+        config, self.llama = model.config, model.llama
+        self.table = self.llama.embed_tokens.weight
+        self.dtype = dtype or self.table.dtype
+        self.epsilon = config.rms_norm_eps
+        size = config.hidden_size // config.num_attention_heads
+        self.heads = Heads(config.num_attention_heads, config.num_key_value_heads, size)
+        self.head = [Projection(model.lm_head.weight, model.lm_head.transpose_y)]
+        self.norms = [(x.input_layernorm.weight, x.post_attention_layernorm.weight) for x in self.llama.layers]
+        self.projections = [[list(map(_projection, group)) for group in _linears(x)] for x in self.llama.layers]
+
+    @cached_property
+    def ops(self) -> Kernels:
+        return kernels_for(self.dtype)
+
+    def embed(self, ids: np.ndarray) -> Tensor:
+        return self.ops.embedding(self.table, paddle.to_tensor(ids))
+
+    def _angles(self, positions: np.ndarray) -> list[Tensor]:
+        rotary, index = self.llama.layers[0].self_attn.rotary_emb, paddle.to_tensor(positions)
+        tables = (table.reshape([-1, self.heads.size]) for table in (rotary.cos_cached, rotary.sin_cached))
+        return [paddle.gather(table, index)[:, : self.heads.size // 2].contiguous() for table in tables]
+
+    def _layer(
+        self,
+        number: int,
+        angles: list[Tensor],
+        attend: Attend,
+        wanted: Tensor | None,
+        x: Tensor,
+        update: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The layer's output is the sum of the two results; the next norm adds them as it goes."""
+        ops, (qkv, out, gate_up, down), norms = self.ops, self.projections[number], self.norms[number]
+        x, normed = ops.add_rms_norm(x, update, norms[0], self.epsilon)
+        mixed = attend(number, ops.rotary(ops.linear(normed, qkv), *angles, self.heads))
+        if wanted is not None:
+            x, mixed = paddle.gather(x, wanted), paddle.gather(mixed, wanted)
+        x, normed = ops.add_rms_norm(x, ops.linear(mixed, out), norms[1], self.epsilon)
+        return x, ops.linear(ops.swiglu(ops.linear(normed, gate_up)), down)
+
+    def hidden(
+        self,
+        x: Tensor,
+        positions: np.ndarray,
+        attend: Attend,
+        wanted: np.ndarray | None = None,
+        recompute: bool = False,
+    ) -> Tensor:
+        """The final hidden states of embedded tokens `x`. After the last attention, only `wanted` tokens go on."""
+        angles, last = self._angles(positions), len(self.projections) - 1
+        state: tuple[Tensor, ...] = (x,)
+        if recompute:
+            x.stop_gradient = False  # or no gradient would reach the layers above a frozen embedding
+        for number in range(last + 1):
+            index = paddle.to_tensor(wanted) if wanted is not None and number == last else None
+            layer = partial(self._layer, number, angles, attend, index)
+            state = _recomputed(layer, state) if recompute else layer(*state)
+        return self.ops.add_rms_norm(state[0], None if recompute else state[1], self.llama.norm.weight, self.epsilon)[1]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.ops.linear(hidden, self.head)
+
+    def training_flops(self, tokens: int, supervised: int, pairs: int) -> int:
+        """2 FLOPs a weight and token forward, 2 backward, and 2 more if the weight is trained; 12 for attention."""
+
+        def per_token(projections: list[Projection]) -> int:
+            tensors = (tensor for projection in projections for tensor in projection.tensors())
+            return sum(tensor.size * (4 if tensor.stop_gradient else 6) for tensor in tensors)
+
+        layers = sum(per_token(group) for groups in self.projections for group in groups)
+        attention = 12 * len(self.projections) * self.heads.query_width
+        return layers * tokens + per_token(self.head) * supervised + attention * pairs
+
+
+def _recomputed(layer: Callable[..., tuple[Tensor, Tensor]], state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Keeps one tensor a layer, and runs the layer again in the backward pass."""
+    from paddle.distributed.fleet.utils import recompute
+
+    def run(x: Tensor) -> Tensor:
+        return paddle.add(*layer(x))
+
+    (x,) = state
+    return (recompute(run, x, preserve_rng_state=not x.place.is_cpu_place()),)

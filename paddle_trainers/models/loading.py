@@ -1,0 +1,142 @@
+"""Loads a causal language model from a hub name, a Hugging Face folder, a PaddleNLP folder or one of our runs."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddle_trainers.adapters.lora_files import base_of, is_lora_folder, load_lora
+from paddle_trainers.console import notice
+from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
+from paddle_trainers.models import layout
+from paddle_trainers.models.config import CONVERTIBLE, read_model_config
+from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.tensors import fill, unique_weights
+from paddle_trainers.models.weights import is_torch_layout, read_weights, sample_digest, weight_files
+
+
+def model_class(config: dict[str, Any], folder: Path, suffix: str = "") -> Any:
+    from paddlenlp.transformers.auto.modeling import MAPPING_NAMES
+
+    names = [name for name, module in MAPPING_NAMES.items() if module == config["model_type"]]
+    found = [getattr(import_module("paddlenlp.transformers"), f"{name}ForCausalLM{suffix}", None) for name in names]
+    if not any(found):
+        raise UserError(
+            f"{folder} holds a {config['model_type']!r} model, and PaddleNLP has no ForCausalLM{suffix} class for that. "
+            f"Choose a model of one of these types: {', '.join(CONVERTIBLE)}."
+        )
+    return next(filter(None, found))
+
+
+@contextmanager
+def _default_dtype(dtype: str) -> Iterator[None]:
+    before = paddle.get_default_dtype()
+    paddle.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        paddle.set_default_dtype(before)
+
+
+def _construct(cls: Any, config: Any) -> Any:
+    if config.model_type != "llama":
+        return cls(config)
+    # Each layer would build its own rotary table: 4 GB for Llama 3.1. Build them tiny, then share one of full size.
+    length, config.max_position_embeddings = config.max_position_embeddings, 1
+    model = cls(config)
+    config.max_position_embeddings = length
+    attentions = [layer.self_attn for layer in model.llama.layers]
+    if not config.use_long_sequence_strategies and config.rope:
+        attentions[0].max_position_embeddings = length
+        attentions[0]._init_rope()
+        for attention in attentions:
+            attention.max_position_embeddings, attention.rotary_emb = length, attentions[0].rotary_emb
+    return model
+
+
+def _load_weights(model: Any, config: dict[str, Any], files: list[Path], from_torch: bool) -> str:
+    """Fills the model, and returns a digest of the weights."""
+    digests, tied = {}, bool(model.config.tie_word_embeddings)
+
+    def arrays() -> Iterator[tuple[str, np.ndarray]]:
+        for name, array in read_weights(files):
+            stored = layout.from_torch(name, array, model.base_model_prefix, tied) if from_torch else (name, array)
+            for key, part in layout.unfused(*stored, config) if config["model_type"] in CONVERTIBLE else [stored]:
+                digests[key] = sample_digest(part)
+                yield key, part
+
+    targets, source = unique_weights(model), files[0].parent
+    known = paddle.nn.Layer.state_dict(model)
+    unused = [name for name in fill(targets, arrays(), source) if name not in known and "rotary_emb" not in name]
+    if any(".layers." in name for name in unused):
+        raise UserError(
+            f"{source} holds {unused[0]}, for which its config.json has no place. Use files that belong together."
+        )
+    if unused:
+        notice(f"{source} holds weights that the model does not use: {', '.join(unused[:3])}.")
+    return hashlib.sha256(b"".join(digests[name] for name in sorted(targets))).hexdigest()[:16]
+
+
+def load_model(
+    name_or_path: str | os.PathLike[str], *, dtype: str = "float32", pretrained: bool = True, **overrides: Any
+) -> Any:
+    """A PaddleNLP model, in evaluation mode, with every weight accounted for.
+
+    A LoRA folder gives its base model with the adapter on it. With `pretrained=False` the weights are random, and the
+    folder needs only config.json. `overrides` are set on the model's config, such as `use_flash_attention=True`.
+    """
+    from paddlenlp.transformers.model_utils import no_init_weights
+
+    folder = model_folder(name_or_path, weights=pretrained)
+    if is_lora_folder(folder):
+        return load_lora(load_model(base_of(folder), dtype=dtype, **overrides), folder)
+    if dtype not in ("float32", "float16", "bfloat16"):
+        raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
+    settings = read_model_config(folder)
+    files = weight_files(folder) if pretrained else []
+    from_torch = bool(files) and is_torch_layout(files)
+    if settings["model_type"] in CONVERTIBLE:
+        settings.update(fuse_attention_qkv=False, fuse_attention_ffn=False)
+    elif from_torch:
+        raise UserError(
+            f"{folder} holds Hugging Face weights of a {settings['model_type']!r} model. Those are read for "
+            f"{', '.join(CONVERTIBLE)}; any other architecture needs a folder saved by PaddleNLP."
+        )
+    cls = model_class(settings, folder)
+    config = cls.config_class(**{**settings, **overrides, "dtype": dtype, "architectures": [cls.__name__]})
+    with _default_dtype(dtype):
+        if pretrained:
+            with no_init_weights(), paddle.LazyGuard():
+                model = _construct(cls, config)
+        else:
+            model = _construct(cls, config)
+    # What a LoRA result and a resumed run use to find, and to recognise, the weights that they started from.
+    model.base_digest = _load_weights(model, settings, files, from_torch) if pretrained else None
+    model.base_name = str(folder.resolve() if Path(name_or_path).expanduser().is_dir() else name_or_path)
+    model.eval()
+    return model
+
+
+def load_parallel_model(args: Any, dtype: str) -> Any:
+    """This rank's part of a model under tensor or pipeline parallelism, split by PaddleNLP's own loader."""
+    options = {"use_flash_attention": args.use_flash_attention, "recompute": args.recompute}
+    if args.tensor_parallel_degree <= 1 and args.pipeline_parallel_degree <= 1:
+        return load_model(args.model_name_or_path, dtype=dtype, pretrained=args.continue_training, **options)
+    folder = model_folder(args.model_name_or_path, weights=args.continue_training)
+    settings = read_model_config(folder)
+    cls = model_class(settings, folder, "Pipe" if args.pipeline_parallel_degree > 1 else "")
+    names = ("tensor_parallel_degree", "tensor_parallel_rank", "pipeline_parallel_degree", "sequence_parallel")
+    options |= {name: getattr(args, name) for name in (*names, "fuse_sequence_parallel_allreduce", "refined_recompute")}
+    # Evaluation needs each token's whole row of logits.
+    config = cls.config_class(**{**settings, **options, "dtype": dtype, "tensor_parallel_output": False})
+    config.seq_length = args.max_length
+    if not args.continue_training:
+        with _default_dtype(dtype):
+            return cls(config)
+    return cls.from_pretrained(str(folder), config=config, convert_from_torch=is_torch_layout(weight_files(folder)))

@@ -1,0 +1,143 @@
+"""The two ways to run a causal language model on a batch. Both give the same sums and the same gradients."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from paddle_trainers.bench.clock import StepClock
+from paddle_trainers.data.batches import IGNORED, ROW_ENDS, as_array, dense_mask, real_positions
+from paddle_trainers.data.packed import NotPackable, Packed, unpad
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels import twins
+from paddle_trainers.kernels.operands import Spans, TokenLosses
+from paddle_trainers.models.llama_layers import LlamaLayers, obstacle
+from paddle_trainers.totals import Totals
+
+Tensor = paddle.Tensor
+# A CPU gains nothing from more tokens at once, so a larger batch runs in groups of rows and holds one group's activations.
+CPU_GROUP_TOKENS = 768
+CPU_LOGITS, GPU_LOGITS = 2**24, 2**27  # how many logits exist at once
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What to do with a batch. Unless `scale` is None, the gradient of `scale` x the summed objective is added up."""
+
+    scale: float | None = None
+    smoothing: float = 0.0
+    noise: float = 0.0  # NEFTune's alpha
+    recompute: bool = False
+    predict: bool = False  # also find the most likely token at every real position
+    dtype: str | None = None  # of mixed precision
+    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    clock: StepClock = field(default_factory=StepClock)
+
+
+def _sums(losses: TokenLosses, labels: np.ndarray) -> Totals:
+    counted = labels != IGNORED
+    objective, nll = (float(part.numpy()[counted].sum(dtype=np.float64)) for part in (losses.objective, losses.nll))
+    correct = int((losses.best.numpy() == labels).sum())
+    return Totals(objective=objective, nll=nll, judged=int(counted.sum()), correct=correct)
+
+
+def _noisy(embedded: Tensor, lengths: np.ndarray, alpha: float) -> Tensor:
+    """NEFTune: adds uniform noise of size alpha / sqrt(row length x width)."""
+    size = paddle.to_tensor(alpha / np.sqrt(np.maximum(lengths, 1) * embedded.shape[-1]), dtype="float32")
+    return embedded + (paddle.uniform(embedded.shape, "float32") * size).astype(embedded.dtype)
+
+
+def _head(layers: LlamaLayers, hidden: Tensor, labels: np.ndarray, how: Pass) -> tuple[Totals, np.ndarray]:
+    """Takes the head and the loss forward and backward a chunk at a time, then the layers backward."""
+    limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
+    chunks = min(len(labels), -(-len(labels) * layers.head[0].width // limit))
+    totals, best, gradients, start = Totals(), [], [], 0
+    for targets in np.array_split(labels, chunks):
+        how.clock.switch("forward")
+        chunk = hidden.detach()[start : (start := start + len(targets))].clone()
+        chunk.stop_gradient = how.scale is None
+        with how.autocast():
+            logits = layers.logits(chunk)
+        losses = layers.ops.cross_entropy(logits, paddle.to_tensor(targets.clip(0)), how.smoothing, how.scale)
+        totals += _sums(losses, targets)
+        best.append(losses.best.numpy())
+        if how.scale is not None:
+            how.clock.switch("backward")
+            paddle.autograd.backward(logits, losses.gradient)
+            gradients.append(chunk.grad)
+    if gradients and not hidden.stop_gradient:
+        paddle.autograd.backward(hidden, paddle.concat(gradients))
+    return totals, np.concatenate(best)
+
+
+def _run_group(layers: LlamaLayers, rows: Packed, how: Pass) -> tuple[Totals, np.ndarray]:
+    wanted = np.flatnonzero((rows.labels != IGNORED) | how.predict)
+    if not len(wanted):
+        return Totals(), wanted
+    spans = Spans(rows.lengths)
+    how.clock.switch("forward")
+    with how.autocast():
+        x = layers.embed(rows.ids)
+        if how.noise:
+            x = _noisy(x, np.repeat(rows.lengths, rows.lengths)[:, None], how.noise)
+        hidden = layers.hidden(
+            x, rows.positions, lambda _, qkv: layers.ops.attention(qkv, spans, layers.heads), wanted, how.recompute
+        )
+    return _head(layers, hidden, rows.labels[wanted], how)
+
+
+def _work(layers: LlamaLayers, rows: Packed, how: Pass) -> Totals:
+    if how.scale is None:
+        return Totals()
+    pairs = int((rows.lengths * (rows.lengths + 1) // 2).sum())
+    return Totals(flops=layers.training_flops(len(rows.ids), int((rows.labels != IGNORED).sum()), pairs))
+
+
+def run_fast(model: Any, batch: Mapping[str, Any], how: Pass) -> tuple[Totals, np.ndarray]:
+    """The batch's sums and, with `predict`, the most likely token at each real position. May raise NotPackable."""
+    rows, layers = unpad(batch), LlamaLayers(model, how.dtype)
+    groups = rows.groups(CPU_GROUP_TOKENS if layers.table.place.is_cpu_place() else len(rows.ids))
+    results = [_run_group(layers, group, how) for group in groups]
+    return sum((totals for totals, _ in results), _work(layers, rows, how)), np.concatenate(
+        [rows.ids[:0], *(ids for _, ids in results)]
+    )
+
+
+def stock_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """The batch as a PaddleNLP model takes it."""
+    inputs = {key: value for key, value in batch.items() if key != "token_type_ids"}
+    if inputs.get(ROW_ENDS) is not None and as_array(inputs[ROW_ENDS]).size == as_array(inputs["input_ids"]).size:
+        inputs["attention_mask"] = dense_mask(as_array(inputs.pop(ROW_ENDS)))[:, 0]
+    return {key: paddle.to_tensor(x) if isinstance(x, np.ndarray | list) else x for key, x in inputs.items()}
+
+
+def logits_of(outputs: Any) -> Tensor:
+    return outputs if isinstance(outputs, Tensor) else outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
+
+
+def run_stock(model: Any, batch: Mapping[str, Any], how: Pass) -> tuple[Totals, np.ndarray]:
+    """The same as `run_fast`, through the model's own `forward`."""
+    inputs, real = stock_inputs(batch), real_positions(batch)
+    labels = as_array(inputs.pop("labels")).astype(np.int64).ravel()
+    wanted = np.flatnonzero((labels != IGNORED) | (real.ravel() & how.predict))
+    with how.autocast():
+        if how.noise or (how.recompute and model.get_input_embeddings().weight.stop_gradient):
+            embedded = model.get_input_embeddings()(inputs.pop("input_ids"))
+            inputs["inputs_embeds"] = _noisy(embedded, real.sum(1)[:, None, None], how.noise) if how.noise else embedded
+            inputs["inputs_embeds"].stop_gradient = False  # PaddleNLP recomputes only what has a gradient
+        logits = logits_of(model(**inputs))
+    padding = Totals(padded_tokens=int((~real).sum()))
+    if how.scale is not None and obstacle(model) is None:
+        with suppress(NotPackable):
+            padding += _work(LlamaLayers(model), unpad(batch), how)
+    if not len(wanted):
+        return padding, wanted
+    logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
+    losses = twins.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), how.smoothing)
+    totals = padding + _sums(losses, labels[wanted])
+    if how.scale is not None:
+        how.clock.switch("backward")
+        (losses.objective.sum() * how.scale).backward()
+    return totals, losses.best.numpy()[real.ravel()[wanted]]

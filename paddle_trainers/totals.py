@@ -1,0 +1,39 @@
+"""Sums and counts. Every reported mean is one of these divided by another, after all batches and ranks are added."""
+
+import math
+from dataclasses import astuple, dataclass
+
+
+@dataclass(frozen=True)
+class Totals:
+    rows: float = 0
+    real_tokens: float = 0
+    padded_tokens: float = 0  # padding that went through the model
+    supervised: float = 0  # what the loss is averaged over
+    objective: float = 0.0  # with label smoothing
+    nll: float = 0.0  # without
+    judged: float = 0  # supervised tokens whose prediction is known, which a custom loss does not give
+    correct: float = 0
+    flops: float = 0
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def values(self) -> tuple[float, ...]:
+        return astuple(self)
+
+    @property
+    def loss(self) -> float:
+        return self.objective / self.supervised
+
+    @property
+    def ppl(self) -> float:
+        return perplexity(self.nll / self.supervised)
+
+    def accuracy(self) -> dict[str, float]:
+        return {"accuracy": self.correct / self.judged} if self.judged else {}
+
+
+def perplexity(nll: float) -> float:
+    """exp(nll), capped near the largest float so that it stays a JSON number."""
+    return math.exp(min(nll, 700.0))
