@@ -50,7 +50,9 @@ setup(
         # The two Paddle wheels overwrite each other, so neither can be a plain requirement.
         "cpu": ["paddlepaddle>=3.0,<4"],
         "gpu": ["paddlepaddle-gpu>=3.0,<4"],
-        "test": ["pytest", "ruff", "mypy", "types-PyYAML", "types-psutil"],
+        "s3": ["s3fs"],
+        "gcs": ["gcsfs"],
+        "test": ["pytest", "s3fs", "moto[s3]", "flask-cors", "ruff", "mypy", "types-PyYAML", "types-psutil"],
     },
     entry_points={"console_scripts": ["paddle-trainers = paddle_trainers.cli.main:main"]},
 )

@@ -49,7 +49,7 @@ class UploaderCallback(TrainerCallback):
         self._destination = Destination(gcp)
         self._output_dir = Path(output_dir)
         self._checkpoints = checkpoints
-        self._at_train_end = at_train_end
+        self.at_train_end = at_train_end
         self._checked = False
         self._sent: set[tuple[Path, int]] = set()
         local = self._destination.local_folder
@@ -84,7 +84,7 @@ class UploaderCallback(TrainerCallback):
         self._upload_checkpoints()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._at_train_end:
+        if self.at_train_end:
             self.upload_results()
 
     def _saved_checkpoints(self) -> list[Path]:

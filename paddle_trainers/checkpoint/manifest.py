@@ -1,0 +1,117 @@
+"""manifest.json: says that a folder is whole, what it holds, and which run it belongs to. Imports no Paddle."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from paddle_trainers import __version__
+from paddle_trainers.console import notice
+from paddle_trainers.errors import UserError
+from paddle_trainers.storage import read_json_object, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class Damaged(UserError):
+    """A folder's files are not the ones that its manifest lists."""
+
+
+def describe_file(path: Path) -> dict[str, Any]:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(2**22):
+            digest.update(block)
+    return {"bytes": path.stat().st_size, "sha256": digest.hexdigest()}
+
+
+def write_manifest(folder: Path, files: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    header = {"format_version": FORMAT_VERSION, "paddle_trainers_version": __version__}
+    write_json(folder / MANIFEST, {**header, **facts, "files": dict(sorted(files.items()))})
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = read_json_object(folder / MANIFEST)
+    except UserError as error:
+        raise Damaged(f"{folder} is damaged: its {MANIFEST} cannot be read.") from error
+    version, files = manifest.get("format_version"), manifest.get("files")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UserError(
+            f"{folder} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade paddle-trainers."
+        )
+    listed = isinstance(files, dict) and all(
+        Path(name).name == name and isinstance(files[name], dict) for name in files
+    )
+    if not (version == FORMAT_VERSION and listed and isinstance(manifest.get("step"), int)):
+        raise Damaged(f"{folder} is damaged: its {MANIFEST} lacks the version, the step or the list of files.")
+    return manifest
+
+
+def verify(folder: Path) -> dict[str, Any]:
+    """The manifest, once every file that it lists is known to be unchanged."""
+    manifest = read_manifest(folder)
+    for name, expected in manifest["files"].items():
+        if not (folder / name).is_file():
+            raise Damaged(f"{folder} is damaged: {name} is missing.")
+        if describe_file(folder / name) != expected:
+            raise Damaged(f"{folder} is damaged: {name} does not match its checksum.")
+    return manifest
+
+
+def checkpoint_folder(output_dir: Path, step: int) -> Path:
+    return output_dir / f"checkpoint-{step}"
+
+
+def checkpoint_steps(output_dir: Path) -> list[int]:
+    matches = (re.fullmatch(r"checkpoint-(0|[1-9][0-9]*)", path.name) for path in output_dir.glob("checkpoint-*/"))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def is_foreign(folder: Path) -> bool:
+    """Whether PaddleNLP's own trainer wrote this checkpoint."""
+    marks: Iterable[str] = ("training_args.bin", "scheduler.pdparams", "*.pdopt")
+    return not (folder / MANIFEST).exists() and any(any(folder.glob(mark)) for mark in marks)
+
+
+def newest_whole_checkpoint(output_dir: Path) -> Path | None:
+    """None if there is no checkpoint. A damaged one is named and passed over."""
+    problems: list[Damaged] = []
+    for step in reversed(checkpoint_steps(output_dir)):
+        folder = checkpoint_folder(output_dir, step)
+        try:
+            verify_checkpoint(folder)
+        except Damaged as error:
+            problems.append(error)
+            continue
+        for problem in problems:
+            notice(f"{problem} Using {folder.name} instead.")
+        return folder
+    if problems:
+        raise UserError(
+            f"{problems[0]} No checkpoint there is whole. Restore one, or set overwrite_output_dir to start anew."
+        )
+    return None
+
+
+def verify_checkpoint(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise UserError(f"There is no checkpoint at {folder}. Check resume_from_checkpoint.")
+    if is_foreign(folder):
+        raise UserError(
+            f"{folder} was written by PaddleNLP's own trainer, whose state is pickled and is not resumed. To go on from "
+            "its weights, give it as model_name_or_path (or lora_path) with another output_dir."
+        )
+    manifest = verify(folder)
+    if manifest.get("kind") != "checkpoint":
+        raise UserError(f"{folder} holds final weights, not a checkpoint. Name one of its checkpoint-N folders.")
+    return manifest
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """What changed between two flat descriptions of a run. A fact that either does not know is no change."""
+    known = (key for key in new if old.get(key) is not None and new[key] is not None)
+    return [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in known if old[key] != new[key]]

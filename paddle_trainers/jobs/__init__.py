@@ -1,0 +1,1 @@
+"""From settings to results: each task builds its data, model and trainer, and one function runs any of them."""

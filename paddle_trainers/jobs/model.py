@@ -1,0 +1,69 @@
+"""The model that a run's settings describe."""
+
+from pathlib import Path
+from typing import Any
+
+from paddle_trainers.adapters.lora import add_lora, lora_layers
+from paddle_trainers.adapters.lora_files import base_of, is_lora_folder, load_lora
+from paddle_trainers.data.loaders import reseed
+from paddle_trainers.errors import UserError
+from paddle_trainers.models.config import read_model_config
+from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.loading import load_model, load_parallel_model
+from paddle_trainers.trainers.inherited import model_parallel_mode
+from paddle_trainers.trainers.settings import JobSettings
+
+
+def config_of(name_or_path: str) -> dict[str, Any]:
+    """The model's config, or its base model's if it is a LoRA folder, without fetching any weights."""
+    folder = model_folder(name_or_path, weights=False)
+    return config_of(base_of(folder)) if is_lora_folder(folder) else read_model_config(folder)
+
+
+def tokenizer_folder(name_or_path: str) -> Path:
+    folder = model_folder(name_or_path, weights=False)
+    borrows = is_lora_folder(folder) and not any(folder.glob("tokenizer*"))
+    return tokenizer_folder(base_of(folder)) if borrows else folder
+
+
+def precision(args: Any) -> str:
+    """The weights' type: half only where PaddleNLP would cast them anyway."""
+    return (
+        "float32" if args.fp16_opt_level != "O2" else "bfloat16" if args.bf16 else "float16" if args.fp16 else "float32"
+    )
+
+
+def _check_lora_settings(model: Any, args: Any) -> None:
+    """An adapter that is loaded has its own shape."""
+    spec = next(iter(lora_layers(model).values())).spec
+    held = {"lora_rank": spec.rank, "lora_alpha": spec.alpha, "lora_dropout": spec.dropout, "rslora": spec.rslora}
+    for name, value in {**held, "lora_plus_scale": spec.plus_scale, "lora_target_modules": None}.items():
+        if getattr(args, name) not in (value, getattr(JobSettings, name)):
+            raise UserError(
+                f"{name}={getattr(args, name)!r} differs from the loaded adapter, which decides it. Remove {name}."
+            )
+
+
+def with_lora(model: Any, args: Any) -> Any:
+    if args.lora_path:
+        load_lora(model, model_folder(args.lora_path))
+    if lora_layers(model):
+        _check_lora_settings(model, args)
+    elif args.lora:
+        options = {"dropout": args.lora_dropout, "rslora": args.rslora, "plus_scale": args.lora_plus_scale}
+        add_lora(
+            model, args.lora_rank, args.lora_alpha, target_modules=args.lora_target_modules, seed=args.seed, **options
+        )
+    return model
+
+
+def build_model(args: Any) -> Any:
+    reseed(args.seed)
+    if args.lora and not args.continue_training:
+        raise UserError("LoRA would train on random weights that are never saved. Set continue_training to true.")
+    if mode := model_parallel_mode(args):
+        if args.lora:
+            raise UserError(f"lora does not run with {mode}. Use data parallelism or sharding=stage1.")
+        return load_parallel_model(args, precision(args))
+    options = {"dtype": precision(args), "use_flash_attention": args.use_flash_attention}
+    return with_lora(load_model(args.model_name_or_path, pretrained=args.continue_training, **options), args)

@@ -1,0 +1,55 @@
+"""The optimizer and the schedule that a run's settings ask for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
+from paddle_trainers.optim.adafactor import Adafactor
+from paddle_trainers.optim.adamw import FusedAdamW
+from paddle_trainers.optim.schedules import make_schedule, schedule_name
+
+
+def decay_rule(model: Any) -> Callable[[str], bool]:
+    """Weight decay spares biases and the weights of norms."""
+    decayed = {
+        parameter.name
+        for path, parameter in model.named_parameters()
+        if parameter.ndim > 1 and "bias" not in path and "norm" not in path.lower()
+    }
+    return decayed.__contains__
+
+
+def make_optimizer(model: Any, args: Any, schedule: Any, *, adafactor: bool, decays: Callable[[str], bool]) -> Any:
+    from paddlenlp.trainer import Trainer
+
+    parameters = [parameter for parameter in model.parameters() if not parameter.stop_gradient]
+    if not parameters:
+        raise UserError("Every parameter of the model is frozen. Set stop_gradient to False on those to be trained.")
+    cls, options = (Adafactor, {}) if adafactor else Trainer.get_optimizer_cls_and_kwargs(args)
+    if cls is paddle.optimizer.AdamW and not args.use_hybrid_parallel and FusedAdamW.fits(parameters):
+        cls = FusedAdamW
+    if any(parameter.dtype != paddle.float32 for parameter in parameters):
+        options["multi_precision"] = True
+    return cls(
+        learning_rate=schedule,
+        parameters=parameters,
+        weight_decay=float(args.weight_decay),
+        apply_decay_param_fun=decays,
+        grad_clip=paddle.nn.ClipGradByGlobalNorm(args.max_grad_norm) if args.max_grad_norm > 0 else None,
+        **options,
+    )
+
+
+def schedule_for(args: Any, name: str | None, steps: int, decay_ratio: float) -> Any:
+    name = schedule_name(name or args.lr_scheduler_type.value)
+    return make_schedule(
+        name,
+        learning_rate=args.learning_rate,
+        total_steps=steps,
+        warmup_steps=args.warmup_steps if args.warmup_steps > 0 else args.warmup_ratio * steps,
+        decay_ratio=decay_ratio,
+        num_cycles=args.num_cycles,
+        lr_end=args.lr_end,
+        power=args.power,
+    )

@@ -1,0 +1,56 @@
+"""What ranks tell each other. With one process each call returns at once. Every rank must make the same calls."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
+
+T = TypeVar("T")
+dist = paddle.distributed
+
+
+def add_up(values: Sequence[float]) -> list[float]:
+    """Each value summed over the ranks."""
+    if dist.get_world_size() == 1:
+        return list(values)
+    tensor = paddle.to_tensor(values, dtype="float64")
+    dist.all_reduce(tensor)
+    return tensor.tolist()
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, in rank order."""
+    if dist.get_world_size() == 1:
+        return [value]
+    values: list[T] = []
+    dist.all_gather_object(values, value)
+    return values
+
+
+def together(action: Callable[[], T]) -> list[T]:
+    """Every rank's result of `action`. A UserError on any rank is raised on all, so that none is left waiting."""
+    if dist.get_world_size() == 1:
+        return [action()]
+    outcome: T | UserError
+    try:
+        outcome = action()
+    except UserError as error:
+        outcome = error
+    results = []
+    for result in gather(outcome):
+        if isinstance(result, UserError):
+            raise result
+        results.append(result)
+    return results
+
+
+def on_first_rank(action: Callable[[], T]) -> T:
+    """Runs `action` on rank 0, and gives every rank its result or its UserError."""
+    return together(lambda: [action()] if dist.get_rank() == 0 else [])[0][0]
+
+
+def average_gradients(parameters: Sequence[paddle.Tensor]) -> None:
+    from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
+
+    fused_allreduce_gradients(list(parameters), None)

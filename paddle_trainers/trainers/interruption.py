@@ -1,0 +1,33 @@
+"""Turns SIGTERM and Ctrl-C into a request that the loop can meet at the end of a step."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Interruption:
+    def __init__(self) -> None:
+        self.signal = 0
+
+    def _note(self, number: int, frame: Any) -> None:
+        if number == signal.SIGINT == self.signal:  # a second Ctrl-C means now
+            raise KeyboardInterrupt
+        self.signal = self.signal or number
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        self.signal = 0
+        numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+        before = {number: signal.signal(number, self._note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def exit_for(number: int) -> BaseException:
+    """What the signal would have done at once."""
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
