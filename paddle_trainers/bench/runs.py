@@ -92,12 +92,13 @@ def read_record(path: Path) -> Run:
 def read_log(path: Path) -> list[Run]:
     """The runs in a log. A step that repeats is another rank's line; a step that goes back starts another run."""
     runs: list[list[dict[str, float]]] = []
-    crash = None
+    crash, harmless = None, False
     try:
         with path.open(encoding="utf-8", errors="replace") as lines:
             for number, line in enumerate(lines, 1):
-                if line.startswith(FAILURE_MARK) or "Traceback (most recent call last)" in line:
+                if line.startswith(FAILURE_MARK) or ("Traceback (most recent call last)" in line and not harmless):
                     crash = number
+                harmless = line.startswith("Exception ignored")  # Python says so before a finaliser's traceback
                 if not (values := _parse_step_line(line)):
                     continue
                 if not 0 < values["avg_batch_cost"] < np.inf or not 0 <= values["avg_reader_cost"] < np.inf:

@@ -21,7 +21,7 @@ from paddle_trainers.bench.runs import Group, Run, find_runs
 from paddle_trainers.bench.verdict import EXIT_STATUS, Comparison
 from paddle_trainers.console import printable, say
 from paddle_trainers.errors import UserError
-from paddle_trainers.storage import write_json
+from paddle_trainers.storage import remove, write_json
 
 _COUNTED_STEPS = "6"
 
@@ -94,9 +94,10 @@ def _count(options: argparse.Namespace) -> int:
     old = None if first else counts.read_baseline(options.baseline)
     defaults = {} if options.config else {"max_steps": _COUNTED_STEPS}
     settings = sweep.variants({**defaults, **options.settings, "count_work": "true"}, {})[""]
-    with _config(options.config) as config, tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with _config(options.config) as config:
+        folder = Path(tempfile.mkdtemp(prefix="paddle-trainers-count-"))
         new = counts.counts_of(run_job(Job(sweep.finetune_command(config, settings, folder)), folder, options.timeout))
+    remove(folder)  # only now: the message of a failed job points to its log
     if old is None or options.accept:
         write_json(options.baseline, new)
         say(f"Wrote {printable(str(options.baseline))}. Commit it.")

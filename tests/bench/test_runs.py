@@ -56,6 +56,11 @@ def test_other_output_and_other_ranks_change_nothing(tmp_path, seed):
     assert run.columns["seconds"].tolist() == times
 
 
+def test_an_error_that_python_ignored_at_exit_is_no_failure(tmp_path):
+    [run] = read(tmp_path, log_text() + "Exception ignored in: <function close>\nTraceback (most recent call last):\n")
+    assert run.columns["step"].size == 12
+
+
 def test_appended_logs_are_separate_runs(tmp_path):
     runs = read(tmp_path, log_text(0.1) + log_text(0.2))
     assert [run.rate("rows") for run in runs] == pytest.approx([80, 40])
