@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "FinetuneArguments": "paddle_trainers.trainers.arguments",
     "LlamaTrainer": "paddle_trainers.trainers.llama",
+    "Seq2SeqTrainer": "paddle_trainers.trainers.seq2seq",
+    "TaskTrainer": "paddle_trainers.trainers.task",
     "UserError": "paddle_trainers.errors",
     "add_lora": "paddle_trainers.adapters.lora",
     "load_model": "paddle_trainers.models.loading",

@@ -54,5 +54,8 @@ if _omp_threads is not None:
     os.environ["OMP_NUM_THREADS"] = _omp_threads
 
 logger.logger.setLevel(logging.WARNING)
+# Fleet narrates its set-up, and warns that it lacks NCCL on a CPU and that it clips gradients across ranks.
+paddle.distributed.fleet.utils.log_util.logger.setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", message="nccl reduce_avg requires")
 
 __all__ = ["paddle"]

@@ -6,6 +6,7 @@ from paddle_trainers.cli import options
 from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.trainers.settings import JobSettings, TrainerSettings
+from paddle_trainers.trainers.task_settings import TaskSettings
 
 # Keys of PaddleNLP's run_finetune.py. What the first ones ask for always happens, or cannot change the result.
 WITHOUT_EFFECT = ("save_generation_output", "flash_mask", "fuse_attention_qkv", "fuse_attention_ffn")
@@ -49,7 +50,7 @@ def parse(argv: list[str]) -> Any:
 
 def main(argv: list[str]) -> int:
     if not argv or "--help" in argv or "-h" in argv:
-        print(_USAGE, *map(options.describe, (JobSettings, DataSettings, TrainerSettings)), sep="\n")
+        print(_USAGE, *map(options.describe, (JobSettings, DataSettings, TrainerSettings, TaskSettings)), sep="\n")
         return 0 if argv else 2
     args = parse(argv)
 

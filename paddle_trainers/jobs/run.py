@@ -16,9 +16,8 @@ from paddle_trainers.jobs.summary import print_summary
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.trainers.persistence import SHAPING, SETTINGS_FILE
+from paddle_trainers.trainers.settings import TASKS
 
-# The module whose `build(args) -> Job` serves each task.
-_BUILDERS = {"causal_lm": "causal_lm"}
 _OUTPUTS = ("all_results.json", "generated_output.json", "test_output.json", "benchmark.json", "report.html")
 
 
@@ -106,7 +105,7 @@ def run(args: Any) -> None:
     process.use_threads(args.threads)
     uploader = _check_before_loading(args)
     with folder.exclusive(Path(args.output_dir)):
-        job = import_module(f"paddle_trainers.jobs.{_BUILDERS[args.task]}").build(args)
+        job = import_module(f"paddle_trainers.jobs.{TASKS[args.task]}").build(args)
         trainer = job.trainer
         if uploader:
             trainer.add_callback(uploader)

@@ -16,6 +16,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models import layout
 from paddle_trainers.models.config import CONVERTIBLE, read_model_config
+from paddle_trainers.models.families import family_of
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import fill, unique_weights
 from paddle_trainers.models.weights import is_torch_layout, read_weights, sample_digest, weight_files
@@ -99,6 +100,8 @@ def load_model(
     if dtype not in ("float32", "float16", "bfloat16"):
         raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
     settings = read_model_config(folder)
+    if family := family_of(settings):
+        return family.load(folder, settings, str(name_or_path), dtype=dtype, pretrained=pretrained, **overrides)
     files = weight_files(folder) if pretrained else []
     from_torch = bool(files) and is_torch_layout(files)
     if settings["model_type"] in CONVERTIBLE:

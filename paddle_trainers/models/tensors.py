@@ -24,8 +24,8 @@ def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:
     """Copies `array` in, in the tensor's own precision. The tensor may not have been given memory yet."""
     array = np.require(array, _NUMPY_TYPES.get(tensor.dtype, array.dtype), "C")
     array = array.view(np.uint16) if tensor.dtype == paddle.bfloat16 else array
-    place = tensor.place if tensor._is_initialized() else paddle.framework._current_expected_place()
-    tensor.get_tensor().set(array, place)
+    on_host = tensor._is_initialized() and tensor.place.is_cpu_place()
+    tensor.get_tensor().set(array, paddle.CPUPlace() if on_host else paddle.framework._current_expected_place())
 
 
 def unique_weights(model: paddle.nn.Layer) -> dict[str, paddle.Tensor]:

@@ -15,6 +15,7 @@ from paddle_trainers.optim.schedules import schedule_name
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 from paddle_trainers.trainers.selection import prefers_lower
 from paddle_trainers.trainers.settings import TASKS, JobSettings, TrainerSettings, key, require
+from paddle_trainers.trainers.task_settings import TaskSettings
 
 _LORA_KEYS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_target_modules", "rslora", "lora_plus_scale")
 _CHOICES = {
@@ -25,7 +26,7 @@ _CHOICES = {
 
 
 @dataclass
-class FinetuneArguments(JobSettings, TrainerSettings, DataSettings, TrainingArguments):
+class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings, TrainingArguments):
     """Checks its values as it is made, before PaddleNLP would silently clear some of them."""
 
     device: str | None = key(None, "cpu or gpu. By default a GPU where Paddle sees one.")
@@ -64,6 +65,7 @@ class FinetuneArguments(JobSettings, TrainerSettings, DataSettings, TrainingArgu
     def _check_values(self) -> None:
         self.check_data_settings()
         self.check_trainer_settings()
+        self.check_task_settings()
         TextScores(self.metric_tokenizer)
         for name, choices in _CHOICES.items():
             value = getattr(getattr(self, name), "value", getattr(self, name))

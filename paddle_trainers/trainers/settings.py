@@ -5,7 +5,12 @@ from typing import Any
 
 from paddle_trainers.errors import UserError
 
-TASKS = ("causal_lm",)
+# Each task, and the module in jobs/ whose `build(args)` serves it.
+TASKS = {
+    "causal_lm": "causal_lm",
+    "seq2seq": "seq2seq",
+    **dict.fromkeys(("classification", "reranker", "embedding", "span_qa"), "tasks"),
+}
 
 
 def key(default: Any, purpose: str) -> Any:
