@@ -53,7 +53,9 @@ def compare(base: Sequence[Run], candidate: Sequence[Run], rules: Rules, *, look
 
     runs = f"{len(base)} alternating pairs" if test.paired else f"{len(base)} base and {len(candidate)} candidate runs"
     evidence = f"{runs}, {base[0].measured('step').size} steps each after warm-up; {1 - ERROR_RATE:.0%} intervals"
-    return Comparison(findings, evidence + (f" over {looks} planned looks" if looks else ""), phases, moved, notes)
+    return Comparison(
+        findings, evidence + (f" over {looks} planned looks" if looks and looks > 1 else ""), phases, moved, notes
+    )
 
 
 def _moved_phases(phases: dict[str, list[float]], speed: Finding) -> list[str]:
