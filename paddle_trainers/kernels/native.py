@@ -17,17 +17,17 @@ _TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
 _SIGNATURES = {
     "set_threads": "i",
     "matmul": "iiipiipiipidi",
-    "add_rms_norm": "iipppdpp",
-    "add_rms_norm_backward": "iippdpppp",
-    "swiglu": "iipp",
-    "swiglu_backward": "iippp",
+    "add_norm": "iippppdpp",
+    "add_norm_backward": "iippidppppp",
+    "activate": "iiiipp",
+    "activate_backward": "iiiippp",
     "rotary": "iiiipppdp",
     "cross_entropy": "iippddippp",
     "add_rows": "iippp",
     "dropout": "iipdipi",
-    "attention": "ipiiippp",
-    "attention_backward": "ipiiipppppp",
-    "cached_attention": "ippiiiippp",
+    "attention": "ppp",
+    "attention_backward": "pppppppp",
+    "cached_attention": "ippiiiidpippp",
     "sum_of_squares": "ippp",
     "adamw": "ippppdddd",
 }
@@ -88,18 +88,25 @@ def checked_indices(values: np.ndarray, count: int, bound: int) -> np.ndarray:
     return np.ascontiguousarray(values, dtype=np.int64)
 
 
+def checked_rate(rate: float) -> float:
+    if not 0 <= rate < 1:
+        raise ValueError(f"A dropout rate must be in [0, 1), not {rate}.")
+    return rate
+
+
 class Matrix:
-    """A float32 matrix, or some of its columns, as `multiply` reads or writes it."""
+    """A float32 matrix, some of its columns, or a vector as one row, as `multiply` reads or writes it."""
 
     __slots__ = ("columns", "owner", "pointer", "rows", "stride", "transposed")
 
     def __init__(self, tensor: paddle.Tensor, transposed: bool = False, columns: range | None = None) -> None:
-        rows, self.stride = tensor.shape
+        shape = tensor.shape
+        rows, self.stride = shape if len(shape) == 2 else (1, *shape)
         columns = range(self.stride) if columns is None else columns
         if not 0 <= columns.start < columns.stop <= self.stride:
             raise ValueError(f"A matrix of {self.stride} columns has no {columns}.")
         self.owner, self.transposed = tensor, transposed
-        self.pointer = address(tensor, rows, self.stride) + 4 * columns.start
+        self.pointer = address(tensor, *shape) + 4 * columns.start
         self.rows, self.columns = (len(columns), rows) if transposed else (rows, len(columns))
 
 

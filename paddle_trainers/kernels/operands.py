@@ -9,6 +9,8 @@ import numpy as np
 
 from paddle_trainers.framework import paddle
 
+ACTIVATIONS = ("silu", "relu", "gelu", "gelu_tanh")
+
 
 class LowRank(NamedTuple):
     """The term `scale` x dropout(x) a b that LoRA adds. `seed` decides the dropout mask."""
@@ -21,18 +23,19 @@ class LowRank(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """x W, with W stored as [in, out], or as [out, in] when `transposed`."""
+    """x W + bias, with W stored as [in, out], or as [out, in] when `transposed`."""
 
     weight: paddle.Tensor
     transposed: bool = False
     lora: LowRank | None = None
+    bias: paddle.Tensor | None = None
 
     @property
     def width(self) -> int:
         return self.weight.shape[0 if self.transposed else 1]
 
     def tensors(self) -> list[paddle.Tensor]:
-        return [self.weight, self.lora.a, self.lora.b] if self.lora else [self.weight]
+        return [self.weight, *(self.lora[:2] if self.lora else ()), *(() if self.bias is None else (self.bias,))]
 
 
 class Heads(NamedTuple):
@@ -68,11 +71,26 @@ class Spans:
             raise ValueError(f"Every row needs at least one token, but the lengths are {self.lengths}.")
         self.offsets = np.concatenate([[0], np.cumsum(self.lengths)])
         self.tokens = int(self.offsets[-1])
-        self.pairs = int((self.lengths * (self.lengths + 1) // 2).sum())  # of a query and a key that it sees
 
     @cached_property
     def device_offsets(self) -> paddle.Tensor:
         return paddle.to_tensor(self.offsets, dtype="int32")
+
+
+class Attending(NamedTuple):
+    """When `causal`, a row's queries stand at the last positions of its keys. `seed` decides the dropout mask."""
+
+    scale: float
+    causal: bool = False
+    dropout: float = 0.0
+    seed: int = 0
+
+    def pairs(self, queries: Spans, keys: Spans) -> int:
+        """How many pairs there are of a query and a key that it sees."""
+        asking, asked = queries.lengths, keys.lengths
+        if len(asking) != len(asked) or (self.causal and (asking > asked).any()):
+            raise ValueError(f"Rows of {asking} queries cannot attend to rows of {asked} keys.")
+        return int((asking * asked - self.causal * asking * (asking - 1) // 2).sum())
 
 
 @dataclass(frozen=True)

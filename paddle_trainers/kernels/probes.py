@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import AdamState, AdamStep, Cursor, Heads, LowRank, Projection, Spans
+from paddle_trainers.kernels.operands import (
+    ACTIVATIONS,
+    AdamState,
+    AdamStep,
+    Attending,
+    Cursor,
+    Heads,
+    LowRank,
+    Projection,
+    Spans,
+)
 
 Tensor = paddle.Tensor
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -47,7 +57,8 @@ class _Probe:
     def linear(self, op: Any) -> list[Tensor]:
         width, rank, projections = self.sizes.width, self.sizes.rank, []
         for columns in self.sizes.columns:
-            projections += [Projection(self.leaf(width, columns)), Projection(self.leaf(columns, width), True)]
+            projections += [Projection(self.leaf(width, columns), bias=self.leaf(columns))]
+            projections += [Projection(self.leaf(columns, width), True)]
             for rate in (0.0, 0.25):
                 lora = LowRank(self.leaf(width, rank), self.leaf(rank, columns), 0.5, rate, seed=columns)
                 projections.append(Projection(self.constant(width, columns), lora=lora))
@@ -61,6 +72,25 @@ class _Probe:
     def swiglu(self, op: Any) -> list[Tensor]:
         return [op(self.leaf(self.rows, 2 * self.sizes.width) * 4)]
 
+    def add_layer_norm(self, op: Any) -> list[Tensor]:
+        x, update = (self.leaf(self.rows, self.sizes.width) + 1 for _ in range(2))
+        weight, bias = (self.leaf(self.sizes.width) for _ in range(2))
+        return [*op(x, update, weight, bias, 1e-3), op(x, None, weight, bias, 1e-3)[1]]
+
+    def activate(self, op: Any) -> list[Tensor]:
+        return [op(self.leaf(self.rows, 2 * self.sizes.width) * 3, kind) for kind in ACTIVATIONS]
+
+    gated = activate
+
+    def dropout(self, op: Any) -> list[Tensor]:
+        return [op(self.leaf(self.rows, self.sizes.width), 0.3, 12345)]
+
+    def general_attention(self, op: Any) -> list[Tensor]:
+        heads, keys = self.sizes.heads, Spans(self.spans.lengths + np.arange(len(self.sizes.lengths)) * 7)
+        q, kv = self.leaf(self.rows, heads.query_width), self.leaf(keys.tokens, heads.cache_width)
+        cases = [(Attending(0.2, causal, 0.3, 7), self.leaf(heads.queries, 21)) for causal in (False, True)]
+        return [op(q, kv, self.spans, keys, heads, *case) for case in [*cases, (Attending(0.1), None)]]
+
     def rotary(self, op: Any) -> list[Tensor]:
         heads = self.sizes.heads
         angles = self.constant(self.rows, heads.size // 2).astype("float32")
@@ -73,7 +103,8 @@ class _Probe:
         heads, rows, capacity = self.sizes.heads, len(self.sizes.lengths), max(self.sizes.lengths)
         cache = self.constant((rows + 1) * capacity, heads.cache_width)
         cursor = Cursor(np.arange(rows, 0, -1), self.spans.lengths - 1, capacity)
-        return [op(self.constant(rows, heads.width), cache, cursor, heads), cache]
+        cases = [(), (0.3, self.constant(heads.queries, 21))]
+        return [*(op(self.constant(rows, heads.width), cache, cursor, heads, *case) for case in cases), cache]
 
     def cross_entropy(self, op: Any) -> list[Tensor]:
         classes = sum(self.sizes.columns)

@@ -5,11 +5,46 @@ namespace {
 
 INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + exponential(-x)); }
 
+struct Activated {
+  Vec value, slope;
+};
+
+enum Kind { SILU, RELU, GELU, GELU_TANH };  // in the order of ACTIVATIONS in operands.py
+
+INLINE Activated activated(Vec x, Index kind) {
+  if (kind == RELU) return {x < 0.f ? Vec{} : x, x > 0.f ? splat(1) : Vec{}};
+  if (kind == GELU) {  // the normal distribution's tail by Abramowitz and Stegun 7.1.26
+    const Vec t = 1.f / (1.f + 0.231641888f * larger(x, -x)), bell = exponential(-0.5f * x * x);
+    const Vec series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    const Vec tail = 0.5f * series * bell, below = x < 0.f ? tail : 1.f - tail;
+    return {x * below, below + x * bell * 0.398942280f};
+  }
+  // Both others are x sigmoid(u(x)).
+  const Vec u = kind == SILU ? x : x * (1.595769122f + 0.0713548163f * x * x);
+  const Vec du = kind == SILU ? splat(1) : 1.595769122f + 0.214064449f * x * x, s = sigmoid(u);
+  return {x * s, s * (1.f + x * du * (1.f - s))};
+}
+
+struct Moments {
+  float mean, inverse;
+};
+
+INLINE Moments moments(const float* x, Index width, bool centred, double epsilon) {
+  Vec sum{}, squares{};
+  if (centred) each_vector(width, [&](Index i, int n) { sum += load(x + i, n); });
+  const float mean = centred ? sum_lanes(sum) / width : 0;
+  each_vector(width, [&](Index i, int n) {
+    const Vec away = keep(load(x + i, n) - mean, n, 0);
+    squares += away * away;
+  });
+  return {mean, 1 / std::sqrt(sum_lanes(squares) / width + float(epsilon))};
+}
+
 }  // namespace
 
-// `update` may be null, and then `total` is not written.
-EXPORT void add_rms_norm(Index rows, Index width, const float* x, const float* update, const float* weight, double epsilon,
-                         float* total, float* normed) {
+// A layer norm, or without `bias` an RMS norm. `update` may be null, and then `total` is not written.
+EXPORT void add_norm(Index rows, Index width, const float* x, const float* update, const float* weight, const float* bias,
+                     double epsilon, float* total, float* normed) {
   each_in_parallel(rows, width, [&](Index row) {
     const Index at = row * width;
     const float* source = x + at;
@@ -17,55 +52,62 @@ EXPORT void add_rms_norm(Index rows, Index width, const float* x, const float* u
       each_vector(width, [&](Index i, int n) { store(total + at + i, load(source + i, n) + load(update + at + i, n), n); });
       source = total + at;
     }
-    const float inverse = 1 / std::sqrt(dot(source, source, width) / width + float(epsilon));
-    each_vector(width, [&](Index i, int n) { store(normed + at + i, load(source + i, n) * inverse * load(weight + i, n), n); });
-  });
-}
-
-// `d_total` and `d_weight` may be null. `d_weight` is added to.
-EXPORT void add_rms_norm_backward(Index rows, Index width, const float* total, const float* weight, double epsilon,
-                                  const float* d_normed, const float* d_total, float* d_x, float* d_weight) {
-  constexpr Index BLOCK = 32;  // partial sums by block, not by thread, so that the thread count does not change the result
-  const Index blocks = ceil_div(rows, BLOCK);
-  std::vector<float> partial(d_weight ? blocks * width : 0);
-  each_in_parallel(blocks, BLOCK * width, [&](Index block) {
-    for (Index row = block * BLOCK; row < std::min(rows, (block + 1) * BLOCK); ++row) {
-      const Index at = row * width;
-      const float *x = total + at, *dy = d_normed + at;
-      const float inverse = 1 / std::sqrt(dot(x, x, width) / width + float(epsilon));
-      Vec along{};
-      each_vector(width, [&](Index i, int n) { along += load(dy + i, n) * load(weight + i, n) * load(x + i, n); });
-      const float shrink = sum_lanes(along) * inverse * inverse / width;
-      each_vector(width, [&](Index i, int n) {
-        const Vec gradient = (load(dy + i, n) * load(weight + i, n) - load(x + i, n) * shrink) * inverse;
-        store(d_x + at + i, d_total ? gradient + load(d_total + at + i, n) : gradient, n);
-        if (!d_weight) return;
-        float* sum = partial.data() + block * width + i;
-        store(sum, load(sum, n) + load(dy + i, n) * load(x + i, n) * inverse, n);
-      });
-    }
-  });
-  for (Index block = 0; d_weight && block < blocks; ++block)
-    for (Index i = 0; i < width; ++i) d_weight[i] += partial[block * width + i];
-}
-
-EXPORT void swiglu(Index rows, Index width, const float* gate_up, float* out) {
-  each_in_parallel(rows, 2 * width, [&](Index row) {
-    const float* gate = gate_up + row * 2 * width;
+    const Moments m = moments(source, width, bias, epsilon);
     each_vector(width, [&](Index i, int n) {
-      const Vec g = load(gate + i, n);
-      store(out + row * width + i, g * sigmoid(g) * load(gate + width + i, n), n);
+      const Vec scaled = (load(source + i, n) - m.mean) * m.inverse * load(weight + i, n);
+      store(normed + at + i, bias ? scaled + load(bias + i, n) : scaled, n);
     });
   });
 }
 
-EXPORT void swiglu_backward(Index rows, Index width, const float* gate_up, const float* d_out, float* d_gate_up) {
+// `d_total`, `d_weight` and `d_bias` may be null. The last two are added to.
+EXPORT void add_norm_backward(Index rows, Index width, const float* total, const float* weight, Index centred, double epsilon,
+                              const float* d_normed, const float* d_total, float* d_x, float* d_weight, float* d_bias) {
+  constexpr Index BLOCK = 32;  // partial sums by block, not by thread, so that the thread count does not change the result
+  const Index blocks = ceil_div(rows, BLOCK);
+  std::vector<float> weight_sums(d_weight ? blocks * width : 0), bias_sums(d_bias ? blocks * width : 0);
+  each_in_parallel(blocks, BLOCK * width, [&](Index block) {
+    for (Index row = block * BLOCK; row < std::min(rows, (block + 1) * BLOCK); ++row) {
+      const Index at = row * width;
+      const Moments m = moments(total + at, width, centred, epsilon);
+      const auto unit = [&](Index i, int n) { return (load(total + at + i, n) - m.mean) * m.inverse; };
+      Vec along{}, sum{};
+      each_vector(width, [&](Index i, int n) {
+        const Vec g = load(d_normed + at + i, n) * load(weight + i, n);
+        along += g * unit(i, n), sum += g;
+      });
+      const float shrink = sum_lanes(along) / width, shift = centred ? sum_lanes(sum) / width : 0;
+      each_vector(width, [&](Index i, int n) {
+        const Vec dy = load(d_normed + at + i, n), dx = (dy * load(weight + i, n) - shift - unit(i, n) * shrink) * m.inverse;
+        store(d_x + at + i, d_total ? dx + load(d_total + at + i, n) : dx, n);
+        if (d_weight) add_to(&weight_sums[block * width + i], dy * unit(i, n), n);
+        if (d_bias) add_to(&bias_sums[block * width + i], dy, n);
+      });
+    }
+  });
+  for (size_t i = 0; i < weight_sums.size(); i += width) add_row(d_weight, &weight_sums[i], width);
+  for (size_t i = 0; i < bias_sums.size(); i += width) add_row(d_bias, &bias_sums[i], width);
+}
+
+// f(x); or with `gated`, where a row of x is a gate and then as many values, f(gate) values.
+EXPORT void activate(Index rows, Index width, Index kind, Index gated, const float* x, float* out) {
   each_in_parallel(rows, 2 * width, [&](Index row) {
-    const Index at = row * 2 * width;
+    const float* source = x + row * width * (gated ? 2 : 1);
     each_vector(width, [&](Index i, int n) {
-      const Vec g = load(gate_up + at + i, n), s = sigmoid(g), dy = load(d_out + row * width + i, n);
-      store(d_gate_up + at + i, dy * load(gate_up + at + width + i, n) * s * (1.f + g * (1.f - s)), n);
-      store(d_gate_up + at + width + i, dy * g * s, n);
+      const Vec y = activated(load(source + i, n), kind).value;
+      store(out + row * width + i, gated ? y * load(source + width + i, n) : y, n);
+    });
+  });
+}
+
+EXPORT void activate_backward(Index rows, Index width, Index kind, Index gated, const float* x, const float* d_out, float* d_x) {
+  each_in_parallel(rows, 2 * width, [&](Index row) {
+    const Index at = row * width * (gated ? 2 : 1);
+    each_vector(width, [&](Index i, int n) {
+      const Activated y = activated(load(x + at + i, n), kind);
+      const Vec dy = load(d_out + row * width + i, n);
+      store(d_x + at + i, gated ? dy * y.slope * load(x + at + width + i, n) : dy * y.slope, n);
+      if (gated) store(d_x + at + width + i, dy * y.value, n);
     });
   });
 }
@@ -110,23 +152,15 @@ EXPORT void cross_entropy(Index rows, Index classes, float* logits, const Index*
 
 // table[ids[i]] += rows[i]
 EXPORT void add_rows(Index count, Index width, const Index* ids, const float* rows, float* table) {
-  for (Index row = 0; row < count; ++row) {
-    float* sum = table + ids[row] * width;
-    each_vector(width, [&](Index i, int n) { store(sum + i, load(sum + i, n) + load(rows + row * width + i, n), n); });
-  }
+  for (Index row = 0; row < count; ++row) add_row(table + ids[row] * width, rows + row * width, width);
 }
 
-// out (+)= x / (1 - rate) where a hash of (seed, position) keeps it, and 0 elsewhere.
 EXPORT void dropout(Index rows, Index width, const float* x, double rate, Index seed, float* out, Index add) {
-  typedef uint32_t Bits __attribute__((vector_size(LANES * 4)));
-  const uint32_t threshold = uint32_t(rate * 4294967296.0);
-  const float scale = 1 / (1 - rate);
+  const Dropout drop(rate, seed);
   each_in_parallel(rows, width, [&](Index row) {
     each_vector(width, [&](Index i, int n) {
       const Index at = row * width + i;
-      Bits h = (Bits)lane_numbers() + uint32_t(at);
-      for (uint32_t salt : {0u, uint32_t(seed), 0u}) h = (h ^ h >> 16 ^ salt) * 0x45d9f3bu;
-      const Vec kept = (h ^ h >> 16) >= threshold ? load(x + at, n) * scale : Vec{};
+      const Vec kept = drop(load(x + at, n), at);
       store(out + at, add ? kept + load(out + at, n) : kept, n);
     });
   });

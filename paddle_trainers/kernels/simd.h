@@ -86,6 +86,12 @@ INLINE void copy(float* to, const float* from, Index n) {
   each_vector(n, [&](Index i, int count) { store(to + i, load(from + i, count), count); });
 }
 
+INLINE void add_to(float* p, Vec v, int count = LANES) { store(p, load(p, count) + v, count); }
+
+INLINE void add_row(float* to, const float* from, Index n) {
+  each_vector(n, [&](Index i, int count) { add_to(to + i, load(from + i, count), count); });
+}
+
 // Lanes a[0], b[0], a[1], b[1], ... from the lower (Half = 0) or upper (Half = 1) halves.
 template <int Half, int... I>
 INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, I...>) {
@@ -156,6 +162,22 @@ INLINE float exponentiate(float* x, Index n, float top) {
   });
   return sum_lanes(sum);
 }
+
+// A dropout mask that is a hash of (seed, counter), so that a backward pass can make it again.
+struct Dropout {
+  uint32_t threshold, seed;
+  float scale;
+  Dropout(double rate, Index seed) : threshold(uint32_t(rate * 4294967296.0)), seed(uint32_t(seed)), scale(1 / (1 - rate)) {}
+
+  // `x`, whose first lane has this counter, with the dropped lanes zero and the others scaled up.
+  INLINE Vec operator()(Vec x, Index counter) const {
+    typedef uint32_t Bits __attribute__((vector_size(LANES * 4)));
+    if (!threshold) return x;
+    Bits h = (Bits)lane_numbers() + uint32_t(counter);
+    for (uint32_t salt : {0u, seed, 0u}) h = (h ^ h >> 16 ^ salt) * 0x45d9f3bu;
+    return (h ^ h >> 16) >= threshold ? x * scale : Vec{};
+  }
+};
 
 // A buffer that starts on a cache line, and only grows.
 class Scratch {

@@ -3,12 +3,22 @@
 Activations are [tokens, width], with no padding. Paddle's autograd supplies the gradients.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import AdamState, AdamStep, Cursor, Heads, Projection, Spans, TokenLosses
+from paddle_trainers.kernels.operands import (
+    AdamState,
+    AdamStep,
+    Attending,
+    Cursor,
+    Heads,
+    Projection,
+    Spans,
+    TokenLosses,
+)
 
 Tensor = paddle.Tensor
 F = paddle.nn.functional
@@ -18,25 +28,29 @@ def embedding(table: Tensor, ids: Tensor) -> Tensor:
     return F.embedding(ids, table)
 
 
-def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
-    """On a CPU a hash of (seed, position) is the mask, so that a backward pass can make it again without storing it."""
+def _drop(x: Tensor, rate: float, seed: int, counters: Callable[[], np.ndarray]) -> Tensor:
+    """On a CPU a hash of (seed, counter) is the mask, so that a backward pass can make it again without storing it."""
     if not rate or not x.place.is_cpu_place():
         return F.dropout(x, rate)
-    bits = np.arange(x.size, dtype=np.uint32)
+    bits = counters().astype(np.uint32)
     for salt in (0, seed, 0):
         bits = (bits ^ bits >> 16 ^ np.uint32(salt)) * np.uint32(0x45D9F3B)
     kept = (bits ^ bits >> 16) >= int(rate * 2**32)
     return x * paddle.to_tensor(kept.reshape(x.shape) * np.float32(1 / (1 - rate)), dtype=x.dtype)
 
 
+def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
+    return _drop(x, rate, seed, lambda: np.arange(x.size, dtype=np.uint32))
+
+
 def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:
     """The projections of x, side by side."""
     parts = []
-    for weight, transposed, lora in projections:
+    for weight, transposed, lora, bias in projections:
         y = paddle.matmul(x, weight, transpose_y=transposed)
         if lora:
             y = y + (dropout(x, lora.dropout, lora.seed) @ lora.a * lora.scale) @ lora.b
-        parts.append(y)
+        parts.append(y if bias is None else y + bias)
     return parts[0] if len(parts) == 1 else paddle.concat(parts, axis=1)
 
 
@@ -49,9 +63,29 @@ def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: floa
         return total, normed.astype(weight.dtype) * weight
 
 
-def swiglu(gate_up: Tensor) -> Tensor:
+def add_layer_norm(
+    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    total = x if update is None else x + update
+    return total, F.layer_norm(total, total.shape[-1], weight, bias, epsilon)
+
+
+def activate(x: Tensor, kind: str) -> Tensor:
+    """`kind` is one of ACTIVATIONS."""
+    return (
+        F.gelu(x, approximate=True)
+        if kind == "gelu_tanh"
+        else {"silu": F.silu, "relu": F.relu, "gelu": F.gelu}[kind](x)
+    )
+
+
+def gated(gate_up: Tensor, kind: str) -> Tensor:
     gate, up = gate_up.chunk(2, axis=1)
-    return F.silu(gate) * up
+    return activate(gate, kind) * up
+
+
+def swiglu(gate_up: Tensor) -> Tensor:
+    return gated(gate_up, "silu")
 
 
 def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
@@ -64,25 +98,54 @@ def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
     return paddle.concat([turned, values], axis=1).reshape([tokens, -1])
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor) -> Tensor:
-    """softmax(q k' / sqrt(size)) v over the last two axes."""
-    scores = paddle.matmul(q * q.shape[-1] ** -0.5, k, transpose_y=True).astype("float32")
-    return F.softmax(scores + paddle.where(visible, 0.0, float("-inf")).astype("float32")).astype(v.dtype) @ v
+def _weights(q: Tensor, k: Tensor, scale: float, offsets: np.ndarray, causal: bool, bias: Tensor | None) -> Tensor:
+    """softmax(scale q k' + bias). `offsets` holds each key's position minus its query's, as [..., queries, keys].
+
+    q is [..., groups, heads of a group x queries, size], and the result [..., heads, queries, keys].
+    """
+    scores = paddle.matmul(q * scale, k, transpose_y=True).astype("float32")
+    scores = scores.reshape([*offsets.shape[:-2], -1, *offsets.shape[-2:]])
+    if bias is not None:
+        reach = bias.shape[1] // 2
+        columns = paddle.gather(bias.T, paddle.to_tensor(offsets.clip(-reach, reach).ravel() + reach))
+        scores = scores + columns.reshape([*offsets.shape, -1]).moveaxis(-1, -3).astype("float32")
+    if causal:
+        scores = scores + paddle.to_tensor(np.where(offsets > 0, np.float32("-inf"), np.float32(0))).unsqueeze(-3)
+    return F.softmax(scores).astype(k.dtype)
 
 
-def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
-    """Causal attention within each row; a group of query heads shares one key head and one value head."""
-    outputs = []
-    for row in qkv.split(spans.lengths.tolist()):
-        length = row.shape[0]
-        q, k, v = (part.transpose([1, 0, 2]) for part in heads.split(row))
-        causal = paddle.tril(paddle.ones([length, length], "bool")).tile([heads.queries // heads.groups, 1])
-        out = _attend(q.reshape([heads.groups, -1, heads.size]), k, v, causal)
-        outputs.append(out.reshape([heads.queries, length, heads.size]).transpose([1, 0, 2]).reshape([length, -1]))
+def general_attention(
+    q: Tensor, kv: Tensor, queries: Spans, keys: Spans, heads: Heads, how: Attending, bias: Tensor | None = None
+) -> Tensor:
+    """Each row's queries attend to that row's keys; a group of query heads shares one key head and one value head.
+
+    `kv` holds a token's key heads, then its value heads. `bias` [heads, 2 x reach + 1] is added to the scores, by
+    reach + the key's position minus the query's; beyond the reach its outermost column counts.
+    """
+    outputs, longest = [], int(keys.lengths.max())
+    rows = zip(q.split(queries.lengths.tolist()), kv.split(keys.lengths.tolist()), queries.offsets, strict=False)
+    for asking, asked, start in rows:
+        m, n = asking.shape[0], asked.shape[0]
+        k, v = asked.reshape([n, 2, heads.groups, heads.size]).transpose([1, 2, 0, 3]).unbind()
+        grouped = asking.reshape([m, -1, heads.size]).transpose([1, 0, 2]).reshape([heads.groups, -1, heads.size])
+        offsets = np.arange(n) - np.arange(m)[:, None] - (n - m) * how.causal
+        slots = (start + np.arange(m)[:, None]) * heads.queries + np.arange(heads.queries)[:, None, None]
+        weights = _weights(grouped, k, how.scale, offsets, how.causal, bias)
+        weights = _drop(weights, how.dropout, how.seed, partial(np.add, slots * longest, np.arange(n)))
+        out = weights.reshape([heads.groups, -1, n]) @ v
+        outputs.append(out.reshape([heads.queries, m, heads.size]).transpose([1, 0, 2]).reshape([m, -1]))
     return paddle.concat(outputs)
 
 
-def cached_attention(qkv: Tensor, cache: Tensor, cursor: Cursor, heads: Heads) -> Tensor:
+def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
+    """Causal self-attention within each row."""
+    q, kv = qkv.split([heads.query_width, heads.cache_width], axis=1)
+    return general_attention(q, kv, spans, spans, heads, Attending(heads.size**-0.5, causal=True))
+
+
+def cached_attention(
+    qkv: Tensor, cache: Tensor, cursor: Cursor, heads: Heads, scale: float | None = None, bias: Tensor | None = None
+) -> Tensor:
     """One new token a row: stores its key and value at the cursor, and attends to its slot up to there."""
     rows, starts = qkv.shape[0], cursor.slots * cursor.capacity
     q, new = qkv.split([heads.query_width, heads.cache_width], axis=1)
@@ -91,8 +154,9 @@ def cached_attention(qkv: Tensor, cache: Tensor, cursor: Cursor, heads: Heads) -
     steps, ends = np.arange(cursor.positions.max() + 1), cursor.positions[:, None]
     entries = paddle.gather(cache, paddle.to_tensor((starts[:, None] + np.minimum(steps, ends)).ravel()))
     k, v = entries.reshape([rows, len(steps), 2, heads.groups, heads.size]).transpose([2, 0, 3, 1, 4]).unbind()
-    visible = paddle.to_tensor((steps <= ends)[:, None, None])
-    return _attend(q.reshape([rows, heads.groups, -1, heads.size]), k, v, visible).reshape([rows, -1])
+    q, scale = q.reshape([rows, heads.groups, -1, heads.size]), heads.size**-0.5 if scale is None else scale
+    weights = _weights(q, k, scale, (steps - ends)[:, None], True, bias)
+    return (weights.reshape([rows, heads.groups, -1, len(steps)]) @ v).reshape([rows, -1])
 
 
 def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosses:
