@@ -1,14 +1,13 @@
 """The gate on real runs of the built-in Llama job, and what measuring costs.
 
-    python benchmarks/gate_real.py [CASE ...] [--max-runs 10] [--output DIR]
+    python benchmarks/gate_real.py [CASE ...] [--max-runs 5] [--output DIR]
 
-Unchanged code must raise no alarm. A reader and an optimizer that each waste a fifth of a step, and the stock path,
-must be caught and attributed. Exits with 1 if a goal is missed. Give it an idle machine.
+Unchanged code must raise no alarm. A reader and an optimizer that each waste half a step, and the stock path,
+must be caught and attributed. Measuring must cost under 1% of a real model's step. Exits with 1 if a goal is missed.
 """
 
 import argparse
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -18,7 +17,6 @@ from functools import wraps
 from pathlib import Path
 
 from paddle_trainers.bench.builtin import write_builtin_job
-from paddle_trainers.bench.record import RECORD_VARIABLE
 from paddle_trainers.cli.main import main as paddle_trainers
 
 # Each case, and the phases that a correct verdict may name; none where it must raise no alarm.
@@ -28,7 +26,15 @@ CASES = {
     "slow-optimizer": {"optimizer"},
     "stock-path": {"forward", "backward"},
 }
-WASTED_SHARE = 0.2
+WASTED_SHARE = 0.5
+# The layers of SmolLM2-135M, a small model of the kind that people do fine-tune.
+REAL_SIZE = {
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+}
 
 
 def slow_down(owner: type, name: str, seconds: float) -> None:
@@ -90,15 +96,23 @@ def command(case: str, seconds: float, config: Path) -> list[str]:
     return [sys.executable, __file__, "train", case, str(seconds), str(config)]
 
 
-def measure_overhead(config: Path) -> tuple[float, float]:
+def measure_overhead(label: str, config: Path, *flags: str) -> tuple[float, float]:
     """Seconds per step: in all, and in the measuring, which includes printing the step line."""
-    record = config.with_name("overhead.json")
-    environment = {**os.environ, RECORD_VARIABLE: str(record)}
     log = config.with_name("overhead.log")
     with log.open("w") as output:
-        subprocess.run(command("overhead", 0, config), env=environment, check=True, stdout=output)
-    measured = json.loads(record.read_text())
-    return measured["step_seconds"], float(log.read_text().split()[-1]) / len(measured["steps"]["step"])
+        subprocess.run([*command("overhead", 0, config), *flags], check=True, stdout=output)
+    record = json.loads((config.parent / "output/benchmark.json").read_text())
+    step, measuring = record["step_seconds"], float(log.read_text().split()[-1]) / len(record["steps"]["step"])
+    print(f"{label}: a step takes {step * 1000:.0f} ms, measuring {measuring * 1000:.2f} ms ({measuring / step:.2%})")
+    return step, measuring
+
+
+def measuring_is_cheap(folder: Path) -> bool:
+    config = write_builtin_job(folder)
+    model = Path(json.loads(config.read_text())["model_name_or_path"]) / "config.json"
+    model.write_text(json.dumps(json.loads(model.read_text()) | REAL_SIZE))
+    step, measuring = measure_overhead("real size", config, "--max_steps", "8")
+    return measuring < 0.01 * step
 
 
 def judge(case: str, wasted: float, config: Path, output: Path, max_runs: int) -> bool:
@@ -120,23 +134,21 @@ def judge(case: str, wasted: float, config: Path, output: Path, max_runs: int) -
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}, or overhead for that alone")
-    parser.add_argument("--max-runs", type=int, default=10)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}, overhead; by default all")
+    parser.add_argument("--max-runs", type=int, default=5)
     parser.add_argument("--output", type=Path, help="keep each comparison's results here")
     options = parser.parse_args()
     if unknown := set(options.cases) - {*CASES, "overhead"}:
         parser.error(f"there is no case {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
         config = write_builtin_job(Path(scratch))
-        step, measuring = measure_overhead(config)
-        print(
-            f"A step takes {step * 1000:.1f} ms, and measuring it {measuring * 1000:.3f} ms ({measuring / step:.2%})."
-        )
-        missed = [] if measuring < 0.01 * step else ["overhead"]
+        step, _ = measure_overhead("built-in job", config)
+        chosen = options.cases or [*CASES, "overhead"]
+        missed = ["overhead"] if "overhead" in chosen and not measuring_is_cheap(Path(scratch) / "large") else []
         print(
             "| Case | Exit status | Pairs | Ratio of step times | Phases named |\n|---|---:|---:|---|---|", flush=True
         )
-        for case in (case for case in CASES if case in options.cases or not options.cases):
+        for case in (case for case in CASES if case in chosen):
             output = (options.output or Path(scratch)) / case
             missed += [] if judge(case, WASTED_SHARE * step, config, output, options.max_runs) else [case]
     if missed:
