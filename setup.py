@@ -27,10 +27,10 @@ setup(
         "pyarrow<22",
         "pip",
         "setuptools",
-        "filelock",
+        "filelock>=3.15",
         "fsspec",
         "huggingface_hub",
-        "jinja2",
+        "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "ml_dtypes",
         "numpy",
         "openpyxl",
@@ -43,7 +43,8 @@ setup(
         "safetensors",
         "scikit-learn",
         "scipy",
-        "tokenizers",
+        "sentencepiece",
+        "tokenizers>=0.21",
         "tqdm",
     ],
     extras_require={

@@ -46,7 +46,7 @@ def _merge(per_rank: tuple[StepSample, ...]) -> StepSample:
 class BenchmarkCallback(TrainerCallback):
     """Our trainers add one by themselves. On PaddleNLP's own Trainer it prints the lines, and writes no file.
 
-    A step's time runs from the start of its reading to the end of its update. With `benchmark=False` nothing is printed.
+    A step's time runs from the start of its reading to the end of its update. `benchmark=False` prints nothing.
     """
 
     def __init__(self, benchmark: bool = True, profiler_options: str | None = None) -> None:
@@ -104,7 +104,7 @@ class BenchmarkCallback(TrainerCallback):
         sample = StepSample(
             step=state.global_step + 1,
             loss=totals.loss if totals.supervised else float("nan"),
-            ppl=totals.ppl if totals.supervised else float("nan"),
+            ppl=totals.ppl if totals.supervised and trainer.has_perplexity else float("nan"),
             learning_rate=trainer.step_rate if trainer else float("nan"),
             grad_norm=trainer.step_norm if trainer else None,
             seconds=seconds,
@@ -133,7 +133,8 @@ class BenchmarkCallback(TrainerCallback):
         if "loss" in logs and self._unmerged:
             self._collect()
             window, self._logged = self.steps[self._logged :], len(self.steps)
-            logs.setdefault("ppl", perplexity(logs["loss"]))
+            if self._trainer is None:
+                logs["ppl"] = perplexity(logs["loss"])
             logs.update(speed(window, args.world_size), peak_memory_mb=window[-1].peak_memory_mb)
             if _device() == "gpu":
                 logs["max_mem_reserved_mb"] = paddle.device.cuda.max_memory_reserved() / 2**20

@@ -58,6 +58,9 @@ def step_line(step: int, steps: int, logs: Mapping[str, float]) -> str:
     )
     on_gpu = "max_mem_reserved_mb" in logs
     if on_gpu:
-        line += f", max_mem_reserved: {logs['max_mem_reserved_mb']:.0f} MB, max_mem_allocated: {logs['peak_memory_mb']:.0f} MB"
-    line += f", ppl: {logs['ppl']:{'.4f' if logs['ppl'] < 1e9 else '.4e'}}, tokens_per_second: {logs['tokens_per_second']:.1f}"
+        line += f", max_mem_reserved: {logs['max_mem_reserved_mb']:.0f} MB"
+        line += f", max_mem_allocated: {logs['peak_memory_mb']:.0f} MB"
+    if "ppl" in logs:
+        line += f", ppl: {logs['ppl']:{'.4f' if logs['ppl'] < 1e9 else '.4e'}}"
+    line += f", tokens_per_second: {logs['tokens_per_second']:.1f}"
     return line if on_gpu else f"{line}, peak_memory: {logs['peak_memory_mb']:.0f} MB"

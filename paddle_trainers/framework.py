@@ -26,7 +26,7 @@ if find_spec("paddle") is None:
 
 
 def _unlock_mkl() -> None:
-    """Paddle's MKL uses no wide vectors on an AMD processor unless told which it has, and is then 4 to 7 times slower."""
+    """Paddle's MKL uses no wide vectors on AMD unless told which it has, and is then 4 to 7 times slower."""
     try:
         words = set(Path("/proc/cpuinfo").read_text().partition("\n\n")[0].split())
     except OSError:
@@ -57,5 +57,6 @@ logger.logger.setLevel(logging.WARNING)
 # Fleet narrates its set-up, and warns that it lacks NCCL on a CPU and that it clips gradients across ranks.
 paddle.distributed.fleet.utils.log_util.logger.setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", message="nccl reduce_avg requires")
+warnings.filterwarnings("ignore", message="(?s).*swiglu.* is deprecated")  # PaddleNLP's own call
 
 __all__ = ["paddle"]

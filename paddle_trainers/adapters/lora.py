@@ -86,8 +86,8 @@ def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int 
             raise UserError(
                 f"No linear layer matches the LoRA target {target!r}.{hint} The model has: {', '.join(names)}."
             )
-    for parameter in model.parameters():
-        parameter.stop_gradient = True
+    for path, parameter in model.named_parameters():
+        parameter.stop_gradient = not path.startswith("heads.")  # a task's own heads are new, and stay trained
     layers, random = dict(model.named_sublayers(include_self=True)), np.random.RandomState(seed)
     for path, linear in linears.items():
         parent, _, name = path.rpartition(".")

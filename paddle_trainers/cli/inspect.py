@@ -1,7 +1,6 @@
 """paddle-trainers inspect: show how a data file is read, before any training."""
 
 import argparse
-import io
 import json
 import sys
 from array import array
@@ -84,8 +83,6 @@ def main(argv: Sequence[str]) -> int:
         raise UserError("--json prints the rows before they are tokenised. Leave out --json or --model.")
     if args.rows < 0:
         raise UserError("--rows cannot be negative.")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     settings, found = _settings(args), find_splits(args.file)
     sources = {split: found[split] for split in ("train", "dev", "test", UNSPLIT) if split in found}
     if len(sources) > 1 and UNSPLIT in sources:

@@ -7,6 +7,7 @@ namespace {
 constexpr Index PANEL = 64;                        // columns of b packed at a time
 constexpr Index DEPTH = LANES == 16 ? 768 : 384;   // and rows: the panel fits in the second-level cache twice
 constexpr Index BAND = 1536;                       // rows of a transposed `a` packed at a time
+constexpr Index RUN = 4;
 constexpr Index THIN_ROWS = 24, THIN_DEPTH = 16;
 
 // Fetches a block of memory into the cache in `steps` instalments.
@@ -57,22 +58,21 @@ void multiply_thin(const Product& x, int thread, int threads) {
   }
 }
 
-// Each thread takes an equal run of the (panel, tile of rows) pairs. `tiled_a` is `a` as tile_rows() left it, or null.
-void multiply_panels(const Product& x, const float* tiled_a, int thread, int threads) {
+// Multiplies by rows [p, p + depth) of b. A unit of work is RUN tiles of rows against one panel.
+// `tiled_a` is `a` as tile_rows() left it, or null.
+void multiply_slab(const Product& x, const float* tiled_a, Index p, Index depth, Shares& shares, int thread) {
   static thread_local Scratch scratch;
   float* packed = scratch.get(DEPTH * PANEL);
-  const Index tiles = ceil_div(x.m, TILE_ROWS), pairs = tiles * ceil_div(x.n, PANEL);
-  const Index begin = pairs * thread / threads, end = pairs * (thread + 1) / threads;
-  if (begin == end) return;
-  const Index first_panel = begin / tiles, last_panel = (end - 1) / tiles;
-  const Index stride = round_up(ceil_div(x.k, ceil_div(x.k, DEPTH)), 16);
+  const Index tiles = ceil_div(x.m, TILE_ROWS), runs = ceil_div(tiles, RUN);
   const auto corner = [&](Index p, Index j) { return x.b + (x.b_transposed ? j * x.ldb + p : p * x.ldb + j); };
+  Index packed_panel = -1;
+  Prefetcher next;
 
-  for (Index p = 0; p < x.k; p += stride)
-    for (Index panel = first_panel; panel <= last_panel; ++panel) {
-      const Index j = panel * PANEL, width = std::min(PANEL, x.n - j), depth = std::min(stride, x.k - p);
-      // One strip per tile's width, each contiguous.
-      const Index ld = std::min<Index>(TILE_COLUMNS, round_up(width, LANES));
+  for (Index unit; shares.take(thread, unit);) {
+    const Index panel = unit / runs, j = panel * PANEL, width = std::min(PANEL, x.n - j), first_tile = unit % runs * RUN;
+    const Index ld = std::min<Index>(TILE_COLUMNS, round_up(width, LANES));  // one strip per tile's width, each contiguous
+    if (panel != packed_panel) {
+      packed_panel = panel;
       for (Index s = 0; s < width; s += TILE_COLUMNS) {
         const Index columns = std::min<Index>(TILE_COLUMNS, width - s);
         if (x.b_transposed)
@@ -80,25 +80,35 @@ void multiply_panels(const Product& x, const float* tiled_a, int thread, int thr
         else
           pack(depth, columns, corner(p, j + s), x.ldb, packed + s * depth, ld, x.scale);
       }
-
-      const Index from = std::max<Index>(begin - panel * tiles, 0), to = std::min(end - panel * tiles, tiles);
-      const Index next_p = panel < last_panel ? p : p + stride, next_j = (panel < last_panel ? panel + 1 : first_panel) * PANEL;
-      Prefetcher next;
-      if (next_p < x.k) {
-        const Index rows = std::min(stride, x.k - next_p), columns = std::min(PANEL, x.n - next_j);
-        next = Prefetcher(corner(next_p, next_j), x.b_transposed ? columns : rows, x.b_transposed ? rows : columns, x.ldb, to - from);
-      }
-
-      for (Index t = from; t < to; ++t) {
-        const Index i = t * TILE_ROWS, rows = std::min<Index>(TILE_ROWS, x.m - i);
-        float* c = x.c + i * x.ldc + j;
-        Prefetcher(c + rows * x.ldc, std::min<Index>(TILE_ROWS, x.m - i - rows), width, x.ldc, 1).step();
-        next.step();
-        const Strided a = tiled_a ? Strided{tiled_a + (t * x.k + p) * TILE_ROWS, 1, TILE_ROWS} : x.a.from(i, p);
-        for (Index s = 0; s < width; s += TILE_COLUMNS)
-          multiply_block(rows, std::min<Index>(TILE_COLUMNS, width - s), depth, a, packed + s * depth, ld, c + s, x.ldc, x.add || p);
-      }
+      // This thread's next panel is the one to the right, or its first one in the next slab.
+      const bool more = (panel + 1) * runs < shares.end(thread);
+      const Index next_p = more ? p : p + depth, next_j = (more ? panel + 1 : shares.begin(thread) / runs) * PANEL;
+      const Index rows = std::min(depth, x.k - next_p), columns = std::min(PANEL, x.n - next_j);
+      const Index steps = std::clamp<Index>((shares.end(thread) - unit) * RUN, 1, tiles - first_tile);
+      next = rows && columns > 0 ? Prefetcher(corner(next_p, next_j), x.b_transposed ? columns : rows,
+                                              x.b_transposed ? rows : columns, x.ldb, steps)
+                                 : Prefetcher();
     }
+
+    for (Index t = first_tile; t < std::min(first_tile + RUN, tiles); ++t) {
+      const Index i = t * TILE_ROWS, rows = std::min<Index>(TILE_ROWS, x.m - i);
+      float* c = x.c + i * x.ldc + j;
+      for (Index r = rows; r < std::min<Index>(2 * TILE_ROWS, x.m - i); ++r)
+        for (Index s = 0; s < width; s += 16) __builtin_prefetch(c + r * x.ldc + s, 1, 2);
+      next.step();
+      const Strided a = tiled_a ? Strided{tiled_a + (t * x.k + p) * TILE_ROWS, 1, TILE_ROWS} : x.a.from(i, p);
+      for (Index s = 0; s < width; s += TILE_COLUMNS)
+        multiply_block(rows, std::min<Index>(TILE_COLUMNS, width - s), depth, a, packed + s * depth, ld, c + s, x.ldc, x.add || p);
+    }
+  }
+}
+
+void multiply_panels(const Product& x, const float* tiled_a, Index work) {
+  const Index depth = round_up(ceil_div(x.k, ceil_div(x.k, DEPTH)), 16);
+  for (Index p = 0; p < x.k; p += depth) {
+    Shares shares(ceil_div(x.n, PANEL) * ceil_div(x.m, TILE_ROWS * RUN));
+    on_threads(work, [&](int thread, int) { multiply_slab(x, tiled_a, p, std::min(depth, x.k - p), shares, thread); });
+  }
 }
 
 // Copies a transposed `a` to [tile][k][TILE_ROWS], so that a tile reads it in order.
@@ -126,14 +136,13 @@ EXPORT void matmul(Index m, Index n, Index k, const float* a, Index lda, Index a
   const Index work = (m + 8) * n * k / 8;
   if (m <= THIN_ROWS && !b_transposed && n % LANES == 0 && n >= PANEL && scale == 1)
     return on_threads(work, [&](int thread, int threads) { multiply_thin(x, thread, threads); });
-  if (!a_transposed || n <= LANES)
-    return on_threads(work, [&](int thread, int threads) { multiply_panels(x, nullptr, thread, threads); });
+  if (!a_transposed || n <= LANES) return multiply_panels(x, nullptr, work);
 
   static thread_local Scratch scratch;
   float* tiled = scratch.get(round_up(std::min(m, BAND), TILE_ROWS) * k);
   for (Index i = 0; i < m; i += BAND) {
     x.m = std::min(BAND, m - i), x.a = left.from(i), x.c = c + i * ldc;
     tile_rows(x, tiled);
-    on_threads(work, [&](int thread, int threads) { multiply_panels(x, tiled, thread, threads); });
+    multiply_panels(x, tiled, work);
   }
 }

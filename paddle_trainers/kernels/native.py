@@ -10,7 +10,7 @@ import numpy as np
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.build import BuildError, build_library
 
-# Each is called with a kernel's name and its matrix-product FLOPs, since Paddle's profiler cannot see these calls.
+# Each is called with a kernel's name and its matrix-product FLOPs, since these calls bypass Paddle's dispatcher.
 observers: list[Callable[[str, int], None]] = []
 
 _TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
@@ -31,6 +31,7 @@ _SIGNATURES = {
     "sum_of_squares": "ippp",
     "adamw": "ippppdddd",
 }
+in_profiler_mode = paddle.profiler.utils.in_profiler_mode
 _CPU = paddle.CPUPlace()
 _threads = 1
 
@@ -60,7 +61,11 @@ def set_threads(count: int) -> None:
 def call(name: str, *arguments: Any, flops: int = 0) -> None:
     for observer in observers:
         observer(name, flops)
-    functions()[name](*arguments)
+    if in_profiler_mode():
+        with paddle.profiler.RecordEvent(name):
+            functions()[name](*arguments)
+    else:
+        functions()[name](*arguments)
 
 
 def empty(*shape: int, dtype: Any = paddle.float32) -> paddle.Tensor:

@@ -213,6 +213,32 @@ void on_threads(Index work, Body body) {
   }
 }
 
+// Gives each thread a run of [0, n) to take in order. One that is done helps with the others' runs, so a core that is
+// slow or shared does not hold the rest up.
+class Shares {
+  struct alignas(64) Cursor {
+    Index next;
+  };
+  Index n;
+  std::vector<Cursor> cursors;
+
+ public:
+  explicit Shares(Index n) : n(n), cursors(thread_limit) {
+    for (int thread = 0; thread < thread_limit; ++thread) cursors[thread].next = begin(thread);
+  }
+  Index begin(int thread) const { return n * thread / Index(cursors.size()); }
+  Index end(int thread) const { return begin(thread + 1); }
+
+  bool take(int thread, Index& item) {
+    for (size_t step = 0; step < cursors.size(); ++step) {
+      const int owner = (thread + step) % cursors.size();
+      if (__atomic_load_n(&cursors[owner].next, __ATOMIC_RELAXED) >= end(owner)) continue;
+      if ((item = __atomic_fetch_add(&cursors[owner].next, 1, __ATOMIC_RELAXED)) < end(owner)) return true;
+    }
+    return false;
+  }
+};
+
 // Runs body(i) for i in [0, n), each thread taking one run of them.
 template <class Body>
 void each_in_parallel(Index n, Index work_per_item, Body body) {

@@ -160,7 +160,7 @@ def cached_attention(
 
 
 def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosses:
-    """(1 - smoothing) x the label's negative log-probability + smoothing x its mean over the classes; differentiable."""
+    """(1 - smoothing) x the label's negative log-probability + smoothing x its mean over the classes."""
     with paddle.amp.auto_cast(False):
         logits = logits.astype("float32")
         log_total = paddle.logsumexp(logits, axis=1)  # F.log_softmax is quadratic in the class count on a CPU

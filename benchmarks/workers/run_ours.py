@@ -1,0 +1,41 @@
+"""Our command's own job, from the data files."""
+
+from protocol import SPEC, TRAINING, finish, stopwatch, time_decoding
+
+from paddle_trainers import load_model
+from paddle_trainers.cli.finetune import parse
+from paddle_trainers.generation.writer import Writer
+from paddle_trainers.jobs.causal_lm import build
+from paddle_trainers.parallel import process
+from paddle_trainers.trainers.settings import TrainerSettings
+
+# isort: split
+from paddlenlp.trainer import TrainerCallback
+
+
+def train():
+    settings = {**TRAINING, "model_name_or_path": SPEC["model"], "dataset_name_or_path": SPEC["data"], "do_train": True}
+    settings |= {"output_dir": SPEC["output"], "prompt_template": SPEC["prompt"], "threads": SPEC["threads"]}
+    settings |= {"max_steps": SPEC["steps"], "per_device_train_batch_size": SPEC["batch"], "lora": SPEC["lora"]}
+    settings |= {"benchmark_warmup_steps": SPEC["untimed"]}
+    trainer, watch = (
+        build(parse([f"--{key}={value}" for key, value in settings.items()])).trainer,
+        stopwatch(TrainerCallback),
+    )
+    trainer.add_callback(watch)
+    trainer.train()
+    record = trainer.benchmark.record
+    if record["tokens"]["real"] != SPEC["tokens"]:
+        raise SystemExit("Our steps did not have the peers' rows.")
+    finish(**watch.result(), phases=record["phase_seconds"])
+
+
+def decode():
+    process.use_threads(SPEC["threads"])
+    model = load_model(SPEC["model"])
+    process.keep_freed_memory()
+    eos = model.config.eos_token_id
+    time_decoding(lambda prompts, new: Writer(model, TrainerSettings(tgt_length=new), 0).write(prompts, [eos]), eos)
+
+
+{"train": train, "decode": decode}[SPEC["job"]]()

@@ -1,0 +1,48 @@
+"""The limit: only the timed steps' products with the model's weights, by the faster of Paddle's product and ours."""
+
+import time
+
+from protocol import SPEC, finish
+
+from paddle_trainers import load_model
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.native import Matrix, empty, multiply
+from paddle_trainers.models.llama_layers import LlamaLayers
+from paddle_trainers.parallel import process
+
+process.use_threads(SPEC["threads"])
+layers = LlamaLayers(load_model(SPEC["model"]))
+process.keep_freed_memory()
+
+
+def ours(a, b, flip_a, flip_b):
+    left, right = Matrix(a, flip_a), Matrix(b, flip_b)
+    multiply(left, right, Matrix(empty(left.rows, right.columns)))
+
+
+@paddle.no_grad()
+def step_seconds(product, rows):
+    """Forward, the input's gradient, and the weight's if it is trained; the head on the supervised tokens alone."""
+    tokens = sum(len(row["labels"]) for row in rows)
+    supervised = sum(label != -100 for row in rows for label in row["labels"])
+    work = [(p, tokens) for groups in layers.projections for group in groups for p in group] + [
+        (layers.head[0], supervised)
+    ]
+    inputs = {(count, width): paddle.ones([count, width]) for p, count in work for width in p.weight.shape}
+    start = time.perf_counter()
+    for (weight, flipped, *_), count in work:
+        x, dy = (inputs[count, width] for width in (weight.shape[::-1] if flipped else weight.shape))
+        product(x, weight, False, flipped)
+        product(dy, weight, False, not flipped)
+        if not SPEC["lora"]:
+            product(*((dy, x) if flipped else (x, dy)), True, False)
+    return time.perf_counter() - start
+
+
+steps = [SPEC["rows"][i : i + SPEC["batch"]] for i in range(0, len(SPEC["rows"]), SPEC["batch"])]
+step_seconds(ours, steps[0])
+finish(
+    seconds=min(
+        sum(step_seconds(product, rows) for rows in steps[SPEC["untimed"] :]) for product in (ours, paddle.matmul)
+    )
+)

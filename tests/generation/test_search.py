@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from paddle_trainers import UserError, load_model
+from paddle_trainers.framework import paddle
+from paddle_trainers.generation.decoders import FastDecoder, StockDecoder
+from paddle_trainers.generation.search import Search, generate
+
+PROMPTS = [np.random.RandomState(length).randint(2, 258, length).tolist() for length in (3, 40, 1, 17)]
+
+
+def uncached(model, prompt, count):
+    new = []
+    for _ in range(count):
+        new.append(int(model(paddle.to_tensor([prompt + new]))[0][0, -1].argmax()))
+    return new
+
+
+@pytest.mark.parametrize("decoder", [FastDecoder, StockDecoder])
+def test_rows_that_finish_early_leave_the_others_unchanged(tiny_llama, decoder):
+    model = load_model(tiny_llama)
+    whole = [uncached(model, prompt, 20) for prompt in PROMPTS]
+    stops = {whole[0][1], whole[3][6]}
+    expected = [row[: next((i + 1 for i, token in enumerate(row) if token in stops), 20)] for row in whole]
+    assert len({len(row) for row in expected}) > 1
+    assert generate(decoder(model), PROMPTS, Search(20, stops)) == expected
+
+
+def test_generation_ends_with_the_models_context(tiny_llama):
+    model = load_model(tiny_llama)
+    assert [len(row) for row in generate(FastDecoder(model), [[5] * 510, [5]], Search(6, (), context=512))] == [3, 6]
+    with pytest.raises(UserError, match="513 tokens"):
+        generate(FastDecoder(model), [[5] * 513], Search(6, (), context=512))
+
+
+def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny_llama):
+    def sampled(prompts, seed):
+        return generate(FastDecoder(model), prompts, Search(10, (), top_k=0, seed=seed))
+
+    model = load_model(tiny_llama)
+    assert sampled(PROMPTS, 1)[2:] == sampled(PROMPTS[2:], 1) != sampled(PROMPTS[2:], 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"top_k": 2}, [0, 5, 0, 3]),
+        ({"top_k": 0, "top_p": 0.9}, [1.5, 5, 0, 3]),
+        ({"top_k": 0, "temperature": 0.5}, [2.25, 25, 0.25, 9]),
+    ],
+)
+def test_samples_follow_the_cut_distribution(options, weights):
+    search, random = Search(1, (), **options), np.random.RandomState(0)
+    draws = [search.sample(np.log([0.15, 0.5, 0.05, 0.3]), random) for _ in range(4000)]
+    assert np.bincount(draws, minlength=4) / 4000 == pytest.approx(np.array(weights) / sum(weights), abs=0.025)
