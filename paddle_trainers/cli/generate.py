@@ -2,25 +2,27 @@
 
 import argparse
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from paddle_trainers.console import printable, progress
+from paddle_trainers.data.example import Example
 from paddle_trainers.data.plan import chunks
 from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import read_json_object
-from paddle_trainers.trainers.settings import TrainerSettings
+from paddle_trainers.trainers.settings import SEARCH_KEYS, TrainerSettings
 
 # What a run's own settings give the default for. Its data file's columns and encoding are not among them.
 _FROM_RUN = ("prompt_template", "src_length", "max_length", "tgt_length")
+_SAMPLING = {"top_k": int, "top_p": float, "temperature": float}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="paddle-trainers generate",
-        description="Write text with a model. A finished run brings its own prompt template and lengths.",
+        description="Write text with a model. A finished run brings its own prompt template, lengths and beam search.",
     )
     parser.add_argument("model", metavar="MODEL_OR_RUN", help="a hub name, a model folder, a run or a checkpoint")
     source = parser.add_mutually_exclusive_group(required=True)
@@ -30,7 +32,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seed", type=int, default=42, help="for sampling")
     purposes = {f.name: f.metadata["help"] for cls in (DataSettings, TrainerSettings) for f in fields(cls)}
     kinds = {"prompt_template": str, "chat_template": str, "src_length": int, "max_length": int, "tgt_length": int}
-    for name, kind in {**kinds, "top_k": int, "top_p": float, "temperature": float, "threads": int}.items():
+    search = {name: type(getattr(TrainerSettings, name)) for name in SEARCH_KEYS}
+    for name, kind in {**kinds, **search, **_SAMPLING, "threads": int}.items():
         parser.add_argument(f"--{name}", type=kind, help=purposes[name])
     parser.add_argument("--fast_path", type=str.lower, choices=["true", "false"], default="true")
     return parser
@@ -51,6 +54,22 @@ def _settings(cls: Any, values: dict[str, Any]) -> Any:
     return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
 
 
+def _values(args: argparse.Namespace, saved: dict[str, Any]) -> dict[str, Any]:
+    """The flags over the run's settings. A flag that asks for another kind of search turns the run's beams off."""
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    no_beams = given.get("top_k", 1) != 1 or given.get("num_beams") == 1
+    names = [name for name in (*_FROM_RUN, *SEARCH_KEYS) if not (no_beams and name in ("num_beams", "length_penalty"))]
+    return {name: saved[name] for name in names if name in saved} | given
+
+
+def _examples(args: argparse.Namespace, data: DataSettings, codec: Any, chat: bool | None) -> list[Example]:
+    from paddle_trainers.data import prompts
+
+    if args.input is None:
+        return [Example(prompts.encode_prompt(args.prompt, data, codec, chat=bool(chat)), args.prompt, "")]
+    return list(prompts.read_prompts(args.input, data, codec, chat=chat))
+
+
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     if args.batch_size < 1 or not 0 <= args.seed < 2**31:
@@ -58,13 +77,12 @@ def main(argv: list[str]) -> int:
 
     from paddle_trainers.data import prompts
     from paddle_trainers.data.codec import Codec
-    from paddle_trainers.data.example import Example
+    from paddle_trainers.data.pair_rows import PairEncoder, check_pair_settings
     from paddle_trainers.data.template import chosen_template
     from paddle_trainers.models.hub import model_folder
 
     saved, chat = _run_facts(model_folder(args.model, weights=False))
-    values = {name: saved[name] for name in _FROM_RUN if name in saved}
-    values |= {name: value for name, value in vars(args).items() if value is not None}
+    values = _values(args, saved)
     data, settings = (
         _settings(DataSettings, values),
         _settings(TrainerSettings, {**values, "fast_path": args.fast_path == "true"}),
@@ -73,18 +91,22 @@ def main(argv: list[str]) -> int:
     settings.check_trainer_settings()
 
     from paddle_trainers.generation.writer import Writer
-    from paddle_trainers.jobs.model import tokenizer_folder
+    from paddle_trainers.jobs.model import config_of, tokenizer_folder
+    from paddle_trainers.models.config import SEQ2SEQ, context_length
     from paddle_trainers.models.loading import load_model
     from paddle_trainers.parallel import process
     from paddle_trainers.trainers.text_outputs import text_record
 
     codec = Codec.from_folder(tokenizer_folder(args.model))
-    if chat is None or args.chat_template:
-        chat = chosen_template(data.chat_template, codec) is not None
-    if args.input is None:
-        examples = [Example(prompts.encode_prompt(args.prompt, data, codec, chat=chat), args.prompt, "")]
+    if (config := config_of(args.model))["model_type"] in SEQ2SEQ:
+        check_pair_settings(data)
+        chat, uncut = False, replace(data, src_length=2**30, max_length=2**31)
+        encoder = PairEncoder(data, codec, context_length(config), predict=True)
+        examples = list(encoder.with_sources(_examples(args, uncut, codec, chat)))
     else:
-        examples = list(prompts.read_prompts(args.input, data, codec, chat=chat or None))
+        if chat is None or args.chat_template:
+            chat = chosen_template(data.chat_template, codec) is not None
+        examples = _examples(args, data, codec, chat or None)
     process.use_threads(settings.threads)
     writer, stop_ids = Writer(load_model(args.model), settings, args.seed), prompts.stop_ids(data, codec, chat=chat)
     with progress("Generating", len(examples), "row") as bar:

@@ -1,13 +1,16 @@
 """Feeds the trainer: collated micro-batches, a whole step at a time, and evaluation batches in file order."""
 
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, tee
+from functools import cached_property
+from itertools import islice, tee, zip_longest
 from typing import Any
 
 import numpy as np
 
+from paddle_trainers.console import say
 from paddle_trainers.data.plan import Plan, chunks
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -22,11 +25,24 @@ def is_stream(dataset: Any) -> bool:
 
 
 def reseed(*key: int) -> None:
-    """Makes every random draw from here on a function of `key`, so that a resumed run needs no generator's state."""
+    """Makes every later random draw a function of `key`, so that a resumed run needs no generator's state."""
     seed = int(np.random.SeedSequence(key).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)
     paddle.seed(seed)
+
+
+def _sizes(row: Any) -> list[int]:
+    """The length of each field that a collator would pad: the token ids if the row names them, or else all."""
+    if isinstance(row, Mapping):
+        row = [row[name] for name in sorted(row) if str(name).endswith(("input_ids", "labels"))] or list(row.values())
+    fields = row if isinstance(row, list | tuple) else [row]
+    sizes = [len(field) if isinstance(field, str | list | tuple) else _count(field) for field in fields]
+    return sizes if any(sizes) else [len(fields)]
+
+
+def _count(field: Any) -> int:
+    return math.prod(field.shape) if len(getattr(field, "shape", ())) else 0
 
 
 class MicroBatch(dict[str, Any]):
@@ -62,7 +78,8 @@ def _collated(dataset: Any, collate: Collate, batches: Iterable[list[int]], work
 
 
 def _only(items: list[Any]) -> Any:
-    return items[0]
+    """The micro-batch, with arrays for tensors, which cannot leave a worker."""
+    return {key: value.numpy() if isinstance(value, paddle.Tensor) else value for key, value in items[0].items()}
 
 
 @dataclass
@@ -85,6 +102,8 @@ class StreamSteps:
         return self.completed(), (dict(self.collate(rows)) if rows else {} for s in steps for rows in self.plan.deal(s))
 
     def _passes(self) -> Iterator[list[Any]]:
+        if self.plan.sortish:
+            raise UserError("sortish_sampler needs a train_dataset with a length and an index. Turn it off.")
         while True:
             steps = chunks(self.dataset, self.plan.rows_per_step)
             whole = (step for step in steps if len(step) == self.plan.rows_per_step or not self.plan.drop_last)
@@ -120,9 +139,22 @@ class PlannedSteps(StreamSteps):
     def __len__(self) -> int:
         return self.steps_per_epoch * self.plan.accumulation
 
+    @cached_property
+    def _lengths(self) -> np.ndarray | None:
+        """What the sortish sampler sorts by. Says how much padding that saves in the first epoch."""
+        if not self.plan.sortish:
+            return None
+        plan, rows = self.plan, [_sizes(self.dataset[number]) for number in range(len(self.dataset))]
+        sizes = np.array(list(zip_longest(*rows, fillvalue=0))).T
+        lengths = sizes.sum(axis=1)
+        now, before = (plan.padding_share(sizes, plan.epoch(len(rows), 0, 0, by)) for by in (lengths, None))
+        say(f"sortish_sampler: {now:.1%} of the collated batches is padding, against {before:.1%} in random order.")
+        return lengths
+
     def _rest_of_epoch(self) -> tuple[int, Iterator[dict[str, Any]]]:
         epoch, done = divmod(self.completed(), self.steps_per_epoch)
-        batches = (rows for step in self.plan.epoch(len(self.dataset), epoch, done) for rows in self.plan.deal(step))
+        steps = self.plan.epoch(len(self.dataset), epoch, done, self._lengths)
+        batches = (rows for step in steps for rows in self.plan.deal(step))
         return done, _collated(self.dataset, self.collate, batches, self.workers)
 
 

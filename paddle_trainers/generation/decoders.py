@@ -8,7 +8,8 @@ import numpy as np
 from paddle_trainers.data.batches import padded
 from paddle_trainers.data.packed import Packed
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Cursor, Spans
+from paddle_trainers.generation.cache import SlotCache
+from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models.llama_layers import LlamaLayers
 
 Tensor = paddle.Tensor
@@ -18,10 +19,22 @@ Prompts = Sequence[Sequence[int]]
 class Decoder(Protocol):
     """Both calls return the logits of each row's next token."""
 
-    def start(self, prompts: Prompts, new_tokens: int) -> Tensor: ...
+    def start(self, prompts: Prompts, new_tokens: int, beams: int = 1) -> Tensor:
+        """One row a prompt, which may later branch into as many as `beams`."""
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
-        """Appends `tokens` to these `rows` of the last result, and drops the other rows."""
+        """Appends `tokens` to these `rows` of the last result, and drops the other rows.
+
+        A row may be named more than once. The rows of one prompt stay together, in the prompts' order.
+        """
+
+
+def pick_rows(state: Any, rows: np.ndarray, count: int) -> Any:
+    """These rows of every tensor in `state`, each of which has `count`."""
+    if np.array_equal(rows, np.arange(count)):
+        return state
+    index = paddle.to_tensor(rows)
+    return paddle.utils.map_structure(lambda tensor: paddle.gather(tensor, index), state)
 
 
 class FastDecoder:
@@ -30,26 +43,23 @@ class FastDecoder:
     def __init__(self, model: Any, dtype: str | None = None) -> None:
         self.layers = LlamaLayers(model, dtype)
 
-    def start(self, prompts: Prompts, new_tokens: int) -> Tensor:
+    def start(self, prompts: Prompts, new_tokens: int, beams: int = 1) -> Tensor:
         layers, rows = self.layers, Packed.of_prompts(prompts)
-        spans, capacity = Spans(rows.lengths), int(rows.lengths.max()) + new_tokens
-        shape = [len(prompts) * capacity, layers.heads.cache_width]
-        self.caches = [paddle.empty(shape, layers.dtype) for _ in layers.projections]
-        self.cursor = Cursor(np.arange(len(prompts)), rows.lengths - 1, capacity)
-        places = paddle.to_tensor(np.repeat(self.cursor.slots * capacity, rows.lengths) + rows.positions)
+        spans, shape = Spans(rows.lengths), (len(layers.projections), layers.heads.cache_width)
+        cache = self.cache = SlotCache(*shape, layers.dtype, rows.lengths, new_tokens, beams)
+        places = paddle.to_tensor(np.repeat(cache.cursor.slots * cache.cursor.capacity, rows.lengths) + rows.positions)
 
         def attend(number: int, qkv: Tensor) -> Tensor:
-            paddle.scatter_(self.caches[number], places, qkv[:, layers.heads.query_width :].astype(layers.dtype))
+            paddle.scatter_(cache.layers[number], places, qkv[:, layers.heads.query_width :].astype(layers.dtype))
             return layers.ops.attention(qkv, spans, layers.heads)
 
         return layers.logits(layers.hidden(layers.embed(rows.ids), rows.positions, attend, spans.offsets[1:] - 1))
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
-        layers = self.layers
-        cursor = self.cursor = Cursor(self.cursor.slots[rows], self.cursor.positions[rows] + 1, self.cursor.capacity)
+        layers, cursor = self.layers, self.cache.follow(rows)
 
         def attend(number: int, qkv: Tensor) -> Tensor:
-            return layers.ops.cached_attention(qkv, self.caches[number], cursor, layers.heads)
+            return layers.ops.cached_attention(qkv, self.cache.layers[number], cursor, layers.heads)
 
         return layers.logits(layers.hidden(layers.embed(tokens), cursor.positions, attend))
 
@@ -68,13 +78,11 @@ class StockDecoder:
         self.past = outputs.past_key_values
         return outputs.logits[:, -1]
 
-    def start(self, prompts: Prompts, new_tokens: int) -> Tensor:
+    def start(self, prompts: Prompts, new_tokens: int, beams: int = 1) -> Tensor:
         self.mask = padded([[1] * len(prompt) for prompt in prompts], 0, left=True)
         return self._run(padded(prompts, 0, left=True), None)
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
-        if not np.array_equal(rows, np.arange(len(self.mask))):
-            index = paddle.to_tensor(rows)
-            self.past = paddle.utils.map_structure(lambda tensor: paddle.gather(tensor, index), self.past)
+        self.past = pick_rows(self.past, rows, len(self.mask))
         self.mask = np.pad(self.mask[rows], [(0, 0), (0, 1)], constant_values=1)
         return self._run(tokens[:, None], self.past)

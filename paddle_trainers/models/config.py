@@ -9,6 +9,17 @@ from paddle_trainers.storage import read_json_object
 # Architectures whose Hugging Face weights are known to give the same logits here.
 CONVERTIBLE = ("llama", "mistral", "qwen2")
 _SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+SEQ2SEQ = ("t5", "bart")
+_SEQ2SEQ_SIZES = (
+    *("vocab_size", "d_model", "d_kv", "d_ff", "num_layers", "num_decoder_layers", "num_heads", "encoder_layers"),
+    *("decoder_layers", "encoder_attention_heads", "decoder_attention_heads", "encoder_ffn_dim", "decoder_ffn_dim"),
+)
+_SEQ2SEQ_VALUES = {
+    "feed_forward_proj": ("relu", "gated-gelu", "gated-silu"),
+    "relative_attention_max_distance": (128,),
+    "activation_function": ("gelu", "relu"),
+    **dict.fromkeys(("encoder_layerdrop", "decoder_layerdrop"), (0,)),
+}
 _LLAMA3_KEYS = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
 # How a model was once run or stored, which says nothing about what it computes.
 _RUN_KEYS = (
@@ -54,6 +65,8 @@ def _check_features(config: dict[str, Any], path: Path) -> None:
     plain = {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False, "rope_interleaved": False}
     if config["model_type"] != "qwen2":
         plain["attention_dropout"] = False
+    if config["model_type"] == "mistral":
+        plain["tie_word_embeddings"] = False
     for key, value in plain.items():
         if config.get(key) not in (None, value):
             raise _refuse(path, f"{key}={config[key]!r}")
@@ -61,6 +74,17 @@ def _check_features(config: dict[str, Any], path: Path) -> None:
     slides = config.get("use_sliding_window", config["model_type"] == "mistral")
     if slides and window and window < config.get("max_position_embeddings", 2048):
         raise _refuse(path, f"sliding_window={window}")
+
+
+def _check_seq2seq(config: dict[str, Any], path: Path) -> None:
+    for key, value in config.items():
+        if key in _SEQ2SEQ_SIZES and value is not None and (type(value) is not int or value < 1):
+            raise UserError(f"{path}: {key} must be a positive integer, not {value!r}. Correct the file.")
+        if key in _SEQ2SEQ_VALUES and value not in _SEQ2SEQ_VALUES[key]:
+            raise _refuse(path, f"{key}={value!r}")
+    # transformers 5 says here what tie_word_embeddings says to PaddleNLP: that T5 scales its output by d_model ** -0.5.
+    if "scale_decoder_outputs" in config:
+        config["tie_word_embeddings"] = config.pop("scale_decoder_outputs")
 
 
 def read_model_config(folder: Path) -> dict[str, Any]:
@@ -76,6 +100,8 @@ def read_model_config(folder: Path) -> dict[str, Any]:
     if config["model_type"] in CONVERTIBLE:
         _check_features(config, path)
         _translate_rope(config, path)
+    if config["model_type"] in SEQ2SEQ:
+        _check_seq2seq(config, path)
     return {key: value for key, value in config.items() if key not in _RUN_KEYS}
 
 
@@ -85,3 +111,11 @@ def context_length(config: dict[str, Any]) -> int | None:
     if not length or config.get("alibi") or config.get("rope_scaling_type") == "dynamic_ntk":
         return None
     return int(length * (config.get("rope_scaling_factor", 1) if config.get("rope_scaling_type") else 1))
+
+
+def decoder_start_id(config: Any) -> int:
+    """The token that an encoder-decoder's text follows. T5 starts with its padding."""
+    for name in ("decoder_start_token_id", "pad_token_id" if config.model_type == "t5" else "bos_token_id"):
+        if (token := getattr(config, name, None)) is not None:
+            return int(token)
+    raise UserError("The model's config does not say how a text starts. Set decoder_start_token_id in it.")
