@@ -47,6 +47,7 @@ def lora_config(model: Any) -> dict[str, Any]:
     return {
         "base_model_name_or_path": getattr(model, "base_name", None),
         "base_digest": getattr(model, "base_digest", None),
+        **({"task_head": head} if (head := getattr(getattr(model, "config", None), "task_head", None)) else {}),
         "r": spec.rank,
         "lora_alpha": spec.alpha,
         "lora_dropout": spec.dropout,

@@ -35,6 +35,10 @@ def save_weights(model: Any, folder: Path, step: int) -> None:
         if not (np.isfinite(array.min()) and np.isfinite(array.max())):
             raise UserError(f"After step {step}, {name} is not finite, so nothing is saved. Lower learning_rate.")
     write_weights(folder / file, arrays)
+    if file == lora_files.WEIGHTS_FILE:  # without an index, PaddleNLP's LoRAModel would start from scratch
+        size = {"total_size": sum(array.nbytes for array in arrays.values())}
+        index = {"metadata": size, "weight_map": dict.fromkeys(arrays, file), "type": "lora"}
+        write_json(folder / f"{file}.index.json", index)
     if lora_layers(model):
         write_json(folder / lora_files.CONFIG_FILE, lora_files.lora_config(model))
     elif _is_paddlenlp_lora(model):

@@ -13,6 +13,8 @@ from paddle_trainers.storage import read_json_object, write_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+SETTINGS_FILE, PROGRESS_FILE, STATE_FILE = "training_args.json", "progress.json", "trainer_state.json"
+GENERATION_FILE = "generation_config.json"
 
 
 class Damaged(UserError):
@@ -97,13 +99,31 @@ def newest_whole_checkpoint(output_dir: Path) -> Path | None:
     return None
 
 
+def handed_over_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
+    """The same for a run whose checkpoints PaddleNLP writes. They have no checksums, and we add progress.json last."""
+    steps = reversed(checkpoint_steps(output_dir))
+    folders = [named] if named else [checkpoint_folder(output_dir, step) for step in steps]
+    for folder in folders:
+        if (folder / MANIFEST).exists():
+            raise UserError(
+                f"{folder} is from a run that did not split the model, and only such a run can resume it. To go on "
+                "from its weights, give it as model_name_or_path with another output_dir."
+            )
+        if (folder / PROGRESS_FILE).exists():
+            return folder
+        notice(f"{folder} has no {PROGRESS_FILE}, so it is not a finished checkpoint of such a run.")
+    if folders:
+        raise UserError(f"{folders[0]} cannot be resumed. Name a whole checkpoint, or set overwrite_output_dir.")
+    return None
+
+
 def verify_checkpoint(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise UserError(f"There is no checkpoint at {folder}. Check resume_from_checkpoint.")
     if is_foreign(folder):
         raise UserError(
-            f"{folder} was written by PaddleNLP's own trainer, whose state is pickled and is not resumed. To go on from "
-            "its weights, give it as model_name_or_path (or lora_path) with another output_dir."
+            f"{folder} holds PaddleNLP's own pickled state, which this run cannot resume. To go on from its weights, "
+            "give it as model_name_or_path (or lora_path) with another output_dir."
         )
     manifest = verify(folder)
     if manifest.get("kind") != "checkpoint":

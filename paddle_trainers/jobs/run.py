@@ -15,7 +15,6 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.summary import print_summary
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.storage import read_json_object, write_json
-from paddle_trainers.trainers.persistence import SHAPING, SETTINGS_FILE
 from paddle_trainers.trainers.settings import TASKS
 
 _OUTPUTS = ("all_results.json", "generated_output.json", "test_output.json", "benchmark.json", "report.html")
@@ -58,9 +57,8 @@ def _protect_result(trainer: Any) -> None:
         foreign = [*output_dir.glob("*.safetensors"), *output_dir.glob("*.pdparams")]
         changed = [f"it holds {foreign[0].name}"] if foreign and not (output_dir / "metrics.jsonl").exists() else []
     else:
-        config = trainer.config()
         changed = manifest.differences(manifest.read_manifest(output_dir)["run"], trainer.identity())
-        changed += manifest.differences(read_json_object(output_dir / SETTINGS_FILE), {k: config[k] for k in SHAPING})
+        changed += trainer.reshaped(output_dir)
     if changed:
         raise UserError(
             f"{output_dir} holds the result of another run: {'; '.join(changed)}. Choose another output_dir, or set "
@@ -71,7 +69,8 @@ def _protect_result(trainer: Any) -> None:
 def _train(trainer: Any, args: Any) -> dict[str, Any]:
     fresh = args.overwrite_output_dir or args.benchmark
     resumes = args.resume_from_checkpoint or (not fresh and bool(manifest.checkpoint_steps(trainer.output_dir)))
-    if not resumes:
+    from_elsewhere = isinstance(resumes, str) and Path(resumes).resolve().parent != trainer.output_dir.resolve()
+    if not resumes or from_elsewhere:
         if not fresh:
             ranks.on_first_rank(lambda: _protect_result(trainer))
         ranks.on_first_rank(lambda: [(trainer.output_dir / name).unlink(missing_ok=True) for name in _OUTPUTS])

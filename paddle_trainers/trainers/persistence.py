@@ -18,22 +18,28 @@ from paddlenlp.trainer import EarlyStoppingCallback, Trainer
 
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.checkpoint import contents, folder, manifest
+from paddle_trainers.checkpoint.manifest import GENERATION_FILE, PROGRESS_FILE, SETTINGS_FILE, STATE_FILE
 from paddle_trainers.console import is_first_rank, notice, say
 from paddle_trainers.data.loaders import is_stream
 from paddle_trainers.errors import UserError
-from paddle_trainers.parallel.ranks import on_first_rank
+from paddle_trainers.parallel.ranks import on_first_rank, together
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.inherited import model_parallel_mode
 from paddle_trainers.trainers.settings import TrainerSettings
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-SETTINGS_FILE, PROGRESS_FILE = "training_args.json", "progress.json"
 _SECRETS = ("wandb_api_key", "wandb_http_proxy")
 # These may change between a checkpoint and its resumption, but the run then differs from an unbroken one.
 SHAPING = (
     *("learning_rate", "lr_scheduler", "lr_decay_ratio", "decay_steps", "warmup_steps", "warmup_ratio", "weight_decay"),
     *("max_grad_norm", "adam_beta1", "adam_beta2", "label_smoothing", "neftune", "max_steps", "num_train_epochs"),
+    *("adam_epsilon", "neftune_noise_alpha", "lora_dropout", "lora_plus_scale", "num_cycles", "lr_end", "power"),
+)
+# What a model computes depends on these keys of its config, beyond its weights.
+_MODEL_KEYS = (
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size", "rms_norm_eps", "rope_theta"),
+    *("rope_scaling", "rope_scaling_type", "rope_scaling_factor"),
 )
 
 
@@ -92,8 +98,10 @@ class PersistentTrainer(Trainer):
         args, data = self.args, self.train_dataset
         shapes = [(name, list(p.shape), p.stop_gradient) for name, p in self.model.named_parameters()]
         lora = [f"rank {x.spec.rank}, scale {x.spec.scale:g}" for x in lora_layers(self.model).values()]
+        config = getattr(self.model, "config", None)
         rows = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.dataset_world_size
         return {
+            **{f"model_{key}": as_json(getattr(config, key, None) or "unset") for key in _MODEL_KEYS},
             "lora": f"{lora[0]}, on {len(lora)} layers" if lora else "off",
             "trained_parameters": sum(int(np.prod(shape)) for _, shape, frozen in shapes if not frozen),
             "model_shape": hashlib.sha256(repr(shapes).encode()).hexdigest()[:16],
@@ -103,8 +111,15 @@ class PersistentTrainer(Trainer):
             "global_batch_size": rows,
             "dataloader_drop_last": args.dataloader_drop_last,
             "seed": args.seed,
+            "sortish_sampler": self.settings.sortish_sampler,
             "optimizer": "adafactor" if self.settings.adafactor else _plain(args.optim),
         }
+
+    def reshaped(self, saved: Path) -> list[str]:
+        """How the settings that shape the training differ from those of a checkpoint or a result."""
+        old, new = read_json_object(saved / SETTINGS_FILE), self.config()
+        both = [key for key in SHAPING if key in old and key in new]
+        return [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in both if old[key] != new[key]]
 
     def facts(self) -> dict[str, Any]:
         """What the manifest says of the run. `chat` tells `generate` how prompts were laid out."""
@@ -119,9 +134,9 @@ class PersistentTrainer(Trainer):
         if not asked:
             return None
         if self.model_parallel:
-            from paddlenlp.trainer.trainer_utils import get_last_checkpoint
-
-            return get_last_checkpoint(self.args.output_dir) if asked is True else str(asked)
+            named = None if asked is True else Path(asked)
+            found = on_first_rank(lambda: manifest.handed_over_checkpoint(self.output_dir, named))
+            return str(found) if found else None
 
         def find() -> Path | None:
             if asked is True:
@@ -136,10 +151,14 @@ class PersistentTrainer(Trainer):
                 f"{found} belongs to another run: {'; '.join(changed)}. Restore what changed, choose another "
                 "output_dir, or set overwrite_output_dir to start anew."
             )
-        config = self.config()
-        if changed := manifest.differences(read_json_object(found / SETTINGS_FILE), {k: config[k] for k in SHAPING}):
+        if changed := self.reshaped(found):
             notice(f"Resuming with other settings: {'; '.join(changed)}.")
         return str(found)
+
+    def how_to_resume(self) -> str:
+        """A sentence, with a leading space. Either of these settings would pass over the newest checkpoint."""
+        drop = [name for name in ("overwrite_output_dir", "resume_from_checkpoint") if getattr(self.args, name)]
+        return f" Run the same command again{' without ' if drop else ''}{' and '.join(drop)} to resume."
 
     def clear_old_checkpoints(self) -> None:
         """Before a fresh start: a later resume must not pick up an earlier run's checkpoint."""
@@ -162,6 +181,9 @@ class PersistentTrainer(Trainer):
             write_json(target / SETTINGS_FILE, self.config())
             if self.tokenizer is not None:
                 self.tokenizer.save_pretrained(str(target))
+            stop_ids = getattr(self.train_dataset, "stop_ids", None)
+            if stop_ids and not getattr(self.model.config, "is_encoder_decoder", False):
+                write_json(target / GENERATION_FILE, {"eos_token_id": list(stop_ids)})
 
     def read_model(self, source: Path) -> None:
         contents.load_weights(self.model, source)
@@ -176,7 +198,7 @@ class PersistentTrainer(Trainer):
         if self.args.data_parallel_rank == 0:  # the others hold copies
             contents.save_optimizer(self.model, self.optimizer, target, self.args.sharding_parallel_rank)
         if is_first_rank():
-            write_json(target / "trainer_state.json", as_json(asdict(replace(self.state, best_model_checkpoint=None))))
+            write_json(target / STATE_FILE, as_json(asdict(replace(self.state, best_model_checkpoint=None))))
             state = {
                 "scheduler": self.lr_scheduler.state_dict(),
                 "scaler": self.scaler.state_dict() if self.do_grad_scaling else None,
@@ -184,16 +206,21 @@ class PersistentTrainer(Trainer):
             }
             write_json(target / PROGRESS_FILE, as_json({**asdict(self.progress), **state}))
 
-    @unless_model_parallel
     def _save_checkpoint(self, model: Any, metrics: Any = None) -> None:
         step, best, limit = self.state.global_step, self.progress.best_step, self.args.save_total_limit
-        folder.publish_checkpoint(
-            manifest.checkpoint_folder(self.output_dir, step), self._write_checkpoint, self.facts()
-        )
+        target = manifest.checkpoint_folder(self.output_dir, step)
+        if self.model_parallel:
+            together(lambda: Trainer._save_checkpoint(self, model, metrics))
+            on_first_rank(lambda: write_json(target / PROGRESS_FILE, as_json(asdict(self.progress))))
+            return
+        folder.publish_checkpoint(target, self._write_checkpoint, self.facts())
         on_first_rank(lambda: folder.rotate(self.output_dir, limit, step, best))
 
+    def saved_step(self, checkpoint: str | None) -> int:
+        return read_json_object(Path(checkpoint) / STATE_FILE)["global_step"] if checkpoint else 0
+
     def read_progress(self, checkpoint: str | None) -> Progress:
-        if checkpoint is None or self.model_parallel:
+        if checkpoint is None:
             return Progress()
         saved = read_json_object(Path(checkpoint) / PROGRESS_FILE)
         progress = Progress(**{f.name: saved[f.name] for f in fields(Progress)})
@@ -221,6 +248,7 @@ class PersistentTrainer(Trainer):
         for stopper, used in zip(self._stoppers(), saved["patience_used"], strict=False):
             stopper.early_stopping_patience_counter = used
 
+    @unless_model_parallel
     def _load_rng_state(self, checkpoint: str) -> None:
         """Nothing to load: each step seeds the generators from its own number."""
 

@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import paddle_trainers.framework  # noqa: F401
+
+# isort: split
+from paddlenlp.trainer import EarlyStoppingCallback
+
 from paddle_trainers.errors import UserError, nearest
 
 
@@ -20,6 +25,14 @@ def unknown_metric(metric: str, known: list[str]) -> UserError:
         f"metric_for_best_model is {metric!r}, but evaluation gives: {', '.join(known)}."
         f"{nearest(result_key(metric), known)}{hint}"
     )
+
+
+class Patience(EarlyStoppingCallback):
+    """Passes over the evaluations of other data, at which PaddleNLP's would warn that it is disabled."""
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
+        if result_key(args.metric_for_best_model) in metrics:
+            super().on_evaluate(args, state, control, metrics, **kwargs)
 
 
 def improvement(args: Any, metrics: Mapping[str, Any], best: float | None) -> float | None:

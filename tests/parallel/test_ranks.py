@@ -1,0 +1,96 @@
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
+from paddle_trainers.cli.main import main
+from tests.faults import assert_same_run, stop_at
+from tests.runs import ROOT, curve, finetune, free_port, launcher, weight_gap, weights
+
+WORKER = Path(__file__).with_name("worker.py")
+HALF = {"per_device_train_batch_size": 1}  # on each of two ranks, for the same global batch
+PATIENCE = 240
+
+
+def end(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            member.kill()
+
+
+@contextmanager
+def two_ranks(scenario, settings, logs, nodes=1):
+    """Yields each node's launcher. What they and their workers print goes to files under `logs`."""
+    port, environment = free_port(), {**os.environ, "PYTHONPATH": str(ROOT)}
+    logs.mkdir()
+    with ExitStack() as stack:
+        started = []
+        for node in range(nodes):
+            command = launcher(2 // nodes, logs / f"node-{node}", "--nnodes", str(nodes), port=port)
+            command += [str(WORKER), scenario, json.dumps({**settings, **HALF}, default=str)]
+            output = stack.enter_context((logs / f"launcher-{node}").open("w"))
+            started.append(subprocess.Popen(command, stdout=output, stderr=output, env=environment))
+            stack.callback(lambda process=started[-1]: process.poll() is None and end(process))
+        yield started
+
+
+def printed(logs):
+    return "".join(
+        path.read_text()[-4000:] for path in sorted(logs.rglob("*")) if "log" in path.name and path.is_file()
+    )
+
+
+def assert_same_curve(first, second):
+    keys = ("loss", "step", "learning_rate", "grad_norm")
+    assert curve(first, *keys) == pytest.approx(curve(second, *keys), rel=1e-4)
+    assert weight_gap(first, second) < 1e-4
+
+
+@pytest.mark.parametrize(("sharding", "nodes"), [("", 2), ("stage1", 1)], ids=["two nodes", "stage1"])
+def test_two_ranks_resume_exactly_exchange_once_a_step_and_export_as_one(job, tmp_path, sharding, nodes):
+    kinds = {"full": {}, "lora": {"lora": True, "lora_dropout": 0.2}}
+    root, logs = job["output_dir"], tmp_path / "logs"
+    alone = finetune(job, output_dir=tmp_path / "alone")
+    stop_at(2, job, output_dir=root / "from-one-resumed")
+    settings = {**job, "kinds": kinds, **({"sharding": sharding} if sharding else {})}
+    with two_ranks("resume", settings, logs, nodes) as launchers:
+        assert [process.wait(PATIENCE) for process in launchers] == [0] * nodes, printed(logs)
+    for name in kinds:
+        assert_same_run(root / name, root / f"{name}-resumed")
+        assert checkpoint_steps(root / f"{name}-resumed") == [2, 3]
+        trained = sum(array.size for array in weights(root / name).values())
+        assert {int((root / f"{name}-sent-{rank}").read_text()) for rank in (0, 1)} == {6 * trained}
+    assert len(list((root / "full-resumed" / "checkpoint-2").glob("optimizer-*"))) == (2 if sharding else 1)
+    assert_same_curve(root / "from-one-resumed", alone)
+    for run in (root / "full-resumed", alone):
+        assert main(["export", str(run), "--to", str(tmp_path / f"{run.name}-export")]) == 0
+    assert weight_gap(tmp_path / "full-resumed-export", tmp_path / "alone-export") < 1e-4
+
+
+def test_sigterm_to_the_launcher_saves_and_one_process_goes_on(job, tmp_path):
+    run, logs = job["output_dir"], tmp_path / "logs"
+    with two_ranks("wait_for_a_signal", {**job, "sharding": "stage1"}, logs) as (process,):
+        deadline = time.monotonic() + PATIENCE
+        while len(list(run.glob("waiting-*"))) < 2:
+            assert process.poll() is None and time.monotonic() < deadline, printed(logs)
+            time.sleep(0.1)
+        process.terminate()
+        assert process.wait(PATIENCE) != 0
+    assert checkpoint_steps(run) == [4], printed(logs)
+    assert_same_curve(finetune(job), finetune(job, output_dir=tmp_path / "alone"))
+
+
+@pytest.mark.parametrize(("scenario", "nodes"), [("die", 2), ("bad_row", 1)])
+def test_the_job_ends_non_zero_when_one_rank_fails(job, tmp_path, scenario, nodes):
+    logs = tmp_path / "logs"
+    with two_ranks(scenario, {**job, "save_steps": 2}, logs, nodes) as launchers:
+        assert 0 not in [process.wait(PATIENCE) for process in launchers], printed(logs)
+    assert checkpoint_steps(job["output_dir"]) == [2] and verify(job["output_dir"] / "checkpoint-2")
+    assert scenario == "die" or "error: input_ids holds ids from" in printed(logs)
+    assert curve(finetune(job), "loss", "step")[1::2] == [1, 2, 3, 4, 5, 6]
