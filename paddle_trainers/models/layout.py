@@ -16,9 +16,12 @@ def from_torch(name: str, array: np.ndarray, prefix: str, tied: bool) -> tuple[s
     return own, array.T if _is_transposed(name, tied) else array
 
 
+def torch_name(name: str, prefix: str) -> str:
+    return f"model{name.removeprefix(prefix)}" if name.startswith(f"{prefix}.") else name
+
+
 def to_torch(name: str, array: np.ndarray, prefix: str, tied: bool) -> tuple[str, np.ndarray]:
-    theirs = f"model{name.removeprefix(prefix)}" if name.startswith(f"{prefix}.") else name
-    return theirs, array.T if _is_transposed(name, tied) else array
+    return torch_name(name, prefix), array.T if _is_transposed(name, tied) else array
 
 
 def unfused(name: str, array: np.ndarray, config: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
