@@ -8,6 +8,11 @@ from paddle_trainers.callbacks.run_log import scores_of
 from paddle_trainers.console import printable, say
 
 _ROWS_SHOWN, _CHARACTERS_SHOWN = 3, 300
+_FIELDS_SHOWN = (
+    *("src", "text", "text_a", "text_b", "query", "question"),
+    *("output", "prediction", "similarity", "scores", "embedding"),
+    *("tgt", "label", "labels", "answers"),
+)
 
 
 def _scores(results: dict[str, Any], prefix: str) -> dict[str, float]:
@@ -26,17 +31,18 @@ def print_summary(results: dict[str, Any], at_start: dict[str, Any], trainer: An
     columns["after" if columns["before"] else "dev"] = _scores(results, "eval_") if args.do_eval else {}
     columns["test"] = _scores(results, "test_") if args.do_predict else {}
     if columns := {title: scores for title, scores in columns.items() if scores}:
-        say(f"\n{'':<12}" + "".join(f"{title:>12}" for title in columns))
+        width = max(12, *(len(name) for scores in columns.values() for name in scores))
+        say(f"\n{'':<{width}}" + "".join(f"{title:>12}" for title in columns))
         for name in dict.fromkeys(name for scores in columns.values() for name in scores):
             cells = (
                 f"{scores[name]:>12.4{'f' if scores[name] < 1e6 else 'g'}}" if name in scores else " " * 12
                 for scores in columns.values()
             )
-            say(f"{name:<12}{''.join(cells)}")
+            say(f"{name:<{width}}{''.join(cells)}")
     path = trainer.record_file("eval" if args.do_eval else "test")
     if (args.do_eval or args.do_predict) and path and path.exists():
         with path.open(encoding="utf-8") as stream:
             for record in map(json.loads, islice(stream, _ROWS_SHOWN)):
-                if "output" in record:
-                    say("\n" + "\n".join(f"{key:>6}  {_shown(record[key])}" for key in ("src", "output", "tgt")))
+                keys = [key for key in _FIELDS_SHOWN if key in record]
+                say("\n" + "\n".join(f"{key:>{max(map(len, keys))}}  {_shown(record[key])}" for key in keys))
     say("")

@@ -8,13 +8,26 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
-_ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "mpnet", "ernie")
+from paddle_trainers.errors import UserError
+
+# Each encoder's model_type, and how the names of its classes in transformers begin.
+ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
+_OTHER_ENCODERS = ("albert", "deberta", "deberta-v2", "distilbert", "electra", "ernie", "modernbert", "mpnet")
+_WITHOUT_LM_HEAD = ("ForSequenceClassification", "ForQuestionAnswering", "LlamaModel", "MistralModel", "Qwen2Model")
+
+
+def is_encoder(config: Mapping[str, Any]) -> bool:
+    kind = config["model_type"]
+    if kind in _OTHER_ENCODERS:
+        raise UserError(f"Encoders of type {kind!r} are not read. Choose one of type {', '.join(ENCODERS)}.")
+    return kind in ENCODERS
 
 
 def family_of(config: Mapping[str, Any]) -> Any:
     """The module that serves a model with this config; None for a causal language model."""
     if config["model_type"] in ("t5", "bart"):
         return import_module("paddle_trainers.models.seq2seq")
-    if config["model_type"] in _ENCODERS or config.get("task_head"):
-        return import_module("paddle_trainers.models.task_models")
+    headed = any(str(name).endswith(_WITHOUT_LM_HEAD) for name in config.get("architectures") or ())
+    if is_encoder(config) or headed or config.get("task_head"):
+        return import_module("paddle_trainers.models.task_files")
     return None

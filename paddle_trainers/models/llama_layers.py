@@ -1,6 +1,6 @@
 """Runs a PaddleNLP Llama's own parameters over unpadded tokens, through the kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from paddle_trainers.adapters.lora import LoraLinear
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Heads, Projection
+from paddle_trainers.kernels.operands import Heads, Projection, Spans
 from paddle_trainers.kernels.slots import Kernels, kernels_for
 
 Tensor = paddle.Tensor
@@ -23,36 +23,46 @@ def _linears(layer: Any) -> list[list[Any]]:
     return [qkv, [attention.o_proj], [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]]
 
 
+def foreign_layer(model: Any, modules: Sequence[str], classes: Sequence[type] = ()) -> str | None:
+    """Names a layer that has a hook, or is neither of the usual classes, nor of these, nor from these modules."""
+    plain = (paddle.nn.Linear, paddle.nn.Embedding, paddle.nn.LayerList, LoraLinear, *classes)
+    for path, layer in model.named_sublayers():
+        if type(layer) not in plain and type(layer).__module__ not in modules and not path.startswith("criterion"):
+            return f"its layer {path} is a {type(layer).__name__}"
+        if layer._forward_pre_hooks or layer._forward_post_hooks:
+            return f"its layer {path} has a hook"
+    return None
+
+
+def layers_obstacle(model: Any) -> str | None:
+    """The part of `obstacle` that holds for a Llama's layers, whatever head is on them."""
+    flags = ("alibi", "use_long_sequence_strategies", "fuse_attention_qkv", "fuse_attention_ffn", "sequence_parallel")
+    for flag in flags:
+        if getattr(model.config, flag, False):
+            return f"the model's config sets {flag}"
+    if model.config.rope_scaling_type == "dynamic_ntk":
+        return "the model's RoPE scaling depends on the batch's length"
+    biased = (
+        f"its layer {path} has a bias" for path, x in model.named_sublayers() if getattr(x, "bias", None) is not None
+    )
+    return foreign_layer(model, ["paddlenlp.transformers.llama.modeling"]) or next(biased, None)
+
+
 def obstacle(model: Any) -> str | None:
     """Why these functions would not compute what the model's `forward` does; None if they would."""
     from paddlenlp.transformers.llama import modeling
 
     if not isinstance(model, modeling.LlamaForCausalLM):
         return f"the model is a {type(model).__name__}, not a LlamaForCausalLM"
-    for flag in (
-        "alibi",
-        "use_long_sequence_strategies",
-        "fuse_attention_qkv",
-        "fuse_attention_ffn",
-        "sequence_parallel",
-    ):
-        if getattr(model.config, flag, False):
-            return f"the model's config sets {flag}"
-    if model.config.rope_scaling_type == "dynamic_ntk":
-        return "the model's RoPE scaling depends on the batch's length"
     if type(model).forward is not modeling.LlamaForCausalLM.forward:
         return f"{type(model).__name__} has its own forward"
-    plain = (paddle.nn.Linear, paddle.nn.Embedding, paddle.nn.LayerList, LoraLinear)
-    for path, layer in model.named_sublayers():
-        if (
-            type(layer) not in plain
-            and type(layer).__module__ != modeling.__name__
-            and not path.startswith("criterion")
-        ):
-            return f"its layer {path} is a {type(layer).__name__}"
-        if layer._forward_pre_hooks or layer._forward_post_hooks or getattr(layer, "bias", None) is not None:
-            return f"its layer {path} has a hook or a bias"
-    return None
+    return layers_obstacle(model)
+
+
+def training_flops_per_token(projections: Sequence[Projection]) -> int:
+    """2 FLOPs a weight forward, 2 backward, and 2 more if the weight is trained."""
+    tensors = (tensor for projection in projections for tensor in projection.tensors())
+    return sum(tensor.size * (4 if tensor.stop_gradient else 6) for tensor in tensors)
 
 
 def _projection(linear: Any) -> Projection:
@@ -69,7 +79,7 @@ class LlamaLayers:
         self.epsilon = config.rms_norm_eps
         size = config.hidden_size // config.num_attention_heads
         self.heads = Heads(config.num_attention_heads, config.num_key_value_heads, size)
-        self.head = [Projection(model.lm_head.weight, model.lm_head.transpose_y)]
+        self.head = [] if model.lm_head is None else [Projection(model.lm_head.weight, model.lm_head.transpose_y)]
         self.norms = [(x.input_layernorm.weight, x.post_attention_layernorm.weight) for x in self.llama.layers]
         self.projections = [[list(map(_projection, group)) for group in _linears(x)] for x in self.llama.layers]
 
@@ -79,6 +89,10 @@ class LlamaLayers:
 
     def embed(self, ids: np.ndarray) -> Tensor:
         return self.ops.embedding(self.table, paddle.to_tensor(ids))
+
+    def within(self, spans: Spans) -> Attend:
+        """Causal attention within each row."""
+        return lambda _, qkv: self.ops.attention(qkv, spans, self.heads)
 
     def _angles(self, positions: np.ndarray) -> list[Tensor]:
         rotary, index = self.llama.layers[0].self_attn.rotary_emb, paddle.to_tensor(positions)
@@ -119,30 +133,28 @@ class LlamaLayers:
         for number in range(last + 1):
             index = paddle.to_tensor(wanted) if wanted is not None and number == last else None
             layer = partial(self._layer, number, angles, attend, index)
-            state = _recomputed(layer, state) if recompute else layer(*state)
+            state = (recomputed(partial(_summed, layer), *state),) if recompute else layer(*state)
         return self.ops.add_rms_norm(state[0], None if recompute else state[1], self.llama.norm.weight, self.epsilon)[1]
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.ops.linear(hidden, self.head)
 
     def training_flops(self, tokens: int, supervised: int, pairs: int) -> int:
-        """2 FLOPs a weight and token forward, 2 backward, and 2 more if the weight is trained; 12 for attention."""
-
-        def per_token(projections: list[Projection]) -> int:
-            tensors = (tensor for projection in projections for tensor in projection.tensors())
-            return sum(tensor.size * (4 if tensor.stop_gradient else 6) for tensor in tensors)
-
-        layers = sum(per_token(group) for groups in self.projections for group in groups)
+        """Attention takes 12 FLOPs for each of the `pairs` of a query and a key, and each unit of width."""
+        layers = sum(training_flops_per_token(group) for groups in self.projections for group in groups)
         attention = 12 * len(self.projections) * self.heads.query_width
-        return layers * tokens + per_token(self.head) * supervised + attention * pairs
+        return layers * tokens + training_flops_per_token(self.head) * supervised + attention * pairs
 
 
-def _recomputed(layer: Callable[..., tuple[Tensor, Tensor]], state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Keeps one tensor a layer, and runs the layer again in the backward pass."""
+def _summed(layer: Callable[[Tensor], tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
+    return paddle.add(*layer(x))
+
+
+def recomputed(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Keeps only the layer's input, and runs the layer again in the backward pass."""
     from paddle.distributed.fleet.utils import recompute
 
     def run(x: Tensor) -> Tensor:
-        return paddle.add(*layer(x))
+        return layer(x)
 
-    (x,) = state
-    return (recompute(run, x, preserve_rng_state=not x.place.is_cpu_place()),)
+    return recompute(run, x, preserve_rng_state=not x.place.is_cpu_place())

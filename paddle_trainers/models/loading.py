@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.adapters.lora_files import base_of, is_lora_folder, load_lora
+from paddle_trainers.adapters.lora_files import CONFIG_FILE, base_of, is_lora_folder, load_lora
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models import layout
 from paddle_trainers.models.config import CONVERTIBLE, read_model_config
 from paddle_trainers.models.families import family_of
+from paddle_trainers.models.head_spec import heads_in
 from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.task_models import with_heads
 from paddle_trainers.models.tensors import fill, unique_weights
 from paddle_trainers.models.weights import is_torch_layout, read_weights, sample_digest, weight_files
+from paddle_trainers.storage import read_json_object
 
 
 def model_class(config: dict[str, Any], folder: Path, suffix: str = "") -> Any:
@@ -84,6 +87,16 @@ def _load_weights(model: Any, config: dict[str, Any], files: list[Path], from_to
     return hashlib.sha256(b"".join(digests[name] for name in sorted(targets))).hexdigest()[:16]
 
 
+def recorded_name(name_or_path: str | os.PathLike[str], folder: Path) -> str:
+    return str(folder.resolve() if Path(name_or_path).expanduser().is_dir() else name_or_path)
+
+
+def saved_heads(folder: Path) -> dict[str, Any]:
+    """The `task_head` entry of a LoRA run that trained a head; empty for any other folder."""
+    heads = read_json_object(folder / CONFIG_FILE).get("task_head") if (folder / CONFIG_FILE).exists() else None
+    return {"task_head": heads} if heads else {}
+
+
 def load_model(
     name_or_path: str | os.PathLike[str], *, dtype: str = "float32", pretrained: bool = True, **overrides: Any
 ) -> Any:
@@ -96,7 +109,10 @@ def load_model(
 
     folder = model_folder(name_or_path, weights=pretrained)
     if is_lora_folder(folder):
-        return load_lora(load_model(base_of(folder), dtype=dtype, **overrides), folder)
+        base = load_model(base_of(folder), dtype=dtype, **overrides)
+        if heads := saved_heads(folder):
+            base = with_heads(base, *heads_in({**base.config.to_dict(), **heads}, folder))
+        return load_lora(base, folder)
     if dtype not in ("float32", "float16", "bfloat16"):
         raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
     settings = read_model_config(folder)
@@ -121,25 +137,6 @@ def load_model(
             model = _construct(cls, config)
     # What a LoRA result and a resumed run use to find, and to recognise, the weights that they started from.
     model.base_digest = _load_weights(model, settings, files, from_torch) if pretrained else None
-    model.base_name = str(folder.resolve() if Path(name_or_path).expanduser().is_dir() else name_or_path)
+    model.base_name = recorded_name(name_or_path, folder)
     model.eval()
     return model
-
-
-def load_parallel_model(args: Any, dtype: str) -> Any:
-    """This rank's part of a model under tensor or pipeline parallelism, split by PaddleNLP's own loader."""
-    options = {"use_flash_attention": args.use_flash_attention, "recompute": args.recompute}
-    if args.tensor_parallel_degree <= 1 and args.pipeline_parallel_degree <= 1:
-        return load_model(args.model_name_or_path, dtype=dtype, pretrained=args.continue_training, **options)
-    folder = model_folder(args.model_name_or_path, weights=args.continue_training)
-    settings = read_model_config(folder)
-    cls = model_class(settings, folder, "Pipe" if args.pipeline_parallel_degree > 1 else "")
-    names = ("tensor_parallel_degree", "tensor_parallel_rank", "pipeline_parallel_degree", "sequence_parallel")
-    options |= {name: getattr(args, name) for name in (*names, "fuse_sequence_parallel_allreduce", "refined_recompute")}
-    # Evaluation needs each token's whole row of logits.
-    config = cls.config_class(**{**settings, **options, "dtype": dtype, "tensor_parallel_output": False})
-    config.seq_length = args.max_length
-    if not args.continue_training:
-        with _default_dtype(dtype):
-            return cls(config)
-    return cls.from_pretrained(str(folder), config=config, convert_from_torch=is_torch_layout(weight_files(folder)))

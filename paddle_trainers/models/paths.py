@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import twins
 from paddle_trainers.kernels.operands import Spans, TokenLosses
 from paddle_trainers.models.llama_layers import LlamaLayers, obstacle
+from paddle_trainers.parallel.sequence import Share, Team
 from paddle_trainers.totals import Totals
 
 Tensor = paddle.Tensor
@@ -34,6 +35,7 @@ class Pass:
     dtype: str | None = None  # of mixed precision
     autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
     clock: StepClock = field(default_factory=StepClock)
+    team: Team | None = None  # the ranks that each row is split over
 
 
 def _sums(losses: TokenLosses, labels: np.ndarray) -> Totals:
@@ -72,19 +74,44 @@ def _head(layers: LlamaLayers, hidden: Tensor, labels: np.ndarray, how: Pass) ->
     return totals, np.concatenate(best)
 
 
+def _embedded(layers: LlamaLayers, rows: Packed, how: Pass) -> Tensor:
+    x = layers.embed(rows.ids)
+    return _noisy(x, np.repeat(rows.lengths, rows.lengths)[:, None], how.noise) if how.noise else x
+
+
+def _run_share(layers: LlamaLayers, rows: Packed, how: Pass, team: Team) -> tuple[Totals, np.ndarray]:
+    """Runs this rank's tokens, and returns what the whole team found. The labels were shifted before the split."""
+    share = Share(rows.lengths, team, how.clock)
+    labels = rows.labels[share.tokens]
+    wanted = np.flatnonzero(share.real & ((labels != IGNORED) | how.predict))
+    with how.autocast():
+        x, positions = (
+            paddle.gather(_embedded(layers, rows, how), paddle.to_tensor(share.tokens)),
+            rows.positions[share.tokens],
+        )
+        run = wanted if len(wanted) else np.zeros(1, np.int64)
+        hidden = layers.hidden(
+            x, positions, lambda _, qkv: share.attend(layers.ops, layers.heads, qkv), run, how.recompute
+        )
+    totals, best = Totals(), wanted
+    if len(wanted):  # the ranks' gradients are parts of a sum, and will be averaged
+        totals, best = _head(layers, hidden, labels[wanted], replace(how, scale=how.scale and how.scale * team.size))
+    elif how.scale is not None and not hidden.stop_gradient:  # the others' gradients pass through this rank's keys
+        paddle.autograd.backward(hidden, paddle.zeros_like(hidden))
+    sums, tokens, predicted = zip(*team.gather((totals, share.tokens[wanted], best)), strict=True)
+    return sum(sums, Totals()), np.concatenate(predicted)[np.argsort(np.concatenate(tokens))]
+
+
 def _run_group(layers: LlamaLayers, rows: Packed, how: Pass) -> tuple[Totals, np.ndarray]:
     wanted = np.flatnonzero((rows.labels != IGNORED) | how.predict)
     if not len(wanted):
         return Totals(), wanted
-    spans = Spans(rows.lengths)
     how.clock.switch("forward")
+    if how.team:
+        return _run_share(layers, rows, how, how.team)
     with how.autocast():
-        x = layers.embed(rows.ids)
-        if how.noise:
-            x = _noisy(x, np.repeat(rows.lengths, rows.lengths)[:, None], how.noise)
-        hidden = layers.hidden(
-            x, rows.positions, lambda _, qkv: layers.ops.attention(qkv, spans, layers.heads), wanted, how.recompute
-        )
+        x, attend = _embedded(layers, rows, how), layers.within(Spans(rows.lengths))
+        hidden = layers.hidden(x, rows.positions, attend, wanted, how.recompute)
     return _head(layers, hidden, rows.labels[wanted], how)
 
 
@@ -98,7 +125,8 @@ def _work(layers: LlamaLayers, rows: Packed, how: Pass) -> Totals:
 def run_fast(model: Any, batch: Mapping[str, Any], how: Pass) -> tuple[Totals, np.ndarray]:
     """The batch's sums and, with `predict`, the most likely token at each real position. May raise NotPackable."""
     rows, layers = unpad(batch), LlamaLayers(model, how.dtype)
-    groups = rows.groups(CPU_GROUP_TOKENS if layers.table.place.is_cpu_place() else len(rows.ids))
+    limit = CPU_GROUP_TOKENS * (how.team.size if how.team else 1)
+    groups = rows.groups(limit if layers.table.place.is_cpu_place() else len(rows.ids))
     results = [_run_group(layers, group, how) for group in groups]
     return sum((totals for totals, _ in results), _work(layers, rows, how)), np.concatenate(
         [rows.ids[:0], *(ids for _, ids in results)]

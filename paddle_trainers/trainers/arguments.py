@@ -41,6 +41,8 @@ class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings
             self.sharding, self.sharding_parallel_config = "", ""
         check_inherited(self)
         self._check_ranks()
+        if self.pipeline_parallel_degree > 1:  # a pipeline takes batches of one size
+            self.per_device_eval_batch_size = self.per_device_train_batch_size * self.gradient_accumulation_steps
         if self.benchmark:
             self.do_eval = self.do_predict = self.load_best_model_at_end = self.eval_on_start = False
             self.evaluation_strategy = self.save_strategy = "no"
@@ -65,7 +67,7 @@ class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings
     def _check_values(self) -> None:
         self.check_data_settings()
         self.check_trainer_settings()
-        self.check_task_settings()
+        self.check_job_settings()
         TextScores(self.metric_tokenizer)
         for name, choices in _CHOICES.items():
             value = getattr(getattr(self, name), "value", getattr(self, name))
@@ -74,6 +76,7 @@ class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings
                     f"{name} must be one of {', '.join(choices)}, not {value!r}.{nearest(str(value), choices)}"
                 )
             setattr(self, name, value)
+        self.check_task_settings()
         counts = (
             "per_device_train_batch_size",
             "per_device_eval_batch_size",
@@ -108,7 +111,27 @@ class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings
             )
         self.device = present
 
+    @property
+    def dataset_world_size(self) -> int:
+        """The ranks that share a sequence read the same rows, and so count as one."""
+        return super().dataset_world_size // self.sequence_parallel_size
+
+    @property
+    def dataset_rank(self) -> int:
+        return super().dataset_rank // self.sequence_parallel_size
+
+    def _check_sequence_parallelism(self) -> None:
+        size, ranks = self.sequence_parallel_size, paddle.distributed.get_world_size()
+        if size > 1 and (self.sharding or max(self.tensor_parallel_degree, self.pipeline_parallel_degree) > 1):
+            raise UserError("sequence_parallel_size runs beside data parallelism only. Remove it, or the other kind.")
+        if ranks % size:
+            raise UserError(
+                f"sequence_parallel_size is {size}, which does not divide the {ranks} process(es). Start a multiple of "
+                f"it, as with python -m paddle.distributed.launch --nproc_per_node {size}."
+            )
+
     def _check_ranks(self) -> None:
+        self._check_sequence_parallelism()
         needed = max(self.tensor_parallel_degree, 1) * max(self.pipeline_parallel_degree, 1)
         if (ranks := paddle.distributed.get_world_size()) % needed:
             raise UserError(

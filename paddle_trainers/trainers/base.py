@@ -5,9 +5,7 @@ A job subclasses BaseTrainer and supplies `count`, `run_batch` and `prediction_s
 
 import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,8 @@ import numpy as np
 from paddle_trainers.framework import paddle
 
 # isort: split
-from paddlenlp.trainer import EarlyStoppingCallback, PrinterCallback, ProgressCallback, Trainer, TrainerCallback
-from paddlenlp.trainer.trainer_utils import EvalLoopOutput, EvalPrediction, TrainOutput
+from paddlenlp.trainer import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
+from paddlenlp.trainer.trainer_utils import TrainOutput
 
 from paddle_trainers.callbacks.benchmark import BenchmarkCallback
 from paddle_trainers.callbacks.progress import TerminalProgress
@@ -25,7 +23,7 @@ from paddle_trainers.callbacks.run_log import RunLog
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import contents, folder, manifest
 from paddle_trainers.console import notice, say
-from paddle_trainers.data.loaders import EvaluationBatches, MicroBatch, PlannedSteps, StreamSteps, is_stream
+from paddle_trainers.data.loaders import MicroBatch, PlannedSteps, StreamSteps, is_stream
 from paddle_trainers.data.plan import Plan
 from paddle_trainers.errors import UserError
 from paddle_trainers.optim import factory
@@ -33,10 +31,10 @@ from paddle_trainers.optim.adamw import FusedAdamW, gradient_norm
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers import selection
-from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer, joined, run_evaluation
+from paddle_trainers.trainers.evaluating import EvaluatingTrainer
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, model_parallel_mode, on_cpu
 from paddle_trainers.trainers.interruption import Interruption, exit_for
-from paddle_trainers.trainers.persistence import PersistentTrainer, Progress, unless_model_parallel
+from paddle_trainers.trainers.persistence import Progress, unless_model_parallel
 from paddle_trainers.trainers.settings import TrainerSettings
 
 
@@ -50,10 +48,11 @@ class _BeforeUpdate(TrainerCallback):
         self.trainer.before_update()
 
 
-class BaseTrainer(PersistentTrainer):
+class BaseTrainer(EvaluatingTrainer):
     """Takes the arguments of PaddleNLP's Trainer."""
 
     default_decay_ratio = 0.0
+    runs_empty_batches = False  # whether `run_batch` talks to other ranks, so that one without rows must call it too
 
     def __init__(self, model: Any = None, criterion: Any = None, args: Any = None, *rest: Any, **named: Any) -> None:
         from paddlenlp.trainer import TrainingArguments
@@ -75,8 +74,6 @@ class BaseTrainer(PersistentTrainer):
         self.progress, self._interruption, self._quiet = Progress(), Interruption(), bool(args.disable_tqdm)
         self.last_evaluation: tuple[int, dict[str, float]] | None = None
         super().__init__(model, criterion, args, *rest, **named)
-        if on_cpu():
-            process.keep_freed_memory()
         self._add_own_callbacks()
 
     def _add_own_callbacks(self) -> None:
@@ -90,7 +87,7 @@ class BaseTrainer(PersistentTrainer):
         callbacks[:] = [self.benchmark, *(callback for callback in callbacks if callback is not self.benchmark)]
         callbacks += [_BeforeUpdate(self), self.run_log, TerminalProgress(self._quiet)]
         if self.settings.early_stopping_patience:
-            callbacks.append(EarlyStoppingCallback(self.settings.early_stopping_patience))
+            callbacks.append(selection.Patience(self.settings.early_stopping_patience))
 
     def print_config(self, args: Any = None, key: str = "") -> None:
         """The settings are in training_args.json and benchmark.json; they are printed only when asked for."""
@@ -99,21 +96,9 @@ class BaseTrainer(PersistentTrainer):
 
     # What a job supplies
 
-    def count(self, batch: Mapping[str, Any]) -> Totals:
-        """The batch's rows, real tokens and supervised units, without running the model."""
-        raise NotImplementedError
-
     def run_batch(self, batch: Mapping[str, Any], scale: float) -> Totals:
         """Adds up the gradient of `scale` x the batch's summed objective, and returns the other sums."""
         raise NotImplementedError
-
-    def make_scorer(self, dataset: Any) -> Scorer | None:
-        """What scores the records of `evaluate_batch`, if it gives any."""
-        return None
-
-    def record_file(self, prefix: str) -> Path | None:
-        """Where those records go."""
-        return None
 
     # Setting up a run
 
@@ -128,7 +113,9 @@ class BaseTrainer(PersistentTrainer):
         # PaddleNLP's parallel code needs every micro-batch full.
         drop_last = args.dataloader_drop_last or bool(self.model_parallel)
         sizes = args.per_device_train_batch_size, args.gradient_accumulation_steps
-        return Plan(*sizes, args.dataset_world_size, args.dataset_rank, args.seed, drop_last)
+        return Plan(
+            *sizes, args.dataset_world_size, args.dataset_rank, args.seed, drop_last, self.settings.sortish_sampler
+        )
 
     def get_train_dataloader(self) -> StreamSteps:
         dataset, plan = self._usable(self.train_dataset, "training"), self.make_plan()
@@ -142,19 +129,6 @@ class BaseTrainer(PersistentTrainer):
                 "raise num_train_epochs."
             )
         return PlannedSteps(dataset, self.data_collator, plan, *hooks, self.args.dataloader_num_workers)
-
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> EvaluationBatches:
-        dataset, args = (
-            self._usable(self.eval_dataset if eval_dataset is None else eval_dataset, "evaluation"),
-            self.args,
-        )
-        share = args.per_device_eval_batch_size, args.dataset_world_size, args.dataset_rank
-        return EvaluationBatches(
-            dataset, self.data_collator, *share, args.dataloader_num_workers, bool(self.model_parallel)
-        )
-
-    def get_test_dataloader(self, test_dataset: Any) -> EvaluationBatches:
-        return self.get_eval_dataloader(self._usable(test_dataset, "prediction"))
 
     def create_scheduler(self, num_training_steps: int) -> Any:
         settings, given = self.settings, getattr(self.optimizer, "_learning_rate", None)
@@ -196,8 +170,7 @@ class BaseTrainer(PersistentTrainer):
             if self._resumed is None and not self.settings.benchmark:
                 ranks.on_first_rank(self.clear_old_checkpoints)
             self.progress = self.read_progress(self._resumed)
-            if not (self._resumed and self.model_parallel):
-                self.run_log.keep(self.progress.log_lines)
+            self.run_log.keep(self.progress.log_lines)
             self.last_evaluation, self._saved_step = None, -1
             result = super().train(self._resumed, ignore_keys_for_eval)
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
@@ -205,8 +178,7 @@ class BaseTrainer(PersistentTrainer):
     def _inner_training_loop(
         self, args: Any, model: Any, loader: Any, length: Any, max_steps: int, epochs: int, *rest: Any
     ) -> TrainOutput:
-        own = self._resumed and not self.model_parallel
-        self._first_step = manifest.read_manifest(Path(self._resumed))["step"] if own else 0
+        self._first_step = self.saved_step(self._resumed)
         self._first_rows, self._started = self.progress.whole.rows, time.perf_counter()
         if self._first_step >= max_steps or self.progress.stopped_early:
             epochs = 0  # or the loop would take one more step
@@ -242,7 +214,7 @@ class BaseTrainer(PersistentTrainer):
             loss = Trainer.training_step(self, model, self.model_inputs(inputs))
             total = float(loss) * self.step_totals.supervised / self.args.dataset_world_size
             self._sums += Totals(objective=total, nll=total)
-        elif inputs and self.step_totals.supervised:
+        elif (inputs or self.runs_empty_batches) and self.step_totals.supervised:
             # Ranks average their gradients, hence the factor.
             scale = self._loss_scale() * self.args.dataset_world_size / self.step_totals.supervised
             self._sums += self.run_batch(inputs, scale)
@@ -302,8 +274,10 @@ class BaseTrainer(PersistentTrainer):
             self._close_step()
         if control.should_log and self.progress.unlogged.supervised:
             window, self.progress.unlogged = self.progress.unlogged, Totals()
-            logs = {"loss": window.loss, "ppl": window.ppl, **window.accuracy(), "learning_rate": self.step_rate}
-            self.log({**logs, "grad_norm": self.step_norm, "global_step": step}, **kwargs)
+            logs = {"loss": window.loss, **self.perplexity_of(window), **window.accuracy()}
+            self.log(
+                {**logs, "learning_rate": self.step_rate, "grad_norm": self.step_norm, "global_step": step}, **kwargs
+            )
         metrics = None
         if control.should_evaluate and (self.last_evaluation is None or self.last_evaluation[0] != step):
             metrics = self._evaluate_all(ignore_keys)
@@ -316,7 +290,7 @@ class BaseTrainer(PersistentTrainer):
             self.control = control = self.callback_handler.on_save(args, self.state, control)
         control.should_log = control.should_evaluate = control.should_save = False
         if signal:
-            saved = " Run the same command again to resume." if self._saved_step == step else ""
+            saved = self.how_to_resume() if self._saved_step == step else ""
             say(f"Interrupted after step {step}.{saved}")
             raise exit_for(signal)
         if not self.model_parallel:  # as the loop ends it must see no best checkpoint, or it would look for a pickle
@@ -380,54 +354,3 @@ class BaseTrainer(PersistentTrainer):
             say(f"Loading the best weights, from {best}.")
             self.read_model(best)
             self.last_evaluation = None
-
-    # Evaluation
-
-    def evaluate_batch(
-        self, dataset: Any, numbers: Sequence[int], inputs: Mapping[str, Any], keep: bool
-    ) -> tuple[Prediction, list[Record]]:
-        """Runs `prediction_step`. A job that writes or scores a record for each row adds those."""
-        return self.predict_batch(inputs, loss_only=not keep), []
-
-    def predict_batch(self, inputs: Mapping[str, Any], *, loss_only: bool) -> Prediction:
-        result = self.prediction_step(self.model_wrapped, dict(inputs), loss_only)
-        if not isinstance(result, Prediction):  # from a subclass, which gives the batch's mean
-            counts = self.count(inputs)
-            total = 0.0 if result[0] is None else float(result[0].mean()) * counts.supervised
-            known = counts if result[0] is not None else replace(counts, supervised=0)
-            result = Prediction.of(known + Totals(objective=total, nll=total), *result)
-        if self.preprocess_logits_for_metrics is None or result[1] is None:
-            return result
-        return Prediction.of(result.totals, result[0], self.preprocess_logits_for_metrics(*result[1:]), result[2])
-
-    def evaluation_loop(
-        self,
-        dataloader: EvaluationBatches,
-        description: str,
-        prediction_loss_only: bool | None = None,
-        ignore_keys: Any = None,
-        metric_key_prefix: str = "eval",
-        max_eval_iters: int | None = -1,
-    ) -> EvalLoopOutput:
-        wanted = self.compute_metrics is not None or description == "Prediction"
-        scorer = None if self.args.prediction_loss_only else self.make_scorer(dataloader.dataset)
-        self.model.eval()
-        with paddle.no_grad():
-            outcome = run_evaluation(
-                self,
-                dataloader,
-                scorer=scorer,
-                record_file=self.record_file(metric_key_prefix) if scorer else None,
-                keep=wanted and not self.args.prediction_loss_only,
-                max_rounds=max_eval_iters if max_eval_iters and max_eval_iters > 0 else None,
-                label=description,
-                quiet=self._quiet,
-            )
-        totals, predictions, labels = outcome.totals, joined(outcome.predictions), joined(outcome.labels)
-        scores = {"loss": totals.nll / totals.supervised, "ppl": totals.ppl} if totals.supervised else {}
-        scores |= totals.accuracy() | outcome.scores
-        if self.compute_metrics is not None and predictions is not None and labels is not None:
-            scores |= self.compute_metrics(EvalPrediction(predictions=predictions, label_ids=labels))
-        prefix = f"{metric_key_prefix}_"
-        metrics = {prefix + name.removeprefix(prefix): value for name, value in scores.items()}
-        return EvalLoopOutput(predictions, labels, metrics, int(totals.rows))

@@ -7,26 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.console import notice, say
+from paddle_trainers.console import notice
 from paddle_trainers.data.batches import IGNORED, Collator, as_array, padded, real_positions
 from paddle_trainers.data.example import Example
 from paddle_trainers.data.packed import NotPackable
+from paddle_trainers.data.row_accuracy import right_rows
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.writer import Writer
-from paddle_trainers.kernels.slots import kernels_for
 from paddle_trainers.models import paths
 from paddle_trainers.models.config import context_length
 from paddle_trainers.models.llama_layers import obstacle
+from paddle_trainers.models.task_models import TaskModel
+from paddle_trainers.parallel.split_model import pipeline_evaluation
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers.base import BaseTrainer
 from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
 from paddle_trainers.trainers.text_outputs import TextScorer, decode, text_file, text_record
+from paddle_trainers.trainers.two_paths import TwoPathTrainer
 
 _PROMPTS = "prompts"  # in a batch from our own data: each row's prompt, beside its teacher-forced tokens
 
 
-class LlamaTrainer(BaseTrainer):
+class LlamaTrainer(TwoPathTrainer):
     """Takes `do_generation`, then the keyword arguments of PaddleNLP's Trainer. Labels must already be shifted.
 
     With `do_generation`, evaluation also writes up to `args.tgt_length` new tokens for each row. An evaluation batch
@@ -38,8 +40,10 @@ class LlamaTrainer(BaseTrainer):
     def __init__(self, do_generation: bool = False, **trainer_kwargs: Any) -> None:
         if not isinstance(do_generation, bool | int):
             raise UserError("LlamaTrainer's first argument is do_generation. Pass the model by name: model=model.")
+        if isinstance(trainer_kwargs.get("model"), TaskModel):
+            raise UserError("The model has a task's head, and writes no text. Set task, or in Python use TaskTrainer.")
         super().__init__(**trainer_kwargs)
-        self.do_generation, self._announced = bool(do_generation), False
+        self.do_generation = bool(do_generation)
         config = getattr(self.model, "config", None)
         self._vocabulary = getattr(config, "vocab_size", None)
         self._context = context_length(vars(config)) if config else None
@@ -49,7 +53,7 @@ class LlamaTrainer(BaseTrainer):
         self._pad_id = next(iter(self._eos_ids), 0) if pad is None else pad
         if trainer_kwargs.get("data_collator") is None:
             self.data_collator = Collator(self._pad_id)
-        self._custom_loss = self.criterion is not None or type(self).compute_loss is not BaseTrainer.compute_loss
+        self._custom_loss = self.criterion is not None or type(self).compute_loss is not TwoPathTrainer.compute_loss
         self._check_options()
 
     def _special_id(self, name: str) -> int | None:
@@ -62,41 +66,13 @@ class LlamaTrainer(BaseTrainer):
                 raise UserError(
                     f"{name} is part of this trainer's own loss, which is not used with {owner}. Remove it."
                 )
+        if owner and getattr(self.args, "accuracy_unit", "token") != "token":
+            raise UserError(f"accuracy_unit needs each step's predictions, which {owner} does not give. Remove it.")
         if self.do_generation and self.args.pipeline_parallel_degree > 1:
             raise UserError("Generation does not run under pipeline parallelism. Turn eval_with_do_generation off.")
 
-    def why_stock_path(self) -> str | None:
-        """None if the fast path runs."""
-        if not self.settings.fast_path:
-            return "fast_path is false"
-        if self.model_parallel or self._custom_loss:
-            return self.model_parallel or "the loss is a custom one"
-        return obstacle(self.model)
-
-    def _choose_path(self) -> None:
-        """Looks at the model as it is now, and says once what runs."""
-        reason = self.why_stock_path()
-        self._fast = reason is None
-        if not self._announced:
-            self._announced = True
-            place = f"{self.threads} CPU thread(s)" if paddle.get_device() == "cpu" else paddle.get_device()
-            fused = f"with {len(kernels_for(self._dtype() or 'float32').fused)} fused operations" if self._fast else ""
-            say(
-                f"Running the fast path on {place}, {fused}."
-                if self._fast
-                else f"Running the stock path on {place}: {reason}."
-            )
-
-    def train(self, *arguments: Any, **named: Any) -> Any:
-        self._choose_path()
-        return super().train(*arguments, **named)
-
-    def evaluation_loop(self, *arguments: Any, **named: Any) -> Any:
-        self._choose_path()
-        return super().evaluation_loop(*arguments, **named)
-
-    def _dtype(self) -> str | None:
-        return self.amp_dtype if self.enable_autocast_context_manager else None
+    def obstacle(self) -> str | None:
+        return "the loss is a custom one" if self._custom_loss else obstacle(self.model)
 
     def count(self, batch: Mapping[str, Any]) -> Totals:
         if "input_ids" not in batch or "labels" not in batch:
@@ -125,13 +101,22 @@ class LlamaTrainer(BaseTrainer):
         return paths.stock_inputs(batch)
 
     def _run(self, batch: Mapping[str, Any], how: paths.Pass) -> tuple[Totals, np.ndarray]:
-        how = replace(how, dtype=self._dtype(), autocast=self.autocast_smart_context_manager)
+        how = replace(how, dtype=self._dtype(), autocast=self.autocast_smart_context_manager, team=self.team)
         if self._fast:
             try:
                 return paths.run_fast(self.model, batch, how)
             except NotPackable as reason:
                 notice(f"Batches with {reason} take the stock path.")
         return paths.run_stock(self.model_wrapped if self.model_parallel else self.model, batch, how)
+
+    def _judged(self, batch: Mapping[str, Any], totals: Totals, best: np.ndarray) -> Totals:
+        """The sums, with the accuracy's counts in the unit that was asked for."""
+        if getattr(self.args, "accuracy_unit", "token") == "token":
+            return totals
+        if getattr(self.model.config, "is_encoder_decoder", False):
+            batch = dict.fromkeys(("input_ids", "labels"), self.model_inputs(batch)["labels"])
+        right = right_rows(batch, best)
+        return replace(totals, judged=len(right), correct=int(right.sum()))
 
     def _custom_sums(self, batch: Mapping[str, Any], scale: float | None) -> Totals:
         """A custom loss is taken to be the mean over the batch's supervised tokens."""
@@ -149,11 +134,12 @@ class LlamaTrainer(BaseTrainer):
             return self._custom_sums(batch, scale)
         noise = self.settings.neftune_noise_alpha if self.settings.neftune else 0.0
         how = paths.Pass(scale, self.settings.label_smoothing, noise, self.args.recompute, clock=self.clock)
-        return self._run(batch, how)[0]
+        return self._judged(batch, *self._run(batch, how))
 
     def _teacher_forced(self, batch: Mapping[str, Any], predict: bool) -> tuple[Totals, np.ndarray]:
         counts = self.count(batch)
         totals, best = self._run(batch, paths.Pass(predict=predict))
+        totals = self._judged(batch, totals, best)
         if self._custom_loss:
             custom = self._custom_sums(batch, None)
             totals = replace(totals, objective=custom.objective, nll=custom.nll)
@@ -182,7 +168,7 @@ class LlamaTrainer(BaseTrainer):
         the new ids, and the references without pad ids, both padded with -100.
         """
         if self.args.pipeline_parallel_degree > 1:
-            return super().prediction_step(model, self.model_inputs(inputs), True, ignore_keys)
+            return super().prediction_step(*pipeline_evaluation(self, inputs), True, ignore_keys)
         if not self._announced:
             self._choose_path()
         if self.model.training:

@@ -1,0 +1,1 @@
+"""For each task whose labels belong to a row: its loss, its predictions and its scores."""
