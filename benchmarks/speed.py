@@ -7,13 +7,14 @@ DATA holds the folders e2e and scitldr. Every measurement is a fresh process, an
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
+
+from peer_environment import peer_environment
 
 from paddle_trainers.data.codec import Codec
 from paddle_trainers.data.plan import Plan
@@ -26,8 +27,6 @@ MODEL, PROMPT, BATCH, SEED = "HuggingFaceTB/SmolLM2-135M", "{src}\n", 8, 42
 # Each work's data, whether it uses LoRA, and its untimed and timed steps.
 TRAINING = {"e2e-full": ("e2e", False, 2, 6), "e2e-lora": ("e2e", True, 2, 6), "scitldr-lora": ("scitldr", True, 1, 3)}
 WORKS = [*TRAINING, "decode"]
-# PyTorch's MKL takes its widest code on an Intel processor only. Preloading this answers its question with yes.
-ANY_PROCESSOR_IS_INTEL = "int mkl_serv_intel_cpu_true(void) { return 1; } int mkl_serv_intel_cpu(void) { return 1; }"
 TRL_OPTIONS = ("mkl", "malloc", "padding_free", "compile")
 
 
@@ -63,13 +62,7 @@ def decoding_spec(data: Path, tuned: Path | None, scratch: Path) -> dict:
 def measure(contender: str, spec: dict, args: argparse.Namespace, scratch: Path) -> dict:
     """`contender` is a worker's name, then its options after plus signs."""
     worker, *options = contender.split("+")
-    env = {**os.environ, "PYTHONPATH": str(WORKERS)}
-    if "mkl" in options:
-        build = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", scratch / "intel.so"]
-        subprocess.run(build, input=ANY_PROCESSOR_IS_INTEL, text=True, check=True)
-        env["LD_PRELOAD"] = str(scratch / "intel.so")
-    if "malloc" in options:  # as we do, keep freed memory
-        env |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+    env = peer_environment(scratch, options)
     path = scratch / "spec.json"
     own = {"options": options, "threads": args.threads, "output": str(scratch / "output"), "prompt": PROMPT}
     path.write_text(json.dumps({**spec, **own}))

@@ -11,6 +11,7 @@ _HOMES = {
     "Seq2SeqTrainer": "paddle_trainers.trainers.seq2seq",
     "TaskTrainer": "paddle_trainers.trainers.task",
     "UserError": "paddle_trainers.errors",
+    "add_head": "paddle_trainers.models.task_models",
     "add_lora": "paddle_trainers.adapters.lora",
     "load_model": "paddle_trainers.models.loading",
     "load_tokenizer": "paddle_trainers.models.tokenizer",

@@ -13,6 +13,9 @@ from paddle_trainers.trainers.settings import TrainerSettings
 from paddlenlp.trainer import TrainerCallback
 
 
+process.use_threads(SPEC["threads"])
+
+
 def train():
     settings = {**TRAINING, "model_name_or_path": SPEC["model"], "dataset_name_or_path": SPEC["data"], "do_train": True}
     settings |= {"output_dir": SPEC["output"], "prompt_template": SPEC["prompt"], "threads": SPEC["threads"]}
@@ -31,9 +34,7 @@ def train():
 
 
 def decode():
-    process.use_threads(SPEC["threads"])
     model = load_model(SPEC["model"])
-    process.keep_freed_memory()
     eos = model.config.eos_token_id
     time_decoding(lambda prompts, new: Writer(model, TrainerSettings(tgt_length=new), 0).write(prompts, [eos]), eos)
 

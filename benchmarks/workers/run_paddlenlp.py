@@ -1,4 +1,4 @@
-"""Stock PaddleNLP. It gets our threads and our MKL setting, without which it is several times slower still on AMD."""
+"""Stock PaddleNLP. It gets our threads and our settings of MKL and malloc, without which it is slower still."""
 
 from protocol import LORA_TARGETS, SPEC, TRAINING, finish, padded, stopwatch, time_decoding
 

@@ -12,7 +12,6 @@ from paddle_trainers.parallel import process
 
 process.use_threads(SPEC["threads"])
 layers = LlamaLayers(load_model(SPEC["model"]))
-process.keep_freed_memory()
 
 
 def ours(a, b, flip_a, flip_b):

@@ -92,6 +92,11 @@ class _Test:
         if status != UNCLEAR:
             return replace(finding, text=text)
         needed = runs_needed(estimate, limit, self.error_rate, ASSUMED_SPREAD)
+        # While "no change" is still in the interval, a ratio that happens to lie near the limit says little.
+        if_unchanged = runs_needed(replace(estimate, value=0), limit, self.error_rate, ASSUMED_SPREAD)
+        if estimate.bounds(self.error_rate)[0] <= 0 and if_unchanged < needed:
+            advice = f" It would take about {if_unchanged} runs a side to tell if nothing changed, else more."
+            return replace(finding, text=text + advice, runs_needed=if_unchanged)
         return replace(finding, text=text + _advice(needed), runs_needed=needed)
 
     def loss(self, base: Sequence[Run], candidate: Sequence[Run], tolerance: float) -> Finding:
@@ -125,5 +130,5 @@ class _Test:
 
 def _advice(needed: int) -> str:
     if needed >= MOST_RUNS_QUOTED:
-        return f" It would take over {MOST_RUNS_QUOTED} runs a side: the change is about the size of the tolerance."
+        return f" It would take over {MOST_RUNS_QUOTED} runs a side: the change is too near the limit for this noise."
     return f" It would take about {needed} runs a side to tell."

@@ -19,6 +19,8 @@ from paddle_trainers.trainers.selection import result_key, unknown_metric
 
 def _data_settings(args: Any, context: int | None) -> DataSettings:
     settings = DataSettings(**{field.name: getattr(args, field.name) for field in fields(DataSettings)})
+    if settings.chat_template == args.model_name_or_path:  # PaddleNLP's way to ask for the model's own
+        settings.chat_template = None
     if context and settings.max_length > context:
         if settings.max_length != DataSettings.max_length:
             notice(f"max_length is cut from {settings.max_length} to the model's {context} positions.")

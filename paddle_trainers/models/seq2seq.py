@@ -137,7 +137,10 @@ def _settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     if config.get("force_bos_token_to_be_generated") and config.get("forced_bos_token_id") is None:
         config["forced_bos_token_id"] = config.get("bos_token_id", 0)
     keys = ("vocab_size", "d_model", "tie_word_embeddings", *_SHAPE_KEYS[kind], *_TOKEN_KEYS)
-    return {**_DEFAULTS[kind], **{key: config[key] for key in keys if key in config}}
+    settings = {**_DEFAULTS[kind], **{key: config[key] for key in keys if key in config}}
+    if kind == "t5" and settings.get("bos_token_id") is None:  # PaddleNLP's T5 starts its decoder with this one
+        settings["bos_token_id"] = settings["decoder_start_token_id"]
+    return settings
 
 
 def load(folder: Path, config: dict[str, Any], name: str, *, dtype: str, pretrained: bool, **overrides: Any) -> Any:

@@ -3,11 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.optim.adafactor import Adafactor
 from paddle_trainers.optim.adamw import FusedAdamW
 from paddle_trainers.optim.schedules import make_schedule, schedule_name
+
+# The keys that only some schedules read: those schedules, and the values that mean "not set".
+_SCHEDULE_KEYS = {
+    "lr_decay_ratio": (("linear",), (None,)),
+    "num_cycles": (("cosine", "cosine_w_restarts"), (None, 0.5)),
+    "lr_end": (("polynomial",), (1e-7,)),
+    "power": (("polynomial",), (1.0,)),
+}
 
 
 def decay_rule(model: Any) -> Callable[[str], bool]:
@@ -21,11 +30,14 @@ def decay_rule(model: Any) -> Callable[[str], bool]:
 
 
 def make_optimizer(model: Any, args: Any, schedule: Any, *, adafactor: bool, decays: Callable[[str], bool]) -> Any:
-    from paddlenlp.trainer import Trainer
+    from paddlenlp.trainer import Trainer, TrainingArguments
 
     parameters = [parameter for parameter in model.parameters() if not parameter.stop_gradient]
     if not parameters:
         raise UserError("Every parameter of the model is frozen. Set stop_gradient to False on those to be trained.")
+    for key in ("adam_beta1", "adam_beta2", "adam_epsilon") if adafactor else ():
+        if getattr(args, key) != getattr(TrainingArguments, key):
+            raise UserError(f"{key} is for AdamW, and adafactor is on. Remove one of the two.")
     cls, options = (Adafactor, {}) if adafactor else Trainer.get_optimizer_cls_and_kwargs(args)
     if cls is paddle.optimizer.AdamW and not args.use_hybrid_parallel and FusedAdamW.fits(parameters):
         cls = FusedAdamW
@@ -43,6 +55,9 @@ def make_optimizer(model: Any, args: Any, schedule: Any, *, adafactor: bool, dec
 
 def schedule_for(args: Any, name: str | None, steps: int, decay_ratio: float) -> Any:
     name = schedule_name(name or args.lr_scheduler_type.value)
+    for key, (readers, unset) in _SCHEDULE_KEYS.items():
+        if name not in readers and getattr(args, key, None) not in unset:
+            notice(f"{key} has no effect on the {name} schedule.")
     return make_schedule(
         name,
         learning_rate=args.learning_rate,

@@ -2,15 +2,17 @@
 
 import ctypes
 import math
+import mmap
 import os
 import platform
 import resource
 import sys
+from functools import cache
 from pathlib import Path
 
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _MADV_HUGEPAGE = -1, -4, 14
 
 
 def _container_cores() -> float:
@@ -35,22 +37,37 @@ def default_threads() -> int:
 
 
 def use_threads(count: int | None = None) -> int:
-    """Gives Paddle and the kernels `count` threads, or the default, and returns the number."""
+    """Sets the threads of Paddle and the kernels, and returns their number. On a CPU, also tunes the allocator."""
     from paddle_trainers.framework import paddle
     from paddle_trainers.kernels import native
 
     count = count or default_threads()
     paddle.base.core.set_num_threads(count)
     native.set_threads(count)
+    if paddle.get_device() == "cpu":
+        keep_freed_memory()
     return count
 
 
+@cache
 def keep_freed_memory() -> None:
-    """Stops glibc from returning large blocks to the system, which would have to zero their pages again at each step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
+    """Makes glibc reuse large blocks, in huge pages, where it would have the system zero small pages at every step.
+
+    The heap is grown once, by address space that costs no memory until it is used. Call this before loading a model.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        return
+    libc.malloc.restype = ctypes.c_void_p
+    size = psutil.virtual_memory().available // (2 * int(os.environ.get("PADDLE_LOCAL_SIZE", "1")))
+    if start := libc.malloc(ctypes.c_size_t(size)):
+        skipped = -start % mmap.PAGESIZE
+        libc.madvise(ctypes.c_void_p(start + skipped), ctypes.c_size_t(size - mmap.PAGESIZE), _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
 
 
 def peak_resident_mb() -> float:

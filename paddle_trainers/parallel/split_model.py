@@ -39,7 +39,7 @@ def load_part(args: Any, dtype: str) -> Any:
 
     PaddleNLP's own loader does not slice Hugging Face weights, and leaves a pipeline's layers random on them.
     """
-    from paddlenlp.transformers.utils import dtype_guard
+    from paddlenlp.transformers.model_utils import dtype_guard
 
     folder = model_folder(args.model_name_or_path, weights=args.continue_training)
     settings = read_model_config(folder)

@@ -16,14 +16,16 @@ from paddle_trainers.models import paths, seq2seq_layers, seq2seq_paths
 from paddle_trainers.models.config import decoder_start_id
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction
+from paddle_trainers.trainers.inherited import model_parallel_mode
 from paddle_trainers.trainers.llama import _PROMPTS, LlamaTrainer
 
 
 def check_seq2seq_arguments(args: Any) -> None:
     """Refuses what only a causal language model can do."""
-    for name in ("neftune", "use_flash_attention", "tensor_parallel_degree", "pipeline_parallel_degree"):
-        if (value := getattr(args, name, False)) > (1 if name.endswith("degree") else 0):
-            raise UserError(f"{name}={value} is for causal language models, and this is an encoder-decoder. Remove it.")
+    off = {"neftune": False, "use_flash_attention": False, "sequence_parallel_size": 1}
+    refused = [f"{name}={getattr(args, name)}" for name, value in off.items() if getattr(args, name, value) != value]
+    if setting := next(iter(refused), args and model_parallel_mode(args)):
+        raise UserError(f"{setting} is for causal language models, and this is an encoder-decoder. Remove it.")
 
 
 class Seq2SeqTrainer(LlamaTrainer):
@@ -74,10 +76,8 @@ class Seq2SeqTrainer(LlamaTrainer):
         token = getattr(self.model_config, f"{name}_token_id", None)
         return super()._special_id(name) if token is None else token
 
-    def why_stock_path(self) -> str | None:
-        if not self.settings.fast_path or self.model_parallel or self._custom_loss:
-            return super().why_stock_path()
-        return seq2seq_layers.obstacle(self.model)
+    def obstacle(self) -> str | None:
+        return super().obstacle() if self._custom_loss else seq2seq_layers.obstacle(self.model)
 
     def _complete(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return self._tokens.complete(batch, self.ignore_padding)
@@ -111,7 +111,7 @@ class Seq2SeqTrainer(LlamaTrainer):
             raise UserError(
                 "recompute needs the fast path for an encoder-decoder, and this batch cannot take it. Turn it off."
             )
-        return seq2seq_paths.run_stock(self.model_wrapped if self.model_parallel else self.model, batch, how)
+        return seq2seq_paths.run_stock(self.model, batch, how)
 
     def _prompts_and_references(self, batch: Mapping[str, Any]) -> tuple[list[list[int]], list[list[int]]]:
         batch = self._tokens.complete(batch, ignore_padding=True)

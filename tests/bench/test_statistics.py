@@ -52,6 +52,13 @@ def test_many_steps_do_not_stand_in_for_runs():
     assert (comparison.verdict, speed.ratio, speed.low, speed.runs_needed) == ("unclear", pytest.approx(2), None, 3)
 
 
+def test_a_noisy_ratio_that_falls_on_the_limit_does_not_ask_for_endless_runs():
+    candidate = [run_of([seconds] * 8) for seconds in (0.100, 0.105, 0.110)]
+    speed = compare([run_of([0.1] * 8)] * 3, candidate, Rules(), looks=1).findings[0]
+    assert speed.runs_needed < 20
+    assert "if nothing changed" in speed.text
+
+
 def steady_runs(stall=lambda run: []):
     times = np.outer([0.998, 1, 1.002, 1, 1], np.full(20, 0.1))
     for run, row in enumerate(times):

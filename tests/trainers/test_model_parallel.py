@@ -2,14 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from paddle_trainers.checkpoint.manifest import checkpoint_steps
 from paddle_trainers.cli.main import main
 from paddle_trainers.trainers import base, inherited
 from paddle_trainers.trainers.persistence import PersistentTrainer
+from tests import tiny
 from tests.faults import crash_at, stop_at
-from tests.runs import ROOT, curve, finetune, results, weight_gap
+from tests.runs import ROOT, curve, finetune, launch, results, weight_gap, weights
 
 MODES = {
     "stage2": "sharding=stage2",
@@ -25,6 +28,22 @@ def test_the_shipped_configs_are_refused_on_a_cpu_before_any_download(name, tmp_
     monkeypatch.setattr("paddle.distributed.get_world_size", lambda *_: 8)
     assert main(["finetune", str(ROOT / "llm" / "config" / f"llama_8b_{name}.json"), "--device", "cpu"]) == 2
     assert f"error: {MODES[name]} needs GPUs" in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_each_rank_gets_its_part_of_hugging_face_weights(job, tmp_path):
+    base = tiny.write_model(tmp_path / "base", tie_word_embeddings=False)
+    launch(2, job, ROOT / "tests" / "parallel" / "split_worker.py", model_name_or_path=base)
+    slices, stages = (
+        [load_file(job["output_dir"] / f"{mode}-{rank}.safetensors") for rank in (0, 1)]
+        for mode in ("tensor", "pipeline")
+    )
+    assert not stages[0].keys() & stages[1].keys() and "lm_head.weight" in stages[1]
+    for theirs, array in weights(base).items():
+        name, whole = theirs.replace("model.", "llama."), array if "embed" in theirs else array.T
+        np.testing.assert_array_equal((stages[0] | stages[1])[name], whole)
+        by_rows = any(layer in name for layer in ("embed_tokens", "o_proj", "down_proj"))
+        halves = [whole] * 2 if "norm" in name else np.split(whole, 2, axis=0 if by_rows else 1)
+        np.testing.assert_array_equal([part[name] for part in slices], halves)
 
 
 def hand_over(monkeypatch):

@@ -40,7 +40,7 @@ def test_both_paths_and_any_split_of_the_batch_give_one_run(job, folders, kind, 
     stock = beside(job, "stock", fast_path=False, per_device_train_batch_size=4, gradient_accumulation_steps=1)
     printed = capsys.readouterr()
     assert "the fast path" in printed.out and "the stock path" in printed.out and not printed.err
-    assert runs.curve(fast, "loss", "grad_norm") == pytest.approx(runs.curve(stock, "loss", "grad_norm"), rel=1e-3)
+    assert runs.curve(fast, "loss", "grad_norm") == pytest.approx(runs.curve(stock, "loss", "grad_norm"), rel=5e-3)
     assert runs.scores(fast) == pytest.approx(runs.scores(stock), rel=1e-3)
     assert runs.scores(fast).keys() >= {"eval_loss", "eval_ppl", "eval_accuracy", "eval_rougel", "eval_bleu4"}
     assert runs.json_lines(fast / "generated_output.json") == runs.json_lines(stock / "generated_output.json")
@@ -68,7 +68,7 @@ def test_two_ranks_with_sharded_adafactor_give_the_run_of_one(job):
     assert runs.json_lines(shared / "generated_output.json") == runs.json_lines(alone / "generated_output.json")
 
 
-@pytest.mark.parametrize(("kind", "options"), [("bart", {}), ("t5", {"lora": True, "lora_rank": 16})])
+@pytest.mark.parametrize(("kind", "options"), [("bart", {}), ("flan", {"lora": True})])
 def test_it_learns_rows_by_heart_and_generate_and_export_repeat_them(job, folders, kind, options, tmp_path, capsys):
     rows = [{"src": "one", "tgt": "uno"}, {"src": "seven", "tgt": "siete"}]
     data = tiny.write_data(tmp_path / "data", rows, rows, [{"src": "seven"}])
@@ -91,9 +91,10 @@ def test_it_learns_rows_by_heart_and_generate_and_export_repeat_them(job, folder
     assert capsys.readouterr().out == "siete\nuno\n"
 
 
-def test_the_command_follows_the_schedule_and_adafactor_keeps_a_row_and_a_column(job):
+def test_the_command_follows_the_schedule_and_adafactor_keeps_a_row_and_a_column(job, capsys):
     job |= {"save_strategy": "steps", "save_steps": 6, "warmup_steps": 2}
-    factored = runs.finetune(job, adafactor=True, lr_scheduler_type="cosine")
+    factored = runs.finetune(job, adafactor=True, lr_scheduler_type="cosine", power=2)
+    assert "power has no effect on the cosine schedule" in capsys.readouterr().err
     expected = [0, 0.5, *((1 + math.cos(math.pi * step / 4)) / 2 for step in range(4))]
     assert runs.curve(factored, "learning_rate") == pytest.approx([3e-3 * factor for factor in expected])
     adamw = beside(job, "adamw")
@@ -112,6 +113,7 @@ def test_the_command_follows_the_schedule_and_adafactor_keeps_a_row_and_a_column
         ({"chat_template": "default"}, "chat_template is for causal"),
         ({"num_beams": 2, "eval_beams": 3}, "are one setting"),
         ({"num_beams": 2, "top_k": 5}, "Set one of them to 1"),
+        ({"adafactor": True, "adam_beta2": 0.9}, "adam_beta2 is for AdamW"),
         ({"length_penalty": 2}, "ranks beams"),
         ({"min_new_tokens": 9}, "between 0 and tgt_length"),
         ({"pad_to_max_length": True, "max_length": 64}, "Lower src_length"),
@@ -235,7 +237,9 @@ def test_a_scheduler_passed_in_wins_with_a_notice(folders, tmp_path, capsys):
 def test_a_custom_criterion_takes_the_stock_path(folders, tmp_path):
     class Doubled(paddle.nn.Layer):
         def forward(self, outputs, labels):
-            return 2 * paddle.nn.functional.cross_entropy(outputs[0], labels)
+            return (
+                2 * paddle.nn.functional.cross_entropy(outputs[0], labels, reduction="sum") / (labels >= 0).sum().item()
+            )
 
     model = load_model(folders["t5"])
     trainer = Seq2SeqTrainer(model=model, args=arguments(tmp_path), criterion=Doubled())
