@@ -22,8 +22,9 @@ setup(
     package_data={"": ["py.typed", "*.cc", "*.h", "*.css", "*.jinja"]},
     install_requires=[
         "paddlenlp==3.0.0b4",
-        # PaddleNLP imports these four, and does not ask for versions that work.
+        # PaddleNLP imports these five, and does not ask for versions that work.
         "aistudio-sdk==0.2.6",
+        "datasets>=3",
         "pyarrow<22",
         "pip",
         "setuptools",

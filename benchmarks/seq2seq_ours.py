@@ -32,7 +32,6 @@ def train():
 def search():
     process.use_threads(SPEC["threads"])
     model = load_model(SPEC["model"])
-    process.keep_freed_memory()
 
     def write(prompts, new_tokens):
         settings = TrainerSettings(tgt_length=new_tokens, num_beams=SPEC["beams"])

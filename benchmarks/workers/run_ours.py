@@ -12,7 +12,6 @@ from paddle_trainers.trainers.settings import TrainerSettings
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-
 process.use_threads(SPEC["threads"])
 
 

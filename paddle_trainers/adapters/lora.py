@@ -35,7 +35,7 @@ class LoraSpec:
         return self.alpha / (math.sqrt(self.rank) if self.rslora else self.rank)
 
 
-class LoraLinear(nn.Layer):
+class LoraLinear(paddle.nn.Layer):
     """Takes over a linear layer's own weight and bias, under the same names. B starts at zero."""
 
     def __init__(self, linear: Any, spec: LoraSpec, random: np.random.RandomState) -> None:

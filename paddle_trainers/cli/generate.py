@@ -108,7 +108,6 @@ def main(argv: list[str]) -> int:
             chat = chosen_template(data.chat_template, codec) is not None
         examples = _examples(args, data, codec, chat or None)
     process.use_threads(settings.threads)
-    process.keep_freed_memory()
     writer, stop_ids = Writer(load_model(args.model), settings, args.seed), prompts.stop_ids(data, codec, chat=chat)
     with progress("Generating", len(examples), "row") as bar:
         for batch in chunks(examples, args.batch_size):

@@ -78,4 +78,5 @@ def unpad(batch: Mapping[str, Any]) -> Packed:
         steps if batch.get("position_ids") is None else np.broadcast_to(as_array(batch["position_ids"]), ids.shape)
     )
     lengths = np.diff(np.flatnonzero(starts[real]), append=real.sum())
-    return Packed(*(array[real].astype(np.int64) for array in (ids, positions, labels)), lengths)
+    ids, positions, labels = (array[real].astype(np.int64) for array in (ids, positions, labels))
+    return Packed(ids, positions, labels, lengths)

@@ -114,9 +114,9 @@ def prepare_pairs(
     """As `prepare`, for an encoder-decoder."""
     check_pair_settings(settings)
     datasets: dict[str, TokenDataset] = {}
-    for split, files in prepare._choose_files(settings, splits).items():
+    for split, files in prepare.choose_files(settings, splits).items():
         store = _tokenize(files, settings, codec, positions, split)
-        rows = prepare._choose_rows(len(store), split, settings, seed)
+        rows = prepare.choose_rows(len(store), split, settings, seed)
         datasets[split] = PairDataset(store, rows, tuple(dict.fromkeys([codec.eos_id, *codec.model_stop_ids])))
         prepare.report(split, files, datasets[split])
         if cuts := prepare.describe_cuts(datasets[split]):

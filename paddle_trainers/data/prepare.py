@@ -30,13 +30,13 @@ def prepare(
     settings.check_data_settings()
     if not splits:
         return {}
-    sources = _choose_files(settings, splits)
+    sources = choose_files(settings, splits)
     stores = tokenize_splits(sources, settings, codec)
     datasets = {}
     for split, store in stores.items():
         if generation and split != "train" and store.facts["text"]:
             raise UserError(f"The {split} data is plain text, with no prompts to generate from. Turn generation off.")
-        rows = _choose_rows(len(store), split, settings, seed)
+        rows = choose_rows(len(store), split, settings, seed)
         datasets[split] = TokenDataset(store, rows, stop_ids(settings, codec, chat=store.facts["chat"]))
         report(split, sources[split], datasets[split])
         if cuts := describe_cuts(datasets[split]):
@@ -66,7 +66,7 @@ def tokenize_splits(sources: Mapping[str, list[Path]], settings: DataSettings, c
     return stores
 
 
-def _choose_files(settings: DataSettings, splits: Sequence[str]) -> dict[str, list[Path]]:
+def choose_files(settings: DataSettings, splits: Sequence[str]) -> dict[str, list[Path]]:
     location = settings.dataset_name_or_path
     found = find_splits(location)
     if UNSPLIT in found:
@@ -86,7 +86,7 @@ def _choose_files(settings: DataSettings, splits: Sequence[str]) -> dict[str, li
     return {split: found[split] for split in splits}
 
 
-def _choose_rows(count: int, split: str, settings: DataSettings, seed: int) -> np.ndarray:
+def choose_rows(count: int, split: str, settings: DataSettings, seed: int) -> np.ndarray:
     rows = np.arange(count)
     if settings.dev_fraction and split != "test":
         if count < 2:

@@ -14,7 +14,7 @@ from paddle_trainers.data.cache import RowStore, RowWriter, cached_rows, file_di
 from paddle_trainers.data.codec import Codec
 from paddle_trainers.data.files import check_is_file, data_suffix
 from paddle_trainers.data.plan import chunks
-from paddle_trainers.data.prepare import _choose_files, _choose_rows, report_left_out, report_overlap
+from paddle_trainers.data.prepare import choose_files, choose_rows, report_left_out, report_overlap
 from paddle_trainers.data.records import BadRows, RowError, counted
 from paddle_trainers.data.settings import DataSettings, read_options
 from paddle_trainers.data.task_encoder import EncodedRow, TaskEncoder, TaskLayout
@@ -111,9 +111,9 @@ def read_splits(
 ) -> dict[str, TaskSplit]:
     """Read, check and tokenise `splits` (of train, dev and test), and say what was found. Safe on all ranks at once."""
     found: dict[str, Any] = {}
-    for name, files in _choose_files(settings, splits).items():
+    for name, files in choose_files(settings, splits).items():
         store = _store(files, name, settings, layout, codec)
-        rows = _choose_rows(len(store), name, settings, seed)
+        rows = choose_rows(len(store), name, settings, seed)
         found[name], origin = TaskSplit(name, store, rows), files[0] if len(files) == 1 else f"{len(files)} files"
         share = counted(len(store), "row") if len(rows) == len(store) else f"{len(rows):,} of {len(store):,} rows"
         say(printable(f"{name}: {share} from {origin} ({'; '.join(store.facts['formats'])})"))

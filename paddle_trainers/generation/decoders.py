@@ -1,7 +1,7 @@
 """Runs a model over a batch of prompts, then one token a row at a time."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from paddle_trainers.generation.cache import SlotCache
 from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models.llama_layers import LlamaLayers
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 Prompts = Sequence[Sequence[int]]
 
 

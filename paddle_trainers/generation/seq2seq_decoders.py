@@ -1,6 +1,6 @@
 """Runs an encoder over a batch of sources, then its decoder one token a row at a time."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from paddle_trainers.generation.decoders import Prompts, pick_rows
 from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models.seq2seq_layers import Seq2SeqLayers
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 
 
 class FastSeq2SeqDecoder:

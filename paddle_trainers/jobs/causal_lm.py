@@ -17,7 +17,7 @@ from paddle_trainers.trainers.llama import LlamaTrainer
 from paddle_trainers.trainers.selection import result_key, unknown_metric
 
 
-def _data_settings(args: Any, context: int | None) -> DataSettings:
+def data_settings(args: Any, context: int | None) -> DataSettings:
     settings = DataSettings(**{field.name: getattr(args, field.name) for field in fields(DataSettings)})
     if settings.chat_template == args.model_name_or_path:  # PaddleNLP's way to ask for the model's own
         settings.chat_template = None
@@ -53,7 +53,7 @@ def build(args: Any) -> Job:
         config_of(args.model_name_or_path),
         Codec.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path)),
     )
-    settings = _data_settings(args, context_length(config))
+    settings = data_settings(args, context_length(config))
     together(
         lambda: datasets.update(prepare(settings, codec, wanted_splits(args), seed=args.seed, generation=generates))
     )

@@ -7,7 +7,7 @@ from paddle_trainers.data.codec import Codec
 from paddle_trainers.data.pair_rows import prepare_pairs
 from paddle_trainers.data.pairs import PairCollator
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.causal_lm import _data_settings, check_vocabulary, check_watched_metric
+from paddle_trainers.jobs.causal_lm import check_vocabulary, check_watched_metric, data_settings
 from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.models.config import SEQ2SEQ, context_length
@@ -38,7 +38,7 @@ def build(args: Any) -> Job:
         )
     codec = Codec.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path))
     datasets: dict[str, Any] = {}
-    settings, splits, positions = _data_settings(args, None), wanted_splits(args), context_length(config)
+    settings, splits, positions = data_settings(args, None), wanted_splits(args), context_length(config)
     pad_id = config.get("pad_token_id")
     collator = _collator(args, codec.pad_id if pad_id is None else pad_id, positions)
     together(lambda: datasets.update(prepare_pairs(settings, codec, splits, seed=args.seed, positions=positions)))

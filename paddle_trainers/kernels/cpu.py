@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.cpu_attention import attention, cached_attention, general_attention, rotary
@@ -12,8 +12,7 @@ from paddle_trainers.kernels.operands import ACTIVATIONS, AdamState, AdamStep, T
 
 __all__ = ["attention", "cached_attention", "embedding", "general_attention", "linear", "rotary"]
 
-Tensor = paddle.Tensor
-PyLayer = paddle.autograd.PyLayer
+Tensor: TypeAlias = paddle.Tensor
 
 
 def _normalize(
@@ -27,7 +26,7 @@ def _normalize(
     return total, normed
 
 
-class _AddNorm(PyLayer):
+class _AddNorm(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float) -> Any:
         total, normed = _normalize(x, update, weight, bias, epsilon)
@@ -78,7 +77,7 @@ def _activate(x: Tensor, kind: str, parts: int) -> Tensor:
     return out
 
 
-class _Activation(PyLayer):
+class _Activation(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, kind: str, parts: int) -> Tensor:
         ctx.kind, ctx.parts = kind, parts
@@ -105,7 +104,7 @@ def swiglu(gate_up: Tensor) -> Tensor:
     return gated(gate_up, "silu")
 
 
-class _Dropout(PyLayer):
+class _Dropout(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float, seed: int) -> Tensor:
         ctx.mask = rate, seed

@@ -1,14 +1,13 @@
 """Attention and the rotary embedding on a CPU."""
 
 import ctypes
-from typing import Any
+from typing import Any, TypeAlias
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.native import address, call, checked_indices, checked_rate, empty
 from paddle_trainers.kernels.operands import Attending, Cursor, Heads, Spans
 
-Tensor = paddle.Tensor
-PyLayer = paddle.autograd.PyLayer
+Tensor: TypeAlias = paddle.Tensor
 
 
 def _check_heads(heads: Heads) -> None:
@@ -26,7 +25,7 @@ def _turn(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads, direction: float 
     return out
 
 
-class _Rotary(PyLayer):
+class _Rotary(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
         ctx.angles = cos, sin, heads
@@ -72,7 +71,7 @@ def _halves(q: Tensor, kv: Tensor | None, queries: Spans, keys: Spans, heads: He
     return address(q, queries.tokens, heads.query_width), address(kv, keys.tokens, heads.cache_width)
 
 
-class _Attention(PyLayer):
+class _Attention(paddle.autograd.PyLayer):
     @staticmethod
     def forward(
         ctx: Any,

@@ -5,13 +5,13 @@ That spares a weight-sized temporary and a pass over it, and means that gradient
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.native import Matrix, address, call, checked_indices, checked_rate, empty, multiply
 from paddle_trainers.kernels.operands import LowRank, Projection
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 
 
 def gradient_buffer(parameter: Tensor) -> Tensor:
@@ -85,9 +85,8 @@ class _Linear(paddle.autograd.PyLayer):
     def forward(ctx: Any, x: Tensor, projections: Sequence[Projection], *trained: Tensor) -> Tensor:
         y, narrow = _project(x, projections)
         ctx.projections, ctx.trained, ctx.shape, ctx.needs_dx = projections, len(trained), x.shape, not x.stop_gradient
-        keeps_x = narrow or not all(
-            p.weight.stop_gradient for p in projections
-        )  # a frozen projection needs no input for its backward pass
+        # A frozen projection needs no input for its backward pass.
+        keeps_x = narrow or not all(p.weight.stop_gradient for p in projections)
         ctx.save_for_backward(*([x, *narrow] if keeps_x else []))
         return y
 

@@ -1,10 +1,12 @@
 """Paddle's own fused operations behind the same calls. A slot with no function here uses its twin."""
 
+from typing import TypeAlias
+
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import twins
 from paddle_trainers.kernels.operands import Heads, Spans
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 fused = paddle.incubate.nn.functional
 
 

@@ -13,7 +13,7 @@ from paddle_trainers.kernels.build import BuildError, build_library
 # Each is called with a kernel's name and its matrix-product FLOPs, since these calls bypass Paddle's dispatcher.
 observers: list[Callable[[str, int], None]] = []
 
-_TYPES = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
+_TYPES: dict[str, Any] = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
 _SIGNATURES = {
     "set_threads": "i",
     "matmul": "iiipiipiipidi",
@@ -103,6 +103,9 @@ class Matrix:
     """A float32 matrix, some of its columns, or a vector as one row, as `multiply` reads or writes it."""
 
     __slots__ = ("columns", "owner", "pointer", "rows", "stride", "transposed")
+    rows: int
+    columns: int
+    stride: int
 
     def __init__(self, tensor: paddle.Tensor, transposed: bool = False, columns: range | None = None) -> None:
         shape = tensor.shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from paddle_trainers.kernels.operands import (
     Spans,
 )
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 

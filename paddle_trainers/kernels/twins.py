@@ -5,6 +5,7 @@ Activations are [tokens, width], with no padding. Paddle's autograd supplies the
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from paddle_trainers.kernels.operands import (
     TokenLosses,
 )
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 F = paddle.nn.functional
 
 

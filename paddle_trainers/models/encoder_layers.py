@@ -1,7 +1,7 @@
 """Runs a BertModel's own parameters over unpadded tokens, through the kernels."""
 
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans
 from paddle_trainers.kernels.slots import Kernels, kernels_for
 from paddle_trainers.models.encoders import ACTIVATIONS
-from paddle_trainers.models.llama_layers import _projection, foreign_layer, recomputed, training_flops_per_token
+from paddle_trainers.models.llama_layers import foreign_layer, projection_of, recomputed, training_flops_per_token
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 nn = paddle.nn
 _PARTS = ("Dropout", "LayerNorm", "Layer", "MultiHeadAttention", "TransformerEncoder", "TransformerEncoderLayer")
 
@@ -29,7 +29,7 @@ def _linears(layer: Any) -> list[list[Any]]:
 
 
 def _biased(linear: Any) -> Projection:
-    return _projection(linear)._replace(bias=linear.bias)
+    return projection_of(linear)._replace(bias=linear.bias)
 
 
 class EncoderLayers:

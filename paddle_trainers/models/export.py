@@ -74,7 +74,8 @@ def _shards(tensors: Mapping[str, paddle.Tensor]) -> Iterator[list[str]]:
 
 def _write_shards(model: Any, tensors: Mapping[str, paddle.Tensor], tied: bool, folder: Path) -> None:
     """A file at a time, since transposing and writing each make a copy."""
-    shards, places, total = list(_shards(tensors)), {}, 0
+    shards, total = list(_shards(tensors)), 0
+    places: dict[str, str] = {}
     for number, names in enumerate(shards, 1):
         file = MODEL_FILES[0] if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
         arrays = dict(layout.to_torch(name, to_array(tensors[name]), model.base_model_prefix, tied) for name in names)

@@ -1,6 +1,6 @@
 """The layers between a backbone's final states and a task's outputs."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.models.tensors import assign
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 nn, F = paddle.nn, paddle.nn.functional
 
 

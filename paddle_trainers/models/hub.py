@@ -30,8 +30,8 @@ def model_folder(name_or_path: str | os.PathLike[str], *, weights: bool = True) 
     try:
         patterns = _SMALL_FILES + (_WEIGHT_FILES if weights else [])
         # Of the subfolders only numbered ones count: sentence-transformers keeps its pooling in 1_Pooling.
-        options = {"allow_patterns": patterns, "ignore_patterns": ["[!0-9]*/*"], "tqdm_class": _bar_class()}
-        return Path(snapshot_download(name, **options))
+        folder = snapshot_download(name, allow_patterns=patterns, ignore_patterns="[!0-9]*/*", tqdm_class=_bar_class())
+        return Path(folder)
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Heads, Projection, Spans
 from paddle_trainers.kernels.slots import Kernels, kernels_for
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 # Given a layer's number and its rotated qkv rows, returns the attention's output.
 Attend = Callable[[int, Tensor], Tensor]
 
@@ -65,7 +65,7 @@ def training_flops_per_token(projections: Sequence[Projection]) -> int:
     return sum(tensor.size * (4 if tensor.stop_gradient else 6) for tensor in tensors)
 
 
-def _projection(linear: Any) -> Projection:
+def projection_of(linear: Any) -> Projection:
     return Projection(linear.weight, lora=linear.low_rank() if isinstance(linear, LoraLinear) else None)
 
 
@@ -81,7 +81,7 @@ class LlamaLayers:
         self.heads = Heads(config.num_attention_heads, config.num_key_value_heads, size)
         self.head = [] if model.lm_head is None else [Projection(model.lm_head.weight, model.lm_head.transpose_y)]
         self.norms = [(x.input_layernorm.weight, x.post_attention_layernorm.weight) for x in self.llama.layers]
-        self.projections = [[list(map(_projection, group)) for group in _linears(x)] for x in self.llama.layers]
+        self.projections = [[list(map(projection_of, group)) for group in _linears(x)] for x in self.llama.layers]
 
     @cached_property
     def ops(self) -> Kernels:

@@ -32,14 +32,14 @@ def model_class(config: dict[str, Any], folder: Path, suffix: str = "") -> Any:
     found = [getattr(import_module("paddlenlp.transformers"), f"{name}ForCausalLM{suffix}", None) for name in names]
     if not any(found):
         raise UserError(
-            f"{folder} holds a {config['model_type']!r} model, and PaddleNLP has no ForCausalLM{suffix} class for that. "
+            f"{folder} holds a {config['model_type']!r} model, for which PaddleNLP has no ForCausalLM{suffix} class. "
             f"Choose a model of one of these types: {', '.join(CONVERTIBLE)}."
         )
     return next(filter(None, found))
 
 
 @contextmanager
-def _default_dtype(dtype: str) -> Iterator[None]:
+def default_dtype(dtype: str) -> Iterator[None]:
     before = paddle.get_default_dtype()
     paddle.set_default_dtype(dtype)
     try:
@@ -48,7 +48,7 @@ def _default_dtype(dtype: str) -> Iterator[None]:
         paddle.set_default_dtype(before)
 
 
-def _construct(cls: Any, config: Any) -> Any:
+def construct(cls: Any, config: Any) -> Any:
     if config.model_type != "llama":
         return cls(config)
     # Each layer would build its own rotary table: 4 GB for Llama 3.1. Build them tiny, then share one of full size.
@@ -129,12 +129,12 @@ def load_model(
         )
     cls = model_class(settings, folder)
     config = cls.config_class(**{**settings, **overrides, "dtype": dtype, "architectures": [cls.__name__]})
-    with _default_dtype(dtype):
+    with default_dtype(dtype):
         if pretrained:
             with no_init_weights(), paddle.LazyGuard():
-                model = _construct(cls, config)
+                model = construct(cls, config)
         else:
-            model = _construct(cls, config)
+            model = construct(cls, config)
     # What a LoRA result and a resumed run use to find, and to recognise, the weights that they started from.
     model.base_digest = _load_weights(model, settings, files, from_torch) if pretrained else None
     model.base_name = recorded_name(name_or_path, folder)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from paddle_trainers.data.batches import IGNORED, ROW_ENDS, as_array, dense_mask
 from paddle_trainers.data.packed import NotPackable, Packed, unpad
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import twins
-from paddle_trainers.kernels.operands import Spans, TokenLosses
+from paddle_trainers.kernels.operands import Projection, Spans, TokenLosses
+from paddle_trainers.kernels.slots import Kernels
 from paddle_trainers.models.llama_layers import LlamaLayers, obstacle
 from paddle_trainers.parallel.sequence import Share, Team
 from paddle_trainers.totals import Totals
 
-Tensor = paddle.Tensor
-# A CPU gains nothing from more tokens at once, so a larger batch runs in groups of rows and holds one group's activations.
+Tensor: TypeAlias = paddle.Tensor
+# A CPU gains nothing from more tokens at once, so a larger batch runs in groups of rows, to hold less memory.
 CPU_GROUP_TOKENS = 768
 CPU_LOGITS, GPU_LOGITS = 2**24, 2**27  # how many logits exist at once
 
@@ -38,6 +39,17 @@ class Pass:
     team: Team | None = None  # the ranks that each row is split over
 
 
+class WithHead(Protocol):
+    """A fast path's layers, as far as the loss needs them."""
+
+    head: list[Projection]
+
+    @property
+    def ops(self) -> Kernels: ...
+
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+
 def _sums(losses: TokenLosses, labels: np.ndarray) -> Totals:
     counted = labels != IGNORED
     objective, nll = (float(part.numpy()[counted].sum(dtype=np.float64)) for part in (losses.objective, losses.nll))
@@ -51,7 +63,7 @@ def _noisy(embedded: Tensor, lengths: np.ndarray, alpha: float) -> Tensor:
     return embedded + (paddle.uniform(embedded.shape, "float32") * size).astype(embedded.dtype)
 
 
-def _head(layers: LlamaLayers, hidden: Tensor, labels: np.ndarray, how: Pass) -> tuple[Totals, np.ndarray]:
+def run_head(layers: WithHead, hidden: Tensor, labels: np.ndarray, how: Pass) -> tuple[Totals, np.ndarray]:
     """Takes the head and the loss forward and backward a chunk at a time, then the layers backward."""
     limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
     chunks = min(len(labels), -(-len(labels) * layers.head[0].width // limit))
@@ -95,7 +107,7 @@ def _run_share(layers: LlamaLayers, rows: Packed, how: Pass, team: Team) -> tupl
         )
     totals, best = Totals(), wanted
     if len(wanted):  # the ranks' gradients are parts of a sum, and will be averaged
-        totals, best = _head(layers, hidden, labels[wanted], replace(how, scale=how.scale and how.scale * team.size))
+        totals, best = run_head(layers, hidden, labels[wanted], replace(how, scale=how.scale and how.scale * team.size))
     elif how.scale is not None and not hidden.stop_gradient:  # the others' gradients pass through this rank's keys
         paddle.autograd.backward(hidden, paddle.zeros_like(hidden))
     sums, tokens, predicted = zip(*team.gather((totals, share.tokens[wanted], best)), strict=True)
@@ -112,7 +124,7 @@ def _run_group(layers: LlamaLayers, rows: Packed, how: Pass) -> tuple[Totals, np
     with how.autocast():
         x, attend = _embedded(layers, rows, how), layers.within(Spans(rows.lengths))
         hidden = layers.hidden(x, rows.positions, attend, wanted, how.recompute)
-    return _head(layers, hidden, rows.labels[wanted], how)
+    return run_head(layers, hidden, rows.labels[wanted], how)
 
 
 def _work(layers: LlamaLayers, rows: Packed, how: Pass) -> Totals:
@@ -142,7 +154,22 @@ def stock_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def logits_of(outputs: Any) -> Tensor:
-    return outputs if isinstance(outputs, Tensor) else outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
+    if isinstance(outputs, paddle.Tensor):
+        return outputs
+    return outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
+
+
+def run_logits(logits: Tensor, labels: np.ndarray, wanted: np.ndarray, how: Pass) -> tuple[Totals, np.ndarray]:
+    """Takes the loss of a stock model's logits at the `wanted` flat positions, and its backward pass."""
+    if not len(wanted):
+        return Totals(), wanted
+    logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
+    losses = twins.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), how.smoothing)
+    totals = _sums(losses, labels[wanted])
+    if how.scale is not None:
+        how.clock.switch("backward")
+        (losses.objective.sum() * how.scale).backward()
+    return totals, losses.best.numpy()
 
 
 def run_stock(model: Any, batch: Mapping[str, Any], how: Pass) -> tuple[Totals, np.ndarray]:
@@ -160,12 +187,5 @@ def run_stock(model: Any, batch: Mapping[str, Any], how: Pass) -> tuple[Totals, 
     if how.scale is not None and obstacle(model) is None:
         with suppress(NotPackable):
             padding += _work(LlamaLayers(model), unpad(batch), how)
-    if not len(wanted):
-        return padding, wanted
-    logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
-    losses = twins.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), how.smoothing)
-    totals = padding + _sums(losses, labels[wanted])
-    if how.scale is not None:
-        how.clock.switch("backward")
-        (losses.objective.sum() * how.scale).backward()
-    return totals, losses.best.numpy()[real.ravel()[wanted]]
+    totals, best = run_logits(logits, labels, wanted, how)
+    return padding + totals, best[real.ravel()[wanted]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.loading import _default_dtype
+from paddle_trainers.models.loading import default_dtype
 from paddle_trainers.models.tensors import fill, to_array, unique_weights
 from paddle_trainers.models.weights import (
     MODEL_FILES,
@@ -39,7 +39,10 @@ _SHAPE_KEYS = {
     ),
 }
 # Where transformers has another default than PaddleNLP.
-_DEFAULTS = {"t5": {"decoder_start_token_id": 0}, "bart": {"attention_dropout": 0.0, "activation_dropout": 0.0}}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "t5": {"decoder_start_token_id": 0},
+    "bart": {"attention_dropout": 0.0, "activation_dropout": 0.0},
+}
 _BART_NAMES = (
     (r"^bart\.", "model."),
     (r"\.(encoder|decoder)\.\1[._]", r".\1."),
@@ -150,7 +153,7 @@ def load(folder: Path, config: dict[str, Any], name: str, *, dtype: str, pretrai
     cls = T5ForConditionalGeneration if config["model_type"] == "t5" else BartForConditionalGeneration
     settings = {**_settings(folder, config), **overrides, "dtype": dtype, "architectures": [cls.__name__]}
     own = cls.config_class(**settings)
-    with _default_dtype(dtype), ExitStack() as stack:
+    with default_dtype(dtype), ExitStack() as stack:
         if pretrained:
             files = weight_files(folder)
             arrays, from_torch = dict(read_weights(files)), is_torch_layout(files)

@@ -1,7 +1,7 @@
 """A PaddleNLP T5's or BART's own parameters, as two stacks and a head for the fast path."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from paddle_trainers.kernels.operands import Heads, Projection
 from paddle_trainers.kernels.slots import Kernels, kernels_for
 from paddle_trainers.models.stacks import Block, Norm, Stack, Sublayer
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 nn = paddle.nn
 _PLAIN_LAYERS = (
     *(nn.Linear, nn.Embedding, nn.LayerList, nn.LayerNorm, nn.Dropout, nn.MultiHeadAttention, LoraLinear),

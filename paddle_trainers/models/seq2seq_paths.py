@@ -13,7 +13,6 @@ from paddle_trainers.data.batches import IGNORED, real_positions
 from paddle_trainers.data.packed import NotPackable
 from paddle_trainers.data.pairs import BATCH_KEYS
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels import twins
 from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models import paths
 from paddle_trainers.models.seq2seq_layers import layers_of
@@ -56,7 +55,7 @@ def _run_group(model: Any, batch: Mapping[str, np.ndarray], how: paths.Pass) -> 
         hidden = layers.decoder.hidden(*target, (memory, source[2]), how.recompute)
     if len(wanted) < len(labels):
         hidden = paddle.gather(hidden, paddle.to_tensor(wanted))
-    totals, best = paths._head(layers, hidden, labels[wanted], how)
+    totals, best = paths.run_head(layers, hidden, labels[wanted], how)
     if how.scale is not None:
         stacks = layers.encoder.training_flops(source[2]) + layers.decoder.training_flops(target[2], source[2])
         totals += Totals(flops=stacks + token_flops(layers.head) * len(wanted))
@@ -84,12 +83,5 @@ def run_stock(model: Any, batch: Mapping[str, Any], how: paths.Pass) -> tuple[To
     wanted = np.flatnonzero((labels != IGNORED) | (real.ravel() & how.predict))
     with how.autocast():
         logits = paths.logits_of(model(**inputs, use_cache=False, return_dict=True))
-    if not len(wanted):
-        return padding, wanted
-    logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
-    losses = twins.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), how.smoothing)
-    totals = padding + paths._sums(losses, labels[wanted])
-    if how.scale is not None:
-        how.clock.switch("backward")
-        (losses.objective.sum() * how.scale).backward()
-    return totals, losses.best.numpy()
+    totals, best = paths.run_logits(logits, labels, wanted, how)
+    return padding + totals, best

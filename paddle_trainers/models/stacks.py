@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans
 from paddle_trainers.kernels.slots import Kernels
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 # The residual stream and what is still to be added to it, which the next norm does as it goes.
 State = tuple[Tensor, Tensor | None]
 _SEEDS_PER_BLOCK = 6

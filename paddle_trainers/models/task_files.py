@@ -23,7 +23,7 @@ from paddle_trainers.models.head_spec import (
     own_pooling,
     write_pooling,
 )
-from paddle_trainers.models.loading import _construct, _default_dtype, model_class, recorded_name
+from paddle_trainers.models.loading import construct, default_dtype, model_class, recorded_name
 from paddle_trainers.models.task_layout import POOLER, backbone_prefix, class_name, native_layers, torch_places
 from paddle_trainers.models.task_models import TaskModel, as_task_model, with_heads
 from paddle_trainers.models.tensors import fill, to_array, unique_weights
@@ -96,14 +96,14 @@ def load(
         if not specs and (pooling := own_pooling(folder)):
             specs = {active: HeadSpec.usual(config, "embedding", pooling=pooling)}
     settings = {**config, **overrides, "dtype": dtype, "task_head": None}
-    with _default_dtype(dtype), no_init_weights(pretrained):
+    with default_dtype(dtype), no_init_weights(pretrained):
         if is_encoder(config):
             model = TaskModel(encoders.construct_encoder(settings, folder))
         else:
             cls = model_class(settings, folder)
             settings |= {"fuse_attention_qkv": False, "fuse_attention_ffn": False}
             with paddle.LazyGuard() if pretrained else nullcontext():
-                whole = _construct(cls, cls.config_class(**settings))
+                whole = construct(cls, cls.config_class(**settings))
             model = as_task_model(whole, keep_lm_head=any(spec.kind == "yes_no" for spec in specs.values()))
     with_heads(model, specs, active)
     model.base_digest = _load_weights(model, folder, not config.get("task_head")) if pretrained else None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from paddle_trainers.models.head_spec import DEFAULT_HEAD, HeadSpec, describe_he
 from paddle_trainers.models.heads import Head
 from paddle_trainers.models.tensors import assign, to_array
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 
 
 class TaskModel(paddle.nn.Layer):

@@ -1,6 +1,6 @@
 """The two ways to run a task model on some sequences. Both give the same outputs and the same gradients."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from paddle_trainers.models.paths import Pass
 from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.parallel.sequence import Share
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 
 
 def obstacle(model: TaskModel) -> str | None:

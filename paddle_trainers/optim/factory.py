@@ -38,7 +38,7 @@ def make_optimizer(model: Any, args: Any, schedule: Any, *, adafactor: bool, dec
     for key in ("adam_beta1", "adam_beta2", "adam_epsilon") if adafactor else ():
         if getattr(args, key) != getattr(TrainingArguments, key):
             raise UserError(f"{key} is for AdamW, and adafactor is on. Remove one of the two.")
-    cls, options = (Adafactor, {}) if adafactor else Trainer.get_optimizer_cls_and_kwargs(args)
+    cls, options = (Adafactor, dict[str, Any]()) if adafactor else Trainer.get_optimizer_cls_and_kwargs(args)
     if cls is paddle.optimizer.AdamW and not args.use_hybrid_parallel and FusedAdamW.fits(parameters):
         cls = FusedAdamW
     if any(parameter.dtype != paddle.float32 for parameter in parameters):

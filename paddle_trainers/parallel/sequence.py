@@ -6,7 +6,7 @@ the head count and needs only all_gather and all_reduce.
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from paddle_trainers.kernels.operands import Attending, Heads, Spans
 from paddle_trainers.kernels.slots import Kernels
 
 T = TypeVar("T")
-Tensor, dist = paddle.Tensor, paddle.distributed
+Tensor: TypeAlias = paddle.Tensor
+dist = paddle.distributed
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.twins import token_losses
 from paddle_trainers.totals import Totals
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 Record = dict[str, Any]
 Example = Mapping[str, Any] | None  # what one of our datasets knows of a row; None for any other dataset
 HIDDEN = -1e30  # a logit that softmax gives no weight

@@ -1,6 +1,7 @@
 """Every config key of `run_finetune.py`, in one dataclass that is also a PaddleNLP TrainingArguments."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.framework import paddle
 
@@ -28,6 +29,11 @@ _CHOICES = {
 @dataclass
 class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings, TrainingArguments):
     """Checks its values as it is made, before PaddleNLP would silently clear some of them."""
+
+    if TYPE_CHECKING:  # fields of PaddleNLP's class that are set here
+        sharding: Any = ""
+        greater_is_better: bool | None = None
+        lr_scheduler_type: str = "linear"
 
     device: str | None = key(None, "cpu or gpu. By default a GPU where Paddle sees one.")
     num_cycles: float | None = key(None, "Waves of a cosine schedule: 0.5 by default, or 1 with restarts.")

@@ -51,6 +51,9 @@ class _BeforeUpdate(TrainerCallback):
 class BaseTrainer(EvaluatingTrainer):
     """Takes the arguments of PaddleNLP's Trainer."""
 
+    optimizer: Any
+    lr_scheduler: Any
+    control: Any
     default_decay_ratio = 0.0
     runs_empty_batches = False  # whether `run_batch` talks to other ranks, so that one without rows must call it too
 
@@ -185,10 +188,8 @@ class BaseTrainer(EvaluatingTrainer):
         if self.settings.eval_on_start and not self._resumed:
             self._evaluate_all(None)
         self._handled_step = self._first_step
-        disable_tqdm, args.disable_tqdm = (
-            args.disable_tqdm,
-            True,
-        )  # on resuming, the loop would draw a bar even in a log
+        # On resuming, the loop would draw a bar even in a log.
+        disable_tqdm, args.disable_tqdm = args.disable_tqdm, True
         try:
             return super()._inner_training_loop(args, model, loader, length, max_steps, epochs, *rest)
         finally:
@@ -234,7 +235,7 @@ class BaseTrainer(EvaluatingTrainer):
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):
             raise UserError(
-                f"The {what} of step {self.state.global_step + 1} is {value}. The run stops, and this step is not saved. "
+                f"The {what} of step {self.state.global_step + 1} is {value}. The run stops without saving it. "
                 "Lower learning_rate, or check the data and the precision."
             )
 
@@ -337,7 +338,7 @@ class BaseTrainer(EvaluatingTrainer):
         super().log(logs, **kwargs)
 
     def _close_training(self, results: dict[str, Any]) -> None:
-        """Corrects the loop's closing figures, which assume an unbroken run of full steps, and loads the best weights."""
+        """Corrects the loop's closing figures, which assume an unbroken run of full steps; loads the best weights."""
         whole, seconds = self.progress.whole, time.perf_counter() - self._started
         if not whole.supervised and not self.model_parallel:
             raise UserError(

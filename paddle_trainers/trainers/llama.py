@@ -25,7 +25,7 @@ from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
 from paddle_trainers.trainers.text_outputs import TextScorer, decode, text_file, text_record
 from paddle_trainers.trainers.two_paths import TwoPathTrainer
 
-_PROMPTS = "prompts"  # in a batch from our own data: each row's prompt, beside its teacher-forced tokens
+PROMPTS = "prompts"  # in a batch from our own data: each row's prompt, beside its teacher-forced tokens
 
 
 class LlamaTrainer(TwoPathTrainer):
@@ -35,6 +35,7 @@ class LlamaTrainer(TwoPathTrainer):
     then holds the prompts in `input_ids` and the references in `labels`.
     """
 
+    data_collator: Any
     default_decay_ratio = 0.1
 
     def __init__(self, do_generation: bool = False, **trainer_kwargs: Any) -> None:
@@ -174,7 +175,7 @@ class LlamaTrainer(TwoPathTrainer):
         if self.model.training:
             self.model.eval()
         batch, predictions = dict(inputs), None
-        examples, stop_ids = batch.pop(_PROMPTS, (None, self._eos_ids))
+        examples, stop_ids = batch.pop(PROMPTS, (None, self._eos_ids))
         if self.do_generation and examples is None:
             prompts, references = self._prompts_and_references(batch)
             rows = zip(prompts, references, strict=True)
@@ -207,7 +208,7 @@ class LlamaTrainer(TwoPathTrainer):
             return super().evaluate_batch(dataset, numbers, inputs, keep)
         if hasattr(dataset, "example"):
             examples = [dataset.example(number) for number in numbers or range(len(inputs["input_ids"]))]
-            inputs = {**inputs, _PROMPTS: ([example.prompt_ids for example in examples], dataset.stop_ids)}
+            inputs = {**inputs, PROMPTS: ([example.prompt_ids for example in examples], dataset.stop_ids)}
         elif self.tokenizer is not None:
             rows = zip(*self._prompts_and_references(inputs), strict=True)
             examples = [Example(ids, decode(self.tokenizer, ids), decode(self.tokenizer, tgt)) for ids, tgt in rows]

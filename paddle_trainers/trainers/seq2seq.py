@@ -17,7 +17,7 @@ from paddle_trainers.models.config import decoder_start_id
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction
 from paddle_trainers.trainers.inherited import model_parallel_mode
-from paddle_trainers.trainers.llama import _PROMPTS, LlamaTrainer
+from paddle_trainers.trainers.llama import PROMPTS, LlamaTrainer
 
 
 def check_seq2seq_arguments(args: Any) -> None:
@@ -135,7 +135,7 @@ class Seq2SeqTrainer(LlamaTrainer):
         if self.model.training:
             self.model.eval()
         batch = dict(inputs)
-        stop_ids = batch.pop(_PROMPTS, (None, self._eos_ids))[1]
+        stop_ids = batch.pop(PROMPTS, (None, self._eos_ids))[1]
         totals, best = self._teacher_forced(batch, predict=not (prediction_loss_only or self.do_generation))
         loss = paddle.to_tensor(totals.loss) if totals.supervised else None
         if prediction_loss_only:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
 from paddle_trainers.trainers.task_settings import ROW_TASKS, TaskSettings
 from paddle_trainers.trainers.two_paths import TwoPathTrainer
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 _EXAMPLES = "examples"  # in a batch from our own data: the rows as text, and a list for their records
 
 
