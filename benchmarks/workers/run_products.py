@@ -6,7 +6,7 @@ from protocol import SPEC, finish
 
 from paddle_trainers import load_model
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import Matrix, empty, multiply
+from paddle_trainers.kernels.native import matrix, multiply, new_matrix
 from paddle_trainers.models.llama_layers import LlamaLayers
 from paddle_trainers.parallel import process
 
@@ -15,8 +15,8 @@ layers = LlamaLayers(load_model(SPEC["model"]))
 
 
 def ours(a, b, flip_a, flip_b):
-    left, right = Matrix(a, flip_a), Matrix(b, flip_b)
-    multiply(left, right, Matrix(empty(left.rows, right.columns)))
+    left, right = matrix(a, flip_a), matrix(b, flip_b)
+    multiply(left, right, new_matrix(left.rows, right.columns))
 
 
 @paddle.no_grad()

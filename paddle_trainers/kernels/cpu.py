@@ -38,8 +38,11 @@ class _AddNorm(paddle.autograd.PyLayer):
 
     @staticmethod
     def backward(ctx: Any, d_normed: Tensor | None, d_total: Tensor | None = None) -> tuple[Tensor | None, ...]:
-        dx, (weight, bias) = d_total, ctx.parameters
-        if d_normed is not None:
+        # Autograd may add into a gradient in place, so two inputs must not share one.
+        dx, (weight, bias), both = d_total, ctx.parameters, sum(ctx.needs) == 2
+        if d_normed is None:
+            gradients = [dx, dx.clone() if both and dx is not None else dx]
+        else:
             (total,) = ctx.saved_tensor()
             shape, dx = total.shape, empty(*total.shape)
             incoming = [None if d is None else d.contiguous() for d in (d_normed, d_total)]
@@ -48,9 +51,9 @@ class _AddNorm(paddle.autograd.PyLayer):
                 None if p is None or p.stop_gradient else address(gradient_buffer(p), shape[1]) for p in (weight, bias)
             ]
             saved = address(total, *shape), address(weight, shape[1]), bias is not None, ctx.epsilon
-            call("add_norm_backward", *shape, *saved, *pointers, dx.data_ptr(), *sums)
-        # Autograd may add into a gradient in place, so two inputs must not share one.
-        gradients = [dx, dx.clone() if dx is not None and sum(ctx.needs) == 2 else dx]
+            copy = empty(*shape) if both else dx
+            gradients, outputs = [dx, copy], (dx.data_ptr(), copy.data_ptr() if both else None)
+            call("add_norm_backward", *shape, *saved, *pointers, *outputs, *sums)
         inputs = [gradients[index] if needed else None for index, needed in enumerate(ctx.needs)]
         return (*inputs, None) if bias is None else (*inputs, None, None)
 

@@ -3,12 +3,23 @@
 That spares a weight-sized temporary and a pass over it, and means that gradient hooks on these parameters do not fire.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import Matrix, address, call, checked_indices, checked_rate, empty, multiply
+from paddle_trainers.kernels.native import (
+    Matrix,
+    address,
+    call,
+    checked_indices,
+    checked_rate,
+    empty,
+    flipped_copy,
+    matrix,
+    multiply,
+    new_matrix,
+)
 from paddle_trainers.kernels.operands import LowRank, Projection
 
 Tensor: TypeAlias = paddle.Tensor
@@ -17,15 +28,10 @@ Tensor: TypeAlias = paddle.Tensor
 def gradient_buffer(parameter: Tensor) -> Tensor:
     if not parameter.is_leaf:
         raise ValueError("A kernel's weight must be a parameter itself, not something computed from one.")
-    if parameter.grad is None:
-        parameter.grad = paddle.zeros_like(parameter)
+    if (gradient := parameter.grad) is not None:
+        return gradient
+    parameter.grad = paddle.zeros_like(parameter)
     return parameter.grad
-
-
-def _columns(projections: Sequence[Projection]) -> Iterator[tuple[Projection, range]]:
-    start = 0
-    for projection in projections:
-        yield projection, range(start, start := start + projection.width)
 
 
 def drop(x: Tensor, rate: float, seed: int, add_to: Tensor | None = None) -> Tensor:
@@ -36,48 +42,41 @@ def drop(x: Tensor, rate: float, seed: int, add_to: Tensor | None = None) -> Ten
 
 
 @lru_cache(maxsize=4)
-def _ones(rows: int) -> Tensor:
+def _ones(rows: int) -> Matrix:
     """A bias is one more product, with a column of ones."""
-    return paddle.ones([rows, 1], "float32")
+    return matrix(paddle.ones([rows, 1], "float32"))
 
 
 def _project(x: Tensor, projections: Sequence[Projection]) -> tuple[Tensor, list[Tensor]]:
     """The result, and each LoRA term's scale x dropout(x) a."""
-    rows, source = x.shape[0], Matrix(x)
-    y = empty(rows, sum(projection.width for projection in projections))
-    narrow = []
-    for (weight, transposed, lora, bias), columns in _columns(projections):
-        target = Matrix(y, columns=columns)
-        multiply(source, Matrix(weight, transposed), target)
+    source, weights = matrix(x), [matrix(p.weight, p.transposed) for p in projections]
+    y, start, narrow = new_matrix(source.rows, sum(weight.columns for weight in weights)), 0, []
+    for weight, (_, _, lora, bias) in zip(weights, projections, strict=True):
+        target, start = y.part(start, weight.columns), start + weight.columns
+        multiply(source, weight, target)
         if bias is not None:
-            multiply(Matrix(_ones(rows)), Matrix(bias), target, add=True)
+            multiply(_ones(source.rows), matrix(bias), target, add=True)
         if lora:
-            narrow.append(empty(rows, lora.a.shape[1]))
-            middle = Matrix(narrow[-1])
-            multiply(
-                Matrix(drop(x, lora.dropout, lora.seed)) if lora.dropout else source,
-                Matrix(lora.a),
-                middle,
-                scale=lora.scale,
-            )
-            multiply(middle, Matrix(lora.b), target, add=True)
-    return y, narrow
+            a, kept = matrix(lora.a), matrix(drop(x, lora.dropout, lora.seed)) if lora.dropout else source
+            multiply(kept, a, middle := new_matrix(source.rows, a.columns), scale=lora.scale)
+            multiply(middle, matrix(lora.b), target, add=True)
+            narrow.append(middle.owner)
+    return y.owner, narrow
 
 
-def _lora_backward(lora: LowRank, x: Tensor, narrow: Tensor, dy: Matrix, dx: Tensor | None) -> None:
-    d_narrow = Matrix(empty(*narrow.shape))
-    multiply(dy, Matrix(lora.b, True), d_narrow, scale=lora.scale)
+def _lora_backward(lora: LowRank, x: Matrix, narrow: Matrix, dy: Matrix, dx: Matrix | None) -> None:
+    d_narrow = new_matrix(narrow.rows, narrow.columns)
+    multiply(dy, matrix(lora.b, True), d_narrow, scale=lora.scale)
     if not lora.b.stop_gradient:
-        multiply(Matrix(narrow, True), dy, Matrix(gradient_buffer(lora.b)), add=True)
+        multiply(narrow.flipped(), dy, matrix(gradient_buffer(lora.b)), add=True)
     if not lora.a.stop_gradient:
-        source = drop(x, lora.dropout, lora.seed) if lora.dropout else x
-        multiply(Matrix(source, True), d_narrow, Matrix(gradient_buffer(lora.a)), add=True)
-    if dx is not None and lora.dropout:
-        undropped = empty(*dx.shape)
-        multiply(d_narrow, Matrix(lora.a, True), Matrix(undropped))
-        drop(undropped, lora.dropout, lora.seed, add_to=dx)
-    elif dx is not None:
-        multiply(d_narrow, Matrix(lora.a, True), Matrix(dx), add=True)
+        kept = matrix(drop(x.owner, lora.dropout, lora.seed)) if lora.dropout else x
+        multiply(kept.flipped(), d_narrow, matrix(gradient_buffer(lora.a)), add=True)
+    if dx and lora.dropout:
+        multiply(d_narrow, matrix(lora.a, True), undropped := new_matrix(dx.rows, dx.columns))
+        drop(undropped.owner, lora.dropout, lora.seed, add_to=dx.owner)
+    elif dx:
+        multiply(d_narrow, matrix(lora.a, True), dx, add=True)
 
 
 class _Linear(paddle.autograd.PyLayer):
@@ -92,20 +91,24 @@ class _Linear(paddle.autograd.PyLayer):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, *narrow = ctx.saved_tensor() or [None]
-        dy, dx = dy.contiguous(), empty(*ctx.shape) if ctx.needs_dx else None
-        for (weight, transposed, lora, bias), columns in _columns(ctx.projections):
-            part = Matrix(dy, columns=columns)
-            if dx is not None:
-                multiply(part, Matrix(weight, not transposed), Matrix(dx), add=columns.start > 0)
-            if not weight.stop_gradient:
-                factors = (Matrix(dy, True, columns), Matrix(x)) if transposed else (Matrix(x, True), part)
-                multiply(*factors, Matrix(gradient_buffer(weight)), add=True)
+        saved, whole = [matrix(tensor) for tensor in ctx.saved_tensor() or ()], matrix(dy.contiguous())
+        dx, start, x_flipped = new_matrix(*ctx.shape) if ctx.needs_dx else None, 0, None
+        for weight, transposed, lora, bias in ctx.projections:
+            back = matrix(weight, not transposed)
+            part = whole.part(start, back.rows)
+            if dx:
+                multiply(part, back, dx, add=start > 0)
+            if not weight.stop_gradient and transposed:
+                multiply(part.flipped(), saved[0], matrix(gradient_buffer(weight)), add=True)
+            elif not weight.stop_gradient:
+                x_flipped = x_flipped or flipped_copy(saved[0])
+                multiply(x_flipped, part, matrix(gradient_buffer(weight)), add=True)
             if bias is not None and not bias.stop_gradient:
-                multiply(Matrix(_ones(part.rows), True), part, Matrix(gradient_buffer(bias)), add=True)
+                multiply(_ones(part.rows).flipped(), part, matrix(gradient_buffer(bias)), add=True)
             if lora:
-                _lora_backward(lora, x, narrow.pop(0), part, dx)
-        return (dx, *[None] * ctx.trained)
+                _lora_backward(lora, saved[0], saved.pop(1), part, dx)
+            start += back.rows
+        return (dx.owner if dx else None, *[None] * ctx.trained)
 
 
 def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:

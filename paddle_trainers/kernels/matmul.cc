@@ -6,7 +6,7 @@ namespace {
 
 constexpr Index PANEL = 64;                        // columns of b packed at a time
 constexpr Index DEPTH = LANES == 16 ? 768 : 384;   // and rows: the panel fits in the second-level cache twice
-constexpr Index BAND = 1536;                       // rows of a transposed `a` packed at a time
+constexpr Index BAND = 1536;                       // rows of a transposed `a` turned round at a time
 constexpr Index RUN = 4;
 constexpr Index THIN_ROWS = 24, THIN_DEPTH = 16;
 
@@ -59,8 +59,7 @@ void multiply_thin(const Product& x, int thread, int threads) {
 }
 
 // Multiplies by rows [p, p + depth) of b. A unit of work is RUN tiles of rows against one panel.
-// `tiled_a` is `a` as tile_rows() left it, or null.
-void multiply_slab(const Product& x, const float* tiled_a, Index p, Index depth, Shares& shares, int thread) {
+void multiply_slab(const Product& x, Index p, Index depth, Shares& shares, int thread) {
   static thread_local Scratch scratch;
   float* packed = scratch.get(DEPTH * PANEL);
   const Index tiles = ceil_div(x.m, TILE_ROWS), runs = ceil_div(tiles, RUN);
@@ -96,37 +95,30 @@ void multiply_slab(const Product& x, const float* tiled_a, Index p, Index depth,
       for (Index r = rows; r < std::min<Index>(2 * TILE_ROWS, x.m - i); ++r)
         for (Index s = 0; s < width; s += 16) __builtin_prefetch(c + r * x.ldc + s, 1, 2);
       next.step();
-      const Strided a = tiled_a ? Strided{tiled_a + (t * x.k + p) * TILE_ROWS, 1, TILE_ROWS} : x.a.from(i, p);
+      const Strided a = x.a.from(i, p);
       for (Index s = 0; s < width; s += TILE_COLUMNS)
         multiply_block(rows, std::min<Index>(TILE_COLUMNS, width - s), depth, a, packed + s * depth, ld, c + s, x.ldc, x.add || p);
     }
   }
 }
 
-void multiply_panels(const Product& x, const float* tiled_a, Index work) {
+void multiply_panels(const Product& x, Index work) {
   const Index depth = round_up(ceil_div(x.k, ceil_div(x.k, DEPTH)), 16);
   for (Index p = 0; p < x.k; p += depth) {
     Shares shares(ceil_div(x.n, PANEL) * ceil_div(x.m, TILE_ROWS * RUN));
-    on_threads(work, [&](int thread, int) { multiply_slab(x, tiled_a, p, std::min(depth, x.k - p), shares, thread); });
+    on_threads(work, [&](int thread, int) { multiply_slab(x, p, std::min(depth, x.k - p), shares, thread); });
   }
 }
 
-// Copies a transposed `a` to [tile][k][TILE_ROWS], so that a tile reads it in order.
-void tile_rows(const Product& x, float* tiled) {
-  each_in_parallel(ceil_div(x.k, 8), 8 * x.m, [&](Index block) {
-    const Index first = block * 8, last = std::min(first + 8, x.k);
-    for (Index i = 0; i < x.m; i += TILE_ROWS)
-      for (Index p = first; p < last; ++p) {
-        float* to = tiled + i * x.k + p * TILE_ROWS;
-        if (i + TILE_ROWS <= x.m)
-          std::memcpy(to, x.a.from(i, p).data, TILE_ROWS * sizeof(float));
-        else
-          std::memcpy(to, x.a.from(i, p).data, (x.m - i) * sizeof(float));
-      }
+}  // namespace
+
+// to[j][i] = from[i][j]. The rows of `to` are filled with zeros up to a whole number of vectors.
+EXPORT void transpose(Index rows, Index columns, const float* from, Index ld_from, float* to, Index ld_to) {
+  each_in_parallel(ceil_div(rows, LANES), LANES * columns, [&](Index block) {
+    const Index i = block * LANES;
+    pack_transposed(std::min<Index>(LANES, rows - i), columns, from + i * ld_from, ld_from, to + i, ld_to, 1);
   });
 }
-
-}  // namespace
 
 // c[m, n] (+)= scale * a[m, k] b[k, n], where a transposed factor is stored the other way round. m, n, k > 0.
 EXPORT void matmul(Index m, Index n, Index k, const float* a, Index lda, Index a_transposed, const float* b, Index ldb,
@@ -136,13 +128,14 @@ EXPORT void matmul(Index m, Index n, Index k, const float* a, Index lda, Index a
   const Index work = (m + 8) * n * k / 8;
   if (m <= THIN_ROWS && !b_transposed && n % LANES == 0 && n >= PANEL && scale == 1)
     return on_threads(work, [&](int thread, int threads) { multiply_thin(x, thread, threads); });
-  if (!a_transposed || n <= LANES) return multiply_panels(x, nullptr, work);
+  if (!a_transposed || n <= LANES) return multiply_panels(x, work);
 
   static thread_local Scratch scratch;
-  float* tiled = scratch.get(round_up(std::min(m, BAND), TILE_ROWS) * k);
+  const Index ld = round_up(k, LANES);
+  float* turned = scratch.get(std::min(m, BAND) * ld);
   for (Index i = 0; i < m; i += BAND) {
-    x.m = std::min(BAND, m - i), x.a = left.from(i), x.c = c + i * ldc;
-    tile_rows(x, tiled);
-    multiply_panels(x, tiled, work);
+    x.m = std::min(BAND, m - i), x.a = {turned, ld, 1}, x.c = c + i * ldc;
+    transpose(k, x.m, a + i, lda, turned, ld);
+    multiply_panels(x, work);
   }
 }

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,9 @@ _TYPES: dict[str, Any] = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes
 _SIGNATURES = {
     "set_threads": "i",
     "matmul": "iiipiipiipidi",
+    "transpose": "iipipi",
     "add_norm": "iippppdpp",
-    "add_norm_backward": "iippidppppp",
+    "add_norm_backward": "iippidpppppp",
     "activate": "iiiipp",
     "activate_backward": "iiiippp",
     "rotary": "iiiipppdp",
@@ -33,6 +34,7 @@ _SIGNATURES = {
 }
 in_profiler_mode = paddle.profiler.utils.in_profiler_mode
 _CPU = paddle.CPUPlace()
+_WIDEST_VECTOR = 16
 _threads = 1
 
 
@@ -99,23 +101,52 @@ def checked_rate(rate: float) -> float:
     return rate
 
 
-class Matrix:
-    """A float32 matrix, some of its columns, or a vector as one row, as `multiply` reads or writes it."""
+class Matrix(NamedTuple):
+    """A checked float32 matrix, or a view of one, as `multiply` reads or writes it. Start with `matrix`."""
 
-    __slots__ = ("columns", "owner", "pointer", "rows", "stride", "transposed")
+    owner: paddle.Tensor
+    pointer: int
     rows: int
     columns: int
     stride: int
+    transposed: bool
 
-    def __init__(self, tensor: paddle.Tensor, transposed: bool = False, columns: range | None = None) -> None:
-        shape = tensor.shape
-        rows, self.stride = shape if len(shape) == 2 else (1, *shape)
-        columns = range(self.stride) if columns is None else columns
-        if not 0 <= columns.start < columns.stop <= self.stride:
-            raise ValueError(f"A matrix of {self.stride} columns has no {columns}.")
-        self.owner, self.transposed = tensor, transposed
-        self.pointer = address(tensor, *shape) + 4 * columns.start
-        self.rows, self.columns = (len(columns), rows) if transposed else (rows, len(columns))
+    def flipped(self) -> "Matrix":
+        owner, pointer, rows, columns, stride, transposed = self
+        return Matrix(owner, pointer, columns, rows, stride, not transposed)
+
+    def part(self, start: int, count: int) -> "Matrix":
+        """`count` of its columns."""
+        owner, pointer, rows, columns, stride, transposed = self
+        if transposed or not 0 <= start < start + count <= columns:
+            raise ValueError(f"Cannot take {count} columns from {start} on, of this matrix of {columns}.")
+        return Matrix(owner, pointer + 4 * start, rows, count, stride, False)
+
+
+def matrix(tensor: paddle.Tensor, transposed: bool = False) -> Matrix:
+    """A vector counts as one row."""
+    shape = tensor.shape
+    rows, columns = shape if len(shape) == 2 else (1, *shape)
+    pointer = address(tensor, *shape)
+    if transposed:
+        return Matrix(tensor, pointer, columns, rows, columns, True)
+    return Matrix(tensor, pointer, rows, columns, columns, False)
+
+
+def new_matrix(rows: int, columns: int) -> Matrix:
+    if rows < 1 or columns < 1:
+        raise ValueError(f"The kernel takes no matrix of {rows} rows and {columns} columns.")
+    tensor = empty(rows, columns)
+    return Matrix(tensor, tensor.data_ptr(), rows, columns, columns, False)
+
+
+def flipped_copy(source: Matrix) -> Matrix:
+    """The same values as `source.flipped()`. As the left factor of several products, it spares each its own copy."""
+    if source.transposed:
+        return source.flipped()
+    copy = new_matrix(source.columns, -(-source.rows // _WIDEST_VECTOR) * _WIDEST_VECTOR)
+    call("transpose", source.rows, source.columns, source.pointer, source.stride, copy.pointer, copy.stride)
+    return copy.part(0, source.rows)
 
 
 def multiply(a: Matrix, b: Matrix, out: Matrix, *, add: bool = False, scale: float = 1.0) -> None:

@@ -60,9 +60,10 @@ EXPORT void add_norm(Index rows, Index width, const float* x, const float* updat
   });
 }
 
-// `d_total`, `d_weight` and `d_bias` may be null. The last two are added to.
+// `d_total`, `d_copy`, `d_weight` and `d_bias` may be null. `d_copy` gets the same as `d_x`; the last two are added to.
 EXPORT void add_norm_backward(Index rows, Index width, const float* total, const float* weight, Index centred, double epsilon,
-                              const float* d_normed, const float* d_total, float* d_x, float* d_weight, float* d_bias) {
+                              const float* d_normed, const float* d_total, float* d_x, float* d_copy, float* d_weight,
+                              float* d_bias) {
   constexpr Index BLOCK = 32;  // partial sums by block, not by thread, so that the thread count does not change the result
   const Index blocks = ceil_div(rows, BLOCK);
   std::vector<float> weight_sums(d_weight ? blocks * width : 0), bias_sums(d_bias ? blocks * width : 0);
@@ -79,7 +80,9 @@ EXPORT void add_norm_backward(Index rows, Index width, const float* total, const
       const float shrink = sum_lanes(along) / width, shift = centred ? sum_lanes(sum) / width : 0;
       each_vector(width, [&](Index i, int n) {
         const Vec dy = load(d_normed + at + i, n), dx = (dy * load(weight + i, n) - shift - unit(i, n) * shrink) * m.inverse;
-        store(d_x + at + i, d_total ? dx + load(d_total + at + i, n) : dx, n);
+        const Vec whole = d_total ? dx + load(d_total + at + i, n) : dx;
+        store(d_x + at + i, whole, n);
+        if (d_copy) store(d_copy + at + i, whole, n);
         if (d_weight) add_to(&weight_sums[block * width + i], dy * unit(i, n), n);
         if (d_bias) add_to(&bias_sums[block * width + i], dy, n);
       });

@@ -47,10 +47,10 @@ def test_random_products_equal_numpys_and_touch_only_their_columns():
         a, b, c = (random.normal(size=shape).astype("float32") for shape in [(m, k), (k, n), (m, n + 5)])
         out, scale = paddle.to_tensor(c), float(random.choice([1, 1, 0.5]))
         left, right = (
-            native.Matrix(paddle.to_tensor(x.T.copy() if flip else x), flip) for x, flip in [(a, flip_a), (b, flip_b)]
+            native.matrix(paddle.to_tensor(x.T.copy() if flip else x), flip) for x, flip in [(a, flip_a), (b, flip_b)]
         )
         native.set_threads(int(random.randint(1, 4)))
-        native.multiply(left, right, native.Matrix(out, columns=range(2, n + 2)), add=add, scale=scale)
+        native.multiply(left, right, native.matrix(out).part(2, n), add=add, scale=scale)
         c[:, 2 : n + 2] = c[:, 2 : n + 2] * add + scale * (a.astype("float64") @ b)
         np.testing.assert_allclose(out.numpy(), c, atol=1e-5 * k + 1e-5)
 
