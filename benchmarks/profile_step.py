@@ -18,10 +18,10 @@ from paddle_trainers.kernels import native
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-UNTIMED, TIMED = 2, 6
+UNTIMED = 2
 SETTINGS = {"model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "prompt_template": "{src}\n", "do_train": True}
-SETTINGS |= {"dataset_name_or_path": Path(__file__).parents[1] / "llm/data/e2e", "max_steps": UNTIMED + TIMED}
-SETTINGS |= {"per_device_train_batch_size": 8, "benchmark": True}
+SETTINGS |= {"dataset_name_or_path": Path(__file__).parents[1] / "llm/data/e2e", "max_steps": 12}
+SETTINGS |= {"per_device_train_batch_size": 8, "benchmark": True, "disable_tqdm": True}
 
 
 class KernelClock(TrainerCallback):
@@ -57,12 +57,13 @@ def main() -> None:
         trainer = build(parse([*flags, *own])).trainer
         trainer.add_callback(clock := KernelClock("--shapes" in sys.argv))
         trainer.train()
-    total = trainer.benchmark.record["step_seconds"] * TIMED
+    steps = trainer.state.global_step - UNTIMED
+    total = trainer.benchmark.record["step_seconds"] * steps
     clock.seconds["Python and Paddle"] = total - clock.seconds.total()
     print("\n| Work | ms a step | Share | GFLOP/s |\n|---|---|---|---|")
     for name, seconds in clock.seconds.most_common():
         rate = f"{clock.flops[name] / seconds / 1e9:.0f}" if name in clock.flops else ""
-        print(f"| {name} | {seconds / TIMED * 1e3:.1f} | {seconds / total:.1%} | {rate} |")
+        print(f"| {name} | {seconds / steps * 1e3:.1f} | {seconds / total:.1%} | {rate} |")
 
 
 if __name__ == "__main__":
