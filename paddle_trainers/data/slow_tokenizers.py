@@ -5,11 +5,20 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer, processors
+from tokenizers import BertWordPieceTokenizer, Tokenizer, processors
 
 from paddle_trainers.errors import UserError
 
 _VOCABULARIES = ("sentencepiece.bpe.model", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
+
+
+def _bert_tokenizer(vocabulary: Path, lowercase: bool) -> tuple[Tokenizer, dict[str, Any]]:
+    try:
+        pieces = BertWordPieceTokenizer(str(vocabulary), lowercase=lowercase)
+    except Exception as error:  # The library raises plain Exception.
+        raise UserError(f"{vocabulary} is not a BERT vocabulary ({error}). Restore it from its source.") from error
+    roles = ("pad", "unk", "cls", "sep", "mask")
+    return Tokenizer.from_str(pieces.to_str()), {f"{role}_token": f"[{role.upper()}]" for role in roles}
 
 
 def convert_tokenizer(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, dict[str, Any]]:
@@ -20,6 +29,8 @@ def convert_tokenizer(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, 
             f"{folder} has no tokenizer: neither tokenizer.json nor any of {', '.join(_VOCABULARIES)}. "
             "Copy the model's tokenizer files there, or set tokenizer_name_or_path."
         )
+    if vocabulary.name == "vocab.txt" and config.get("model_type") == "bert" and "tokenizer_class" not in config:
+        return _bert_tokenizer(vocabulary, config.get("do_lower_case", True))
 
     import paddle_trainers.framework  # noqa: F401
 

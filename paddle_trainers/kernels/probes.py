@@ -75,7 +75,8 @@ class _Probe:
     def add_layer_norm(self, op: Any) -> list[Tensor]:
         x, update = (self.leaf(self.rows, self.sizes.width) + 1 for _ in range(2))
         weight, bias = (self.leaf(self.sizes.width) for _ in range(2))
-        return [*op(x, update, weight, bias, 1e-3), op(x, None, weight, bias, 1e-3)[1]]
+        frozen = op(x, None, weight.detach(), bias.detach(), 1e-3)[1]
+        return [*op(x, update, weight, bias, 1e-3), op(x, None, weight, bias, 1e-3)[1], frozen]
 
     def activate(self, op: Any) -> list[Tensor]:
         return [op(self.leaf(self.rows, 2 * self.sizes.width) * 3, kind) for kind in ACTIVATIONS]

@@ -68,7 +68,8 @@ def add_layer_norm(
     x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor]:
     total = x if update is None else x + update
-    return total, F.layer_norm(total, total.shape[-1], weight, bias, epsilon)
+    # Given a frozen weight, Paddle's CPU layer norm leaves it out of the input's gradient.
+    return total, F.layer_norm(total, total.shape[-1], epsilon=epsilon) * weight + bias
 
 
 def activate(x: Tensor, kind: str) -> Tensor:

@@ -63,6 +63,13 @@ def test_a_paddlenlp_folder_gives_sentencepieces_ids(tmp_path):
         assert tokenizer.decode(ids, skip_special_tokens=True) == text
 
 
+def test_a_bert_folder_needs_only_its_vocabulary(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cat", "##s"]))
+    tokenizer = load_tokenizer(tmp_path)
+    assert tokenizer("Cats purr")["input_ids"] == [2, 5, 6, 1, 3] and tokenizer.pad_token_id == 0
+
+
 @pytest.mark.hub
 def test_a_hub_name():
     tokenizer = load_tokenizer("HuggingFaceTB/SmolLM2-135M")
