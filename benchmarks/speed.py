@@ -113,6 +113,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--trl", nargs="+", help="TRL's settings, such as trl+mkl; by default the fastest are searched")
+    parser.add_argument("--without", nargs="+", default=[], choices=("paddlenlp", "products"), help="to save time")
     parser.add_argument("--tuned", type=Path, help="an exported model to decode with; by default one is trained")
     args = parser.parse_args()
     works = args.works or [work for work in WORKS if (args.data / TRAINING.get(work, ("e2e",))[0]).is_dir()]
@@ -122,8 +123,8 @@ def main() -> None:
         for work in works:
             scratch = Path(folder)
             spec = training_spec(work, args.data) if work in TRAINING else decoding_spec(args.data, args.tuned, scratch)
-            contenders = ["ours", *(args.trl or [best_trl(spec, args, scratch)]), "paddlenlp"]
-            contenders += ["products"] * (work in TRAINING)
+            others = [name for name in ["paddlenlp", *["products"] * (work in TRAINING)] if name not in args.without]
+            contenders = ["ours", *(args.trl or [best_trl(spec, args, scratch)]), *others]
             rounds = [{name: measure(name, spec, args, scratch) for name in contenders} for _ in range(args.rounds)]
             if rounds:
                 report(work, rounds)
