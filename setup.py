@@ -54,7 +54,17 @@ setup(
         "gpu": ["paddlepaddle-gpu>=3.0,<4"],
         "s3": ["s3fs"],
         "gcs": ["gcsfs"],
-        "test": ["pytest", "s3fs", "moto[s3]", "flask-cors", "tensorboardX", "ruff", "mypy", "types-PyYAML", "types-psutil"],
+        "test": [
+            "pytest",
+            "s3fs",
+            "moto[s3]",
+            "flask-cors",
+            "tensorboardX",
+            "ruff",
+            "mypy",
+            "types-PyYAML",
+            "types-psutil",
+        ],
     },
     entry_points={"console_scripts": ["paddle-trainers = paddle_trainers.cli.main:main"]},
 )

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tokenizers import BertWordPieceTokenizer, Tokenizer, processors
+from tokenizers import BertWordPieceTokenizer, Tokenizer, models, processors
 
 from paddle_trainers.errors import UserError
 
@@ -14,7 +14,7 @@ _VOCABULARIES = ("sentencepiece.bpe.model", "tokenizer.model", "spiece.model", "
 
 def _bert_tokenizer(vocabulary: Path, lowercase: bool) -> tuple[Tokenizer, dict[str, Any]]:
     try:
-        pieces = BertWordPieceTokenizer(str(vocabulary), lowercase=lowercase)
+        pieces = BertWordPieceTokenizer(models.WordPiece.read_file(str(vocabulary)), lowercase=lowercase)
     except Exception as error:  # The library raises plain Exception.
         raise UserError(f"{vocabulary} is not a BERT vocabulary ({error}). Restore it from its source.") from error
     roles = ("pad", "unk", "cls", "sep", "mask")

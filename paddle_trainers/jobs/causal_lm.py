@@ -11,7 +11,7 @@ from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
 from paddle_trainers.jobs.run import Job, wanted_splits
-from paddle_trainers.models.config import context_length
+from paddle_trainers.models.config import SEQ2SEQ, context_length
 from paddle_trainers.parallel.ranks import together
 from paddle_trainers.trainers.llama import LlamaTrainer
 from paddle_trainers.trainers.selection import result_key, unknown_metric
@@ -49,10 +49,10 @@ def build(args: Any) -> Job:
     generates = args.eval_with_do_generation
     check_watched_metric(args, generates and not args.prediction_loss_only)
     datasets: dict[str, Any] = {}
-    config, codec = (
-        config_of(args.model_name_or_path),
-        Codec.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path)),
-    )
+    config = config_of(args.model_name_or_path)
+    if config["model_type"] in SEQ2SEQ:
+        raise UserError(f"{args.model_name_or_path} is an encoder-decoder. Set task=seq2seq.")
+    codec = Codec.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path))
     settings = data_settings(args, context_length(config))
     together(
         lambda: datasets.update(prepare(settings, codec, wanted_splits(args), seed=args.seed, generation=generates))

@@ -161,11 +161,19 @@ def cached_attention(
     return (weights.reshape([rows, heads.groups, -1, len(steps)]) @ v).reshape([rows, -1])
 
 
+def _log_sum_exp(logits: Tensor) -> Tensor:
+    """On a CPU, F.log_softmax is quadratic in the class count, and logsumexp loses the small terms of a long row."""
+    if not logits.place.is_cpu_place():
+        return paddle.logsumexp(logits, axis=1)
+    top = logits.detach().max(axis=1)
+    return top + paddle.exp(logits - top.unsqueeze(1)).sum(axis=1, dtype="float64").log().astype("float32")
+
+
 def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosses:
     """(1 - smoothing) x the label's negative log-probability + smoothing x its mean over the classes."""
     with paddle.amp.auto_cast(False):
         logits = logits.astype("float32")
-        log_total = paddle.logsumexp(logits, axis=1)  # F.log_softmax is quadratic in the class count on a CPU
+        log_total = _log_sum_exp(logits)
         nll = log_total - paddle.index_sample(logits, labels.unsqueeze(1)).squeeze(1)
         objective = (1 - smoothing) * nll + smoothing * (log_total - logits.mean(axis=1)) if smoothing else nll
         return TokenLosses(objective, nll, logits.detach().argmax(axis=1), None)

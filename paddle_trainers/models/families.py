@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.config import SEQ2SEQ
 
 # Each encoder's model_type, and how the names of its classes in transformers begin.
 ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
@@ -25,7 +26,7 @@ def is_encoder(config: Mapping[str, Any]) -> bool:
 
 def family_of(config: Mapping[str, Any]) -> Any:
     """The module that serves a model with this config; None for a causal language model."""
-    if config["model_type"] in ("t5", "bart"):
+    if config["model_type"] in SEQ2SEQ:
         return import_module("paddle_trainers.models.seq2seq")
     headed = any(str(name).endswith(_WITHOUT_LM_HEAD) for name in config.get("architectures") or ())
     if is_encoder(config) or headed or config.get("task_head"):

@@ -37,15 +37,18 @@ class LlamaTrainer(TwoPathTrainer):
 
     data_collator: Any
     default_decay_ratio = 0.1
+    takes_encoder_decoders = False
 
     def __init__(self, do_generation: bool = False, **trainer_kwargs: Any) -> None:
         if not isinstance(do_generation, bool | int):
             raise UserError("LlamaTrainer's first argument is do_generation. Pass the model by name: model=model.")
         if isinstance(trainer_kwargs.get("model"), TaskModel):
             raise UserError("The model has a task's head, and writes no text. Set task, or in Python use TaskTrainer.")
+        config = getattr(trainer_kwargs.get("model"), "config", None)
+        if getattr(config, "is_encoder_decoder", False) and not self.takes_encoder_decoders:
+            raise UserError("The model is an encoder-decoder. Give it to Seq2SeqTrainer.")
         super().__init__(**trainer_kwargs)
         self.do_generation = bool(do_generation)
-        config = getattr(self.model, "config", None)
         self._vocabulary = getattr(config, "vocab_size", None)
         self._context = context_length(vars(config)) if config else None
         eos = self._special_id("eos") if self.tokenizer is not None else getattr(config, "eos_token_id", None)

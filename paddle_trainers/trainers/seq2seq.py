@@ -37,6 +37,7 @@ class Seq2SeqTrainer(LlamaTrainer):
     """
 
     default_decay_ratio = 0.0
+    takes_encoder_decoders = True
 
     def __init__(self, config: Any = None, data_args: Any = None, **trainer_kwargs: Any) -> None:
         if isinstance(config, paddle.nn.Layer):

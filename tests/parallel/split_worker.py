@@ -1,4 +1,4 @@
-"""Run on two ranks by test_model_parallel.py: saves the part of a model that each rank gets in each mode."""
+"""Run on two ranks by test_model_parallel.py: saves the part of a model that each rank gets in one mode."""
 
 import sys
 from pathlib import Path
@@ -13,9 +13,9 @@ from paddle_trainers.trainers import inherited
 
 if __name__ == "__main__":
     paddle.distributed.ParallelEnv.device_id = 0  # a pipeline asks for it, and a CPU has none
-    for mode in ("tensor", "pipeline"):
-        with mock.patch.object(inherited, "on_cpu", lambda: False):
-            args = parse([*sys.argv[1:], f"--{mode}_parallel_degree", "2"])
-        arrays = {name: tensor.numpy() for name, tensor in build_model(args).state_dict().items()}
-        Path(args.output_dir).mkdir(exist_ok=True)
-        save_file(arrays, f"{args.output_dir}/{mode}-{args.process_index}.safetensors")
+    with mock.patch.object(inherited, "on_cpu", lambda: False):
+        args = parse(sys.argv[1:])
+    mode = "tensor" if args.tensor_parallel_degree > 1 else "pipeline"
+    arrays = {name: tensor.numpy() for name, tensor in build_model(args).state_dict().items()}
+    Path(args.output_dir).mkdir(exist_ok=True)
+    save_file(arrays, f"{args.output_dir}/{mode}-{args.process_index}.safetensors")

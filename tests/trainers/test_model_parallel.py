@@ -32,7 +32,8 @@ def test_the_shipped_configs_are_refused_on_a_cpu_before_any_download(name, tmp_
 
 def test_each_rank_gets_its_part_of_hugging_face_weights(job, tmp_path):
     base = tiny.write_model(tmp_path / "base", tie_word_embeddings=False)
-    launch(2, job, ROOT / "tests" / "parallel" / "split_worker.py", model_name_or_path=base)
+    for key in ("tensor_parallel_degree", "pipeline_parallel_degree"):
+        launch(2, job, ROOT / "tests" / "parallel" / "split_worker.py", model_name_or_path=base, **{key: 2})
     slices, stages = (
         [load_file(job["output_dir"] / f"{mode}-{rank}.safetensors") for rank in (0, 1)]
         for mode in ("tensor", "pipeline")

@@ -69,13 +69,14 @@ def test_a_finished_run_takes_no_further_step_unless_given_more(job, tmp_path, r
 
 
 def test_ctrl_c_saves_and_a_second_one_does_not_wait(job, capsys):
+    handler = signal.getsignal(signal.SIGINT)
     with during_step(2, lambda: signal.raise_signal(signal.SIGINT)):
         run = finetune(job, status=130, save_strategy="no", overwrite_output_dir=True)
     assert "after step 2. Run the same command again without overwrite_output_dir" in capsys.readouterr().out
     with during_step(4, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)]):
         finetune(job, status=130)
     assert checkpoint_steps(run) == [2]
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_changed_data_or_model_is_refused_by_name(job, tmp_path, capsys):
