@@ -20,9 +20,10 @@ class Prefetcher {
   Prefetcher(const float* start, Index rows, Index columns, Index stride, Index steps)
       : line(start), rows(rows), columns(columns), stride(stride), per_step(ceil_div(rows * ceil_div(columns, 16), steps)) {}
 
+  template <int Level>  // of the cache
   INLINE void step() {
     for (Index n = per_step; n && rows; --n) {
-      __builtin_prefetch(line + offset, 0, 2);
+      __builtin_prefetch(line + offset, 0, 4 - Level);
       if ((offset += 16) >= columns) offset = 0, line += stride, --rows;
     }
   }
@@ -51,7 +52,7 @@ void multiply_thin(const Product& x, int thread, int threads) {
     Prefetcher next(x.b + (p + depth) * x.ldb + first, std::min(THIN_DEPTH, x.k - p - depth), last - first, x.ldb, tiles);
     for (Index j = first; j < last; j += TILE_COLUMNS)
       for (Index i = 0; i < x.m; i += TILE_ROWS) {
-        next.step();
+        next.step<1>();
         multiply_block(std::min<Index>(TILE_ROWS, x.m - i), std::min<Index>(TILE_COLUMNS, last - j), depth, x.a.from(i, p),
                        x.b + p * x.ldb + j, x.ldb, x.c + i * x.ldc + j, x.ldc, x.add || p);
       }
@@ -94,7 +95,7 @@ void multiply_slab(const Product& x, Index p, Index depth, Shares& shares, int t
       float* c = x.c + i * x.ldc + j;
       for (Index r = rows; r < std::min<Index>(2 * TILE_ROWS, x.m - i); ++r)
         for (Index s = 0; s < width; s += 16) __builtin_prefetch(c + r * x.ldc + s, 1, 2);
-      next.step();
+      next.step<2>();
       const Strided a = x.a.from(i, p);
       for (Index s = 0; s < width; s += TILE_COLUMNS)
         multiply_block(rows, std::min<Index>(TILE_COLUMNS, width - s), depth, a, packed + s * depth, ld, c + s, x.ldc, x.add || p);
