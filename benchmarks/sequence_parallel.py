@@ -71,7 +71,9 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (alone,), split = (measure(args.length, ranks, Path(scratch)) for ranks in (1, args.ranks))
-    print(f"| {alone['tokens']:.0f} tokens | activation MiB | share | step, s | communication, s | loss | gradient norm |")
+    print(
+        f"| {alone['tokens']:.0f} tokens | activation MiB | share | step, s | communication, s | loss | gradient norm |"
+    )
     print("|---" * 7 + "|")
     for name, x in {"one process": alone, **{f"rank {rank}": x for rank, x in enumerate(split)}}.items():
         memory, times = f"{x['mb']:.0f} | {x['mb'] / alone['mb']:.1%}", f"{x['seconds']:.1f} | {x['talking']:.1f}"

@@ -50,7 +50,10 @@ def measure(contender: str, spec: dict, peer_python: str | None = None) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "spec.json")
         path.write_text(json.dumps({**spec, "output": str(Path(scratch, "output"))}))
-        command, env = [python, Path(__file__).with_name(f"tasks_{worker}.py"), path], peer_environment(Path(scratch), options)
+        command, env = (
+            [python, Path(__file__).with_name(f"tasks_{worker}.py"), path],
+            peer_environment(Path(scratch), options),
+        )
         done = subprocess.run(command, env=env, capture_output=True, text=True, cwd=ROOT)
     if done.returncode:
         raise SystemExit(f"{contender} failed with status {done.returncode}:\n{done.stderr[-2000:]}")

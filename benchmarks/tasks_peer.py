@@ -25,7 +25,11 @@ class InOrder(transformers.Trainer):
 
 def collate(rows):
     ids = torch.tensor(padded([ids for row in rows for ids in row["texts"]], 0))
-    return {"input_ids": ids, "attention_mask": (ids != 0).long(), "labels": torch.tensor([row["label"] for row in rows])}
+    return {
+        "input_ids": ids,
+        "attention_mask": (ids != 0).long(),
+        "labels": torch.tensor([row["label"] for row in rows]),
+    }
 
 
 torch.set_num_threads(SPEC["threads"])

@@ -11,6 +11,7 @@ import numpy as np
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import LowRank
+from paddle_trainers.models.norms import mend_layer_norms
 from paddle_trainers.models.tensors import assign, to_array
 
 nn = paddle.nn
@@ -88,6 +89,7 @@ def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int 
             )
     for path, parameter in model.named_parameters():
         parameter.stop_gradient = not path.startswith("heads.")  # a task's own heads are new, and stay trained
+    mend_layer_norms(model)
     layers, random = dict(model.named_sublayers(include_self=True)), np.random.RandomState(seed)
     for path, linear in linears.items():
         parent, _, name = path.rpartition(".")

@@ -132,7 +132,8 @@ def _backbone_settings(model: TaskModel, folder: Path) -> dict[str, Any]:
     # transformers finds a row's last token by the pad id, and `export` has written the tokenizer by now.
     pad = Codec.from_folder(folder).pad_id if (folder / "tokenizer.json").exists() else config.pad_token_id
     tokens = {"bos_token_id": config.bos_token_id, "eos_token_id": config.eos_token_id, "pad_token_id": pad}
-    return export.causal_config(config, "lm_head.weight" not in unique_weights(model)) | tokens
+    tied = config.tie_word_embeddings if model.lm_head is None else "lm_head.weight" not in unique_weights(model)
+    return export.causal_config(config, tied) | tokens
 
 
 def write_transformers(model: TaskModel, folder: Path) -> None:

@@ -4,6 +4,7 @@ Attention is the only step that looks across tokens. For it the team gathers its
 the head count and needs only all_gather and all_reduce.
 """
 
+import socket
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
@@ -15,6 +16,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Attending, Heads, Spans
 from paddle_trainers.kernels.slots import Kernels
+from paddle_trainers.parallel.ranks import gather
 
 T = TypeVar("T")
 Tensor: TypeAlias = paddle.Tensor
@@ -35,9 +37,27 @@ class Team:
         return values
 
 
+def _gloo_group(members: list[int]) -> Any:
+    """Paddle's `new_group` files all gloo groups' addresses under the same keys, so ranks dial the wrong ones.
+
+    This group meets in a store of its own, on a free port of its first rank.
+    """
+    from paddle.distributed.collective import _new_ring_id
+    from paddle.distributed.communication.group import Group
+
+    with socket.socket() as probe:  # held until every rank has one, so that no two are the same
+        probe.bind((dist.ParallelEnv().current_endpoint.rpartition(":")[0], 0))
+        host, port = gather(probe.getsockname())[members[0]]
+    core, rank, number = paddle.base.core, members.index(dist.get_rank()), _new_ring_id()
+    store = core.TCPStore(host, port, rank == 0, len(members))
+    return Group(rank, number, members, core.ProcessGroupGloo.create(store, rank, len(members), number))
+
+
 @cache
 def _team(size: int) -> Team:
     ranks, rank = dist.get_world_size(), dist.get_rank()
+    if size < ranks and dist.get_backend().lower() == "gloo":
+        return Team(size, rank % size, _gloo_group(list(range(rank - rank % size, rank - rank % size + size))))
     # Every rank must take part in making every group.
     groups = [dist.new_group(list(range(i, i + size))) for i in range(0, ranks, size)] if size < ranks else [None]
     return Team(size, rank % size, groups[rank // size])

@@ -26,6 +26,7 @@ from paddle_trainers.console import notice, say
 from paddle_trainers.data.loaders import MicroBatch, PlannedSteps, StreamSteps, is_stream
 from paddle_trainers.data.plan import Plan
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.norms import mend_layer_norms
 from paddle_trainers.optim import factory
 from paddle_trainers.optim.adamw import FusedAdamW, gradient_norm
 from paddle_trainers.parallel import process, ranks
@@ -73,6 +74,7 @@ class BaseTrainer(EvaluatingTrainer):
             notice("A lower perplexity is taken as better, whatever greater_is_better says.")
             args.greater_is_better = False
         args.unified_checkpoint = args.unified_checkpoint and bool(model_parallel_mode(args))
+        mend_layer_norms(model)
         self.threads = process.use_threads(self.settings.threads)
         self.progress, self._interruption, self._quiet = Progress(), Interruption(), bool(args.disable_tqdm)
         self.last_evaluation: tuple[int, dict[str, float]] | None = None

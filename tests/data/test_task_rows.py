@@ -46,7 +46,9 @@ def test_the_labels_tell_the_problem(csv, kind, names, read):
 def test_pairs_are_cut_as_the_tokenizer_would_cut_them(read, tmp_path):
     random, reference = np.random.RandomState(0), Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     texts = [[" ".join(random.choice(tiny_tasks.THINGS, random.randint(1, 15))) for _ in "ab"] for _ in range(60)]
-    split = read([{"q": a, "text_b": b, "label": 1} for a, b in texts], "classification", max_length=15, columns={"text_a": "q"})
+    split = read(
+        [{"q": a, "text_b": b, "label": 1} for a, b in texts], "classification", max_length=15, columns={"text_a": "q"}
+    )
     reference.enable_truncation(15)
     for row, pair in enumerate(texts):
         wanted = reference.encode(*pair)

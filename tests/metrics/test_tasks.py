@@ -9,7 +9,9 @@ from paddle_trainers.metrics.span_qa import answer_scores
 
 def test_label_lists_score_as_their_indicator_matrices():
     truth, guess = np.random.RandomState(0).rand(2, 30, 3) > 0.5
-    found = label_scores(*([[name for name, on in zip("abc", row, strict=True) if on] for row in x] for x in (guess, truth)))
+    found = label_scores(
+        *([[name for name, on in zip("abc", row, strict=True) if on] for row in x] for x in (guess, truth))
+    )
     wanted = {f"{average}_f1": f1_score(truth, guess, average=average) for average in ("macro", "micro")}
     assert found == pytest.approx({**wanted, "accuracy": (truth == guess).all(axis=1).mean()})
     assert label_scores([["a"], []], [["a"], ["a"]])["macro_f1"] == pytest.approx(2 / 3)
@@ -25,7 +27,9 @@ def test_ranking():
     for _ in range(20):
         scores, labels = random.rand(7), random.permutation([1, 1, 0, 0, 0, 0, random.randint(2)])
         rank = 1 + (scores > scores[labels == 1].max()).sum()
-        assert ranking_scores(scores, labels) == pytest.approx({"mrr": 1 / rank, "ndcg": ndcg_score([labels], [scores])})
+        assert ranking_scores(scores, labels) == pytest.approx(
+            {"mrr": 1 / rank, "ndcg": ndcg_score([labels], [scores])}
+        )
     assert ranking_scores([0, 0, 0], [1, 0, 0])["mrr"] == 1 / 3
 
 

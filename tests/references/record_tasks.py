@@ -34,7 +34,10 @@ def _outputs(name, folder):
         outputs = torch.nn.functional.normalize(pooled)
     outputs.backward(torch.tensor(cases.probe(outputs.shape)))
     norms = sorted(p.grad.norm().item() for p in model.parameters() if p.grad is not None and p.ndim == 2)
-    return {"outputs": outputs.detach().double().numpy().round(6).tolist(), "gradient_norms": np.round(norms, 6).tolist()}
+    return {
+        "outputs": outputs.detach().double().numpy().round(6).tolist(),
+        "gradient_norms": np.round(norms, 6).tolist(),
+    }
 
 
 def _scores(name, tokenizer_name):
@@ -55,7 +58,9 @@ def in_peer(root):
         recorded[name], exported = _outputs(name, root / name), _outputs(name, root / f"{name}-export")
         np.testing.assert_allclose(exported["outputs"], recorded[name]["outputs"], atol=2e-6, err_msg=name)
     recorded["cross_encoder"] = _scores(cases.CROSS_ENCODER, cases.CROSS_ENCODER)
-    np.testing.assert_allclose(_scores(root / "real-export", root / "real-export"), recorded["cross_encoder"], atol=1e-4)
+    np.testing.assert_allclose(
+        _scores(root / "real-export", root / "real-export"), recorded["cross_encoder"], atol=1e-4
+    )
     Path(__file__).with_name("tasks.json").write_text(json.dumps(recorded) + "\n")
 
 

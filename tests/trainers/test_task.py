@@ -120,7 +120,9 @@ def test_a_llama_reranker_resumes_and_exports(changes, task_job, tiny_llama, tmp
 
 
 def test_a_llama_answers_questions_and_may_find_no_answer(task_job, tiny_llama):
-    rows = [{"question": "?", "context": f"{a} {b}", "answers": [b] * (b == "red")} for a in "xyz" for b in ("red", "ok")]
+    rows = [
+        {"question": "?", "context": f"{a} {b}", "answers": [b] * (b == "red")} for a in "xyz" for b in ("red", "ok")
+    ]
     job = task_job("span", train=rows, dev=rows) | {"model_name_or_path": tiny_llama, "gradient_accumulation_steps": 1}
     run = runs.finetune(job, per_device_train_batch_size=6, num_train_epochs=20, learning_rate=0.01)
     assert [x["prediction"] for x in runs.json_lines(run / "eval_output.json")] == ["red", ""] * 3
@@ -129,7 +131,9 @@ def test_a_llama_answers_questions_and_may_find_no_answer(task_job, tiny_llama):
 
 def test_a_trained_head_is_kept_only_while_it_has_the_labels(task_job, tmp_path, capsys):
     first = runs.finetune(task_job("single_label"), max_steps=1)
-    for number, (labels, wanted) in enumerate({("red", "blue"): ["blue", "green", "red"], ("red", "x"): ["red", "x"]}.items()):
+    for number, (labels, wanted) in enumerate(
+        {("red", "blue"): ["blue", "green", "red"], ("red", "x"): ["red", "x"]}.items()
+    ):
         job = task_job("single_label", train=[{"text": "old", "label": label} for label in labels])
         run = runs.finetune(job, model_name_or_path=first, output_dir=tmp_path / str(number), learning_rate=0)
         assert load_model(run).labels == wanted
@@ -170,7 +174,9 @@ def test_a_users_own_rows_and_collator(bert, tmp_path):
     from paddle_trainers import load_tokenizer
 
     tokenizer, model = load_tokenizer(bert), add_head(load_model(bert), "single_label", tiny_tasks.COLOURS)
-    rows = [{**tokenizer(x["text"]), "labels": model.labels.index(x["label"])} for x in tiny_tasks.rows("single_label", 9)]
+    rows = [
+        {**tokenizer(x["text"]), "labels": model.labels.index(x["label"])} for x in tiny_tasks.rows("single_label", 9)
+    ]
     args = FinetuneArguments(output_dir=str(tmp_path), max_steps=2, threads=1, report_to=["none"])
     trainer = TaskTrainer(model, args=args, train_dataset=rows, data_collator=DataCollatorWithPadding(tokenizer))
     trainer.train()
@@ -191,4 +197,6 @@ def test_a_language_models_accuracy_by_whole_sequences(changes, job, tmp_path):
     data = tiny.write_data(tmp_path / "two", *[[*rows, {"src": "a", "tgt": "xq"}]] * 2)
     job |= {"model_name_or_path": learnt, "dataset_name_or_path": data, "learning_rate": 0, "do_eval": True, **changes}
     run = runs.finetune(job, accuracy_unit="sequence", max_steps=1, output_dir=tmp_path / "rows")
-    assert runs.curve(run, "accuracy") == [json.loads((run / "all_results.json").read_text())["eval_accuracy"]] == [0.75]
+    assert (
+        runs.curve(run, "accuracy") == [json.loads((run / "all_results.json").read_text())["eval_accuracy"]] == [0.75]
+    )
