@@ -34,7 +34,7 @@ class TaskDataset:
         for key, column in (("input_ids", "tokens"), ("token_type_ids", "types")):
             parts = np.split(store.row(column, row), ends)
             item[key] = (
-                parts if chosen is None else parts[chosen] if np.isscalar(chosen) else [parts[i] for i in chosen]
+                parts if chosen is None else parts[chosen] if isinstance(chosen, int) else [parts[i] for i in chosen]
             )
         return item
 

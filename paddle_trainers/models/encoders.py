@@ -17,7 +17,7 @@ from paddle_trainers.models.families import is_encoder
 ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 # What decides the function, with the defaults of transformers.
-SHAPING = {
+SHAPING: dict[str, Any] = {
     **dict.fromkeys(_SIZES),
     **{"max_position_embeddings": 512, "type_vocab_size": 2, "hidden_act": "gelu", "layer_norm_eps": 1e-12},
     **{"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, "classifier_dropout": None},
@@ -88,8 +88,12 @@ def _check(settings: Mapping[str, Any], path: Path) -> None:
             raise UserError(f"{path}: {key} must be a positive integer, not {settings.get(key)!r}. Correct the file.")
     if settings["hidden_size"] % settings["num_attention_heads"]:
         raise UserError(f"{path}: num_attention_heads does not divide hidden_size. Correct the file.")
-    plain = {"position_embedding_type": ["absolute"], "hidden_act": [*ACTIVATIONS], "pool_act": ["tanh"]}
-    for key, values in {**plain, "is_decoder": [False], "add_cross_attention": [False], "fuse": [False]}.items():
+    plain: dict[str, list[Any]] = {
+        "position_embedding_type": ["absolute"],
+        "hidden_act": [*ACTIVATIONS],
+        "pool_act": ["tanh"],
+    }
+    for key, values in (plain | dict.fromkeys(("is_decoder", "add_cross_attention", "fuse"), [False])).items():
         if settings.get(key) not in (None, *values):
             raise UserError(f"{path} asks for {key}={settings[key]!r}, which is not offered. Choose another model.")
 

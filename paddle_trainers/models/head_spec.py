@@ -121,7 +121,7 @@ def own_pooling(folder: Path) -> str | None:
     modes = [
         key.removeprefix("pooling_mode_") for key, on in settings.items() if key.startswith("pooling_mode_") and on
     ]
-    modes = modes or [settings.get("pooling_mode")]
+    modes = modes or [str(settings.get("pooling_mode"))]
     for pooling, theirs in POOLINGS.items():
         if modes in ([theirs], [pooling]):
             return pooling

@@ -12,7 +12,7 @@ Tensor: TypeAlias = paddle.Tensor
 nn, F = paddle.nn, paddle.nn.functional
 
 
-class Dense(nn.Linear):
+class Dense(paddle.nn.Linear):
     """A head is trained whole, so its layers are of a class that LoRA leaves alone."""
 
 
@@ -20,7 +20,7 @@ def unit_length(vectors: Tensor) -> Tensor:
     return vectors * paddle.rsqrt((vectors * vectors).sum(-1, keepdim=True).clip(min=1e-24))
 
 
-class Head(nn.Layer):
+class Head(paddle.nn.Layer):
     """Takes rows laid end to end. As in transformers, a causal model's pooled head has no bias in its last layer."""
 
     def __init__(self, spec: HeadSpec, config: Any, *, causal: bool, seed: int = 0) -> None:

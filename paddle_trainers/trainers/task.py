@@ -140,13 +140,13 @@ class TaskTrainer(TwoPathTrainer):
 
     def _run_with_other_ranks(self, batch: Mapping[str, Any], how: paths.Pass, scale: float) -> Totals:
         """Every rank finds the loss of all ranks' outputs together, and sends the gradient back through its own."""
-        rows, outputs, sums = self._sequences(batch) if batch else None, None, Totals()
+        outputs: Tensor = None
+        rows, sums = self._sequences(batch) if batch else None, Totals()
         if rows is not None:
             outputs, sums = self._outputs(rows, batch, how)
         self.clock.switch("communication")
-        parts = ranks.gather(None if outputs is None else (outputs.numpy(), rows))[
-            :: self.team.size if self.team else 1
-        ]
+        own = None if rows is None else (outputs.numpy(), rows)
+        parts = ranks.gather(own)[:: self.team.size if self.team else 1]
         self.clock.switch("forward")
         mine, present = self.args.dataset_rank, [(number, *part) for number, part in enumerate(parts) if part]
         if not present or not self.objective.units(joined := Sequences.joined([part for *_, part in present])):
