@@ -42,7 +42,7 @@ def work(flags: list[str]) -> None:
     trainer.add_callback(watch := Watch())
     loss, record = trainer.train().training_loss, trainer.benchmark.record
     result = {**watch.result, "loss": loss, "norm": trainer.step_norm, "tokens": trainer.step_totals.real_tokens}
-    result["talking"] = record["phase_seconds"]["communication"] if record else 0
+    result["talking"] = f"{record['phase_seconds']['communication']:.1f}" if record else ""  # the first rank's
     Path(args.output_dir, f"rank-{args.process_index}.json").write_text(json.dumps(result))
 
 
@@ -76,7 +76,7 @@ def main() -> None:
     )
     print("|---" * 7 + "|")
     for name, x in {"one process": alone, **{f"rank {rank}": x for rank, x in enumerate(split)}}.items():
-        memory, times = f"{x['mb']:.0f} | {x['mb'] / alone['mb']:.1%}", f"{x['seconds']:.1f} | {x['talking']:.1f}"
+        memory, times = f"{x['mb']:.0f} | {x['mb'] / alone['mb']:.1%}", f"{x['seconds']:.1f} | {x['talking']}"
         print(f"| {name} | {memory} | {times} | {x['loss']:.6f} | {x['norm']:.6f} |")
 
 
