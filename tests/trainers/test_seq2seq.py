@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from paddle_trainers import FinetuneArguments, Seq2SeqTrainer, UserError, load_model, load_tokenizer
+from paddle_trainers import FinetuneArguments, LlamaTrainer, Seq2SeqTrainer, UserError, load_model, load_tokenizer
 from paddle_trainers.cli.main import main
 from paddle_trainers.framework import paddle
 from tests import runs, tiny
@@ -125,6 +125,11 @@ def test_the_command_follows_the_schedule_and_adafactor_keeps_a_row_and_a_column
 def test_a_setting_that_would_be_ignored_is_refused(job, changes, message, capsys):
     runs.finetune(job, status=2, **changes)
     assert message in capsys.readouterr().err
+
+
+def test_llama_trainer_names_the_right_trainer(folders):
+    with pytest.raises(UserError, match="Give it to Seq2SeqTrainer"):
+        LlamaTrainer(model=load_model(folders["t5"]))
 
 
 def test_a_llama_is_refused_for_the_task_and_takes_the_same_search_keys(job, tiny_llama, capsys):
