@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 "$1" -m venv env
-source="git+file://$root"
+source="git+file://localhost$root"
 if [ "$2" = wheel ]; then
   env/bin/pip wheel --quiet --no-deps "$source"
   source="file://$(echo "$work"/*.whl)"
