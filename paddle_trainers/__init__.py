@@ -5,7 +5,12 @@ from typing import Any
 
 __version__ = "0.1.0"
 
+_MANAGING = ("add_adapter", "add_fusion", "set_active_adapters", "train_adapter", "freeze_adapter", "delete_adapter")
 _HOMES = {
+    **dict.fromkeys(("AdapterTrainer", "Seq2SeqAdapterTrainer"), "paddle_trainers.trainers.adapter"),
+    **dict.fromkeys(("Average", "Fuse", "Parallel", "Stack"), "paddle_trainers.adapters.composition"),
+    **dict.fromkeys((*_MANAGING, "watch_fusion"), "paddle_trainers.adapters.manage"),
+    **dict.fromkeys(("load_adapter", "save_adapter"), "paddle_trainers.adapters.files"),
     "FinetuneArguments": "paddle_trainers.trainers.arguments",
     "LlamaTrainer": "paddle_trainers.trainers.llama",
     "Seq2SeqTrainer": "paddle_trainers.trainers.seq2seq",

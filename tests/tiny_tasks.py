@@ -66,11 +66,12 @@ def write_encoder(folder, architecture="BertModel", outputs=2, **changes):
         layer |= {"attention.output.LayerNorm": (WIDTH,), "output.LayerNorm": (WIDTH,)}
         layers |= {f"encoder.layer.{number}.{name}": shape for name, shape in layer.items()}
     head = {"qa_outputs": (2, WIDTH)} if "Question" in architecture else {}
-    if "Sequence" in architecture:
+    head = {"classifier": (1, WIDTH)} if "Choice" in architecture else head
+    if "Classification" in architecture:
         config.setdefault("id2label", {str(number): f"LABEL_{number}" for number in range(outputs)})
         last = (outputs, WIDTH)
         head = {"classifier": last} if is_bert else {"classifier.dense": square, "classifier.out_proj": last}
-    if "classifier" in head or not head:
+    if ("classifier" in head and "Token" not in architecture) or not head:
         layers["pooler.dense"] = square
     tables = {"word": "vocab_size", "position": "max_position_embeddings", "token_type": "type_vocab_size"}
     shapes = _with_biases(layers) | {f"embeddings.{k}_embeddings.weight": (config[v], WIDTH) for k, v in tables.items()}
@@ -90,6 +91,8 @@ def write_decoder(folder, architecture, outputs=2, **changes):
         prefix = "model" if "Mistral" in architecture else "transformer"
         weights = {name.replace("model", prefix): value for name, value in weights.items()}
         weights |= _drawn(_with_biases({"qa_outputs": (2, width)}), 1)
+    elif "Token" in architecture:
+        weights |= _drawn(_with_biases({"score": (outputs, width)}), 1)
     elif "Sequence" in architecture:
         weights |= _drawn({"score.weight": (outputs, width)}, 1)
     else:

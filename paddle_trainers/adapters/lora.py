@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import LowRank
@@ -59,6 +60,12 @@ class LoraLinear(paddle.nn.Layer):
             return LowRank(self.lora_A, self.lora_B, self.spec.scale)
         return LowRank(self.lora_A, self.lora_B, self.spec.scale, self.spec.dropout, int(np.random.randint(2**31)))
 
+    def plain(self) -> Any:
+        """A linear layer with the same weight and bias."""
+        linear = nn.Linear(1, 1, paddle.ParamAttr(initializer=nn.initializer.Constant(0)))
+        linear.weight, linear.bias = self.weight, self.bias
+        return linear
+
     def merged_weight(self) -> np.ndarray:
         """W + scale A B, in float32."""
         weight, a, b = (to_array(p).astype(np.float32) for p in (self.weight, self.lora_A, self.lora_B))
@@ -76,10 +83,11 @@ def _matches(path: str, target: str) -> bool:
         raise UserError(f"The LoRA target {target!r} is neither a layer's name nor a pattern ({error}).") from error
 
 
-def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int = 0) -> Any:
-    if lora_layers(model):
-        raise UserError("The model already has LoRA weights. Train those, or export it merged and start from that.")
-    linears = {path: layer for path, layer in model.named_sublayers() if type(layer) is nn.Linear}
+def new_layers(
+    model: Any, spec: LoraSpec, targets: Sequence[str] | None, random: np.random.RandomState
+) -> dict[str, LoraLinear]:
+    """A LoRA layer for each target, by path. The model is not changed."""
+    linears = {path: layer for path, layer in model.named_sublayers() if type(layer) in (nn.Linear, LoraLinear)}
     for target in targets or ():
         if not any(_matches(path, target) for path in linears):
             names = sorted({path.rpartition(".")[2] for path in linears})
@@ -87,15 +95,31 @@ def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int 
             raise UserError(
                 f"No linear layer matches the LoRA target {target!r}.{hint} The model has: {', '.join(names)}."
             )
+    return {
+        path: LoraLinear(linear, spec, random)
+        for path, linear in linears.items()
+        if (any(_matches(path, target) for target in targets) if targets else "lm_head" not in path)
+    }
+
+
+def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int = 0) -> Any:
+    if lora_layers(model):
+        raise UserError("The model already has LoRA weights. Train those, or export it merged and start from that.")
+    if hasattr(backbone_of(model), "adapters"):
+        raise UserError("The model has named adapters. Use adapter=lora, or add_adapter(model, name, 'lora').")
+    added = new_layers(model, spec, targets, np.random.RandomState(seed))
     for path, parameter in model.named_parameters():
         parameter.stop_gradient = not path.startswith("heads.")  # a task's own heads are new, and stay trained
     mend_layer_norms(model)
-    layers, random = dict(model.named_sublayers(include_self=True)), np.random.RandomState(seed)
-    for path, linear in linears.items():
+    layers = dict(model.named_sublayers(include_self=True))
+    for path, layer in added.items():
         parent, _, name = path.rpartition(".")
-        if any(_matches(path, target) for target in targets) if targets else "lm_head" not in path:
-            setattr(layers[parent], name, LoraLinear(linear, spec, random))
+        setattr(layers[parent], name, layer)
     return model
+
+
+def spec_for(rank: int, alpha: float | None, dropout: float, rslora: bool, plus_scale: float) -> LoraSpec:
+    return LoraSpec(rank, (4 if rslora else 2 * rank) if alpha is None else alpha, dropout, rslora, plus_scale)
 
 
 def add_lora(
@@ -114,5 +138,4 @@ def add_lora(
     `alpha` is twice the rank by default, or 4 with `rslora`. `target_modules` are layer names (`q_proj`) or regular
     expressions for whole paths; the default is every linear layer but the head.
     """
-    alpha = (4 if rslora else 2 * rank) if alpha is None else alpha
-    return attach(model, LoraSpec(rank, alpha, dropout, rslora, plus_scale), target_modules, seed)
+    return attach(model, spec_for(rank, alpha, dropout, rslora, plus_scale), target_modules, seed)

@@ -12,6 +12,7 @@ import numpy as np
 from paddle_trainers.storage import read_json_object
 
 GENERATED_FILES = {"generated_output.json": "Evaluation", "test_output.json": "Test"}
+FUSION_FILE = "fusion_attention.json"
 MOST_SCORED_ROWS = 1000
 SHOWN_ROWS = 3
 _MOST_CHARACTERS = 600
@@ -32,6 +33,15 @@ def logged_curves(folder: Path | None) -> dict[str, tuple[np.ndarray, np.ndarray
 def final_results(folder: Path | None) -> dict[str, Any]:
     path = folder / "all_results.json" if folder else None
     return read_json_object(path) if path and path.is_file() else {}
+
+
+def fusion_tables(folder: Path | None) -> dict[str, list[list[str]]]:
+    """For each fusion, its mean attention to each member at each site, under a row of headings."""
+    path, tables = folder / FUSION_FILE if folder else None, {}
+    for name, fusion in read_json_object(path).get("fusions", {}).items() if path and path.is_file() else ():
+        rows = ([site.replace("_", " "), *(f"{x:.1%}" for x in weights)] for site, weights in fusion["sites"].items())
+        tables[name] = [["layer", *fusion["members"]], *rows]
+    return tables
 
 
 def best_and_worst(path: Path, results: dict[str, Any]) -> dict[str, Any] | None:

@@ -18,6 +18,7 @@ from paddle_trainers.storage import write_text
 
 REPORT_NAME = "report.html"
 _CURVES = {"loss": "Loss", "ppl": "Perplexity", "learning_rate": "Learning rate", "grad_norm": "Gradient norm"}
+_CURVES["fusion_penalty"] = "Fusion penalty"
 _HEADLINE_SCORES = {
     "eval_loss": "eval loss",
     "eval_ppl": "eval perplexity",
@@ -64,6 +65,11 @@ def render_report(groups: Sequence[Group], comparison: Comparison | None = None)
         area=charts,
         phases=_phases(timed),
         scores=_side_by_side("score", groups, results),
+        fusions=[
+            (name if alone else f"{name}: {group.label}", rows)
+            for group in groups
+            for name, rows in outputs.fusion_tables(group.folder).items()
+        ],
         samples=[
             {"title": f"{split} rows" + ("" if alone else f": {group.label}"), **rows}
             for group, result in zip(groups, results, strict=True)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.adapters import lora_files
+from paddle_trainers.adapters import files, lora_files
+from paddle_trainers.adapters.held import adapters_of
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -29,6 +30,9 @@ def stored_weights(model: Any) -> tuple[str, dict[str, paddle.Tensor]]:
 
 
 def save_weights(model: Any, folder: Path, step: int) -> None:
+    if adapters_of(model) is not None:
+        files.write_all(model, folder)
+        return
     file, tensors = stored_weights(model)
     arrays = {name: to_array(tensor) for name, tensor in tensors.items()}
     for name, array in arrays.items():
@@ -50,6 +54,9 @@ def save_weights(model: Any, folder: Path, step: int) -> None:
 
 
 def load_weights(model: Any, folder: Path) -> None:
+    if adapters_of(model) is not None:
+        files.refill(model, folder)
+        return
     file, tensors = stored_weights(model)
     fill(tensors, read_weights([folder / file]), folder)
 

@@ -69,12 +69,12 @@ def _stored_dtype(run: Path) -> str:
 
 
 def _write(run: Path, folder: Path, *, adapter: bool, chat: bool | None) -> None:
-    from paddle_trainers.adapters.lora_files import is_lora_folder
+    from paddle_trainers.adapters.manage import keep_only_lora
     from paddle_trainers.jobs.model import config_of, tokenizer_folder
     from paddle_trainers.models import export
-    from paddle_trainers.models.loading import load_model
+    from paddle_trainers.models.loading import base_model_of, load_model
 
-    config, is_lora = config_of(str(run)), is_lora_folder(run)
+    config, is_lora = config_of(str(run)), base_model_of(run) is not None
     family = family_of(config)
     if adapter and not is_lora:
         raise UserError(f"{run} holds full weights, so it has no adapter to write. Remove --adapter.")
@@ -84,6 +84,7 @@ def _write(run: Path, folder: Path, *, adapter: bool, chat: bool | None) -> None
         export.check_expressible(config)
     codec = Codec.from_folder(tokenizer_folder(str(run)))
     model = load_model(run, dtype="float32" if is_lora or family else _stored_dtype(run))
+    keep_only_lora(model)
     codec.save_pretrained(folder)
     if not adapter:
         export.merge_lora(model)

@@ -6,6 +6,7 @@ import math
 import types
 import typing
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from typing import Any
 
@@ -64,6 +65,10 @@ def _scalar(value: Any, kind: type) -> Any:
 
 
 def _converted(value: Any, kind: Any) -> Any:
+    if kind is Any:  # text that reads as JSON stands for that value
+        with suppress(ValueError, TypeError):
+            return json.loads(value)
+        return value
     origin = typing.get_origin(kind) or kind
     if isinstance(value, Words):
         is_json = origin in (list, dict) and len(value) == 1 and value[0].startswith(("[", "{"))

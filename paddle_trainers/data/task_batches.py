@@ -10,11 +10,16 @@ from paddle_trainers.data.batches import IGNORED, Collator, as_array, padded
 from paddle_trainers.errors import UserError
 
 SIZES = "row_sizes"  # how many sequences each row has
-_UNDERSTOOD = {"input_ids", "token_type_ids", "attention_mask", "labels", "start_positions", "end_positions", SIZES}
+_INPUTS = ("input_ids", "token_type_ids", "attention_mask")
+USUAL_LABELS = ("labels", "start_positions", "end_positions")
 
 
+@dataclass(frozen=True)
 class TaskCollator(Collator):
     """A row's `input_ids` is one sequence or a list of them. One number as the label of a list is a float for each."""
+
+    label_names: Sequence[str] = USUAL_LABELS
+    token_labels: Sequence[str] = ()  # those of them that have a label for each token
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         nested = len(rows[0]["input_ids"]) and np.ndim(rows[0]["input_ids"][0]) > 0
@@ -26,9 +31,31 @@ class TaskCollator(Collator):
         width = batch["input_ids"].shape[1]
         batch |= {key: padded(column(key), 0, width) for key in ("token_type_ids", "attention_mask") if key in rows[0]}
         batch[SIZES] = np.array([len(row["input_ids"]) if nested else 1 for row in rows])
-        if nested and "labels" in rows[0] and np.ndim(rows[0]["labels"]) == 0:
-            return batch | {"labels": np.repeat([float(row["labels"]) for row in rows], batch[SIZES])}
-        return batch | {k: np.array(column(k)) for k in ("labels", "start_positions", "end_positions") if k in rows[0]}
+        for key in (key for key in self.label_names if key in rows[0]):
+            if key in self.token_labels:
+                if [np.shape(tags) for tags in column(key)] != [np.shape(ids) for ids in column("input_ids")]:
+                    raise UserError(f"A row's {key} must have a label for each of its input_ids, or -100.")
+                batch[key] = padded(column(key), IGNORED, width)
+            elif nested and np.ndim(rows[0][key]) == 0:
+                batch[key] = np.repeat([float(row[key]) for row in rows], batch[SIZES])
+            else:
+                batch[key] = np.array(column(key))
+        return batch
+
+
+def _flattened(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """From [rows, choices, length], as transformers' collators for multiple choice give it."""
+    rows, choices, _ = arrays["input_ids"].shape
+    flat = {key: x.reshape(-1, x.shape[-1]) if key in _INPUTS else x.repeat(choices) for key, x in arrays.items()}
+    return {**flat, SIZES: np.full(rows, choices)}
+
+
+def _token_labels(labels: np.ndarray | None, real: np.ndarray) -> np.ndarray:
+    """Each sequence's, moved to the left of any padding."""
+    labels = np.full(real.shape, IGNORED) if labels is None else labels
+    if labels.shape != real.shape or labels.dtype.kind not in "iu":
+        raise UserError(f"Tags must be integers of shape {list(real.shape)}, as input_ids is. Check the collator.")
+    return padded([row[kept] for row, kept in zip(labels, real, strict=True)], IGNORED)
 
 
 @dataclass(frozen=True)
@@ -42,20 +69,28 @@ class Sequences:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, batch: Mapping[str, Any], pad_id: int | None) -> "Sequences":
-        """Without a mask, `pad_id` marks the padding."""
+    def of(
+        cls,
+        batch: Mapping[str, Any],
+        pad_id: int | None,
+        label_names: Sequence[str] = ("labels",),
+        others: Sequence[str] = (),
+        per_token: bool = False,
+    ) -> "Sequences":
+        """Without a mask, `pad_id` marks the padding. `others` are label fields that other heads read."""
         arrays = {key: as_array(value) for key, value in batch.items() if value is not None}
-        if "input_ids" not in arrays or arrays.keys() - _UNDERSTOOD:
+        understood = list(dict.fromkeys((*_INPUTS, SIZES, *label_names, *others)))
+        if "input_ids" not in arrays or arrays.keys() - understood:
             raise UserError(
-                f"A batch needs input_ids and may have {', '.join(sorted(_UNDERSTOOD - {'input_ids'}))}. This one "
-                f"has: {', '.join(arrays)}. Check the collator."
+                f"A batch needs input_ids and may have {', '.join(understood[1:])}. This one has: "
+                f"{', '.join(arrays)}. Check the collator, and the heads' label_names."
             )
+        arrays = _flattened(arrays) if arrays["input_ids"].ndim == 3 else arrays
         ids = arrays["input_ids"].astype(np.int64)
         real = arrays.get("attention_mask", ids != pad_id).astype(bool)
         types, sizes = arrays.get("token_type_ids", 0 * ids).astype(np.int64), arrays.get(SIZES, np.ones(len(ids), int))
-        labels = arrays.get("labels", np.full(len(ids), IGNORED))
-        if "start_positions" in arrays and "end_positions" in arrays:
-            labels = np.column_stack([arrays["start_positions"], arrays["end_positions"]])
+        given = [arrays[name] for name in label_names] if arrays.keys() >= set(label_names) else []
+        labels = np.column_stack(given) if given[1:] else given[0] if given else np.full(len(ids), IGNORED)
         shapes_agree = ids.ndim == 2 and ids.shape == real.shape == types.shape
         if not (shapes_agree and labels.shape[:1] == ids.shape[:1] == (sizes.sum(),) and real.any(axis=1).all()):
             raise UserError(
@@ -64,6 +99,7 @@ class Sequences:
             )
         if labels.dtype.kind not in "biuf":
             raise UserError("A batch's labels must be numbers. Give each class as its place in the model's labels.")
+        labels = _token_labels(labels if given else None, real) if per_token else labels
         return cls(ids[real], types[real], real.sum(axis=1), labels, sizes)
 
     @classmethod

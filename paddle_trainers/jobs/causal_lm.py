@@ -10,6 +10,7 @@ from paddle_trainers.data.prepare import prepare
 from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
+from paddle_trainers.jobs.adapters import trainer_class
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.models.config import SEQ2SEQ, context_length
 from paddle_trainers.parallel.ranks import together
@@ -60,9 +61,9 @@ def build(args: Any) -> Job:
     check_vocabulary(datasets, config.get("vocab_size"))
     # PaddleNLP's pipeline and sequence parallelism need batches of one shape.
     fixed = args.pad_to_max_length or args.sequence_parallel or args.pipeline_parallel_degree > 1
-    trainer = LlamaTrainer(
-        generates,
-        model=build_model(args),
+    trainer = trainer_class(model := build_model(args), LlamaTrainer)(
+        do_generation=generates,
+        model=model,
         args=args,
         tokenizer=codec,
         data_collator=Collator(codec.pad_id, settings.max_length if fixed else None, args.pad_to_multiple_of or 1),

@@ -4,27 +4,27 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.adapters.lora import add_lora, lora_layers
-from paddle_trainers.adapters.lora_files import base_of, is_lora_folder, load_lora
+from paddle_trainers.adapters.lora_files import load_lora
 from paddle_trainers.data.loaders import reseed
 from paddle_trainers.errors import UserError
+from paddle_trainers.jobs.adapters import with_adapters
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.hub import model_folder
-from paddle_trainers.models.loading import load_model, saved_heads
+from paddle_trainers.models.loading import base_model_of, load_model, saved_heads
 from paddle_trainers.parallel.split_model import load_part
 from paddle_trainers.trainers.inherited import model_parallel_mode
 from paddle_trainers.trainers.settings import JobSettings
 
 
 def config_of(name_or_path: str) -> dict[str, Any]:
-    """The model's config, or its base model's if it is a LoRA folder, without fetching any weights."""
+    """The model's config, or its base model's if it is a folder of adapters, without fetching any weights."""
     folder = model_folder(name_or_path, weights=False)
-    return config_of(base_of(folder)) | saved_heads(folder) if is_lora_folder(folder) else read_model_config(folder)
+    return config_of(base) | saved_heads(folder) if (base := base_model_of(folder)) else read_model_config(folder)
 
 
 def tokenizer_folder(name_or_path: str) -> Path:
     folder = model_folder(name_or_path, weights=False)
-    borrows = is_lora_folder(folder) and not any(folder.glob("tokenizer*"))
-    return tokenizer_folder(base_of(folder)) if borrows else folder
+    return tokenizer_folder(base) if not any(folder.glob("tokenizer*")) and (base := base_model_of(folder)) else folder
 
 
 def precision(args: Any) -> str:
@@ -63,9 +63,10 @@ def build_model(args: Any) -> Any:
     if args.lora and not args.continue_training:
         raise UserError("LoRA would train on random weights that are never saved. Set continue_training to true.")
     if mode := model_parallel_mode(args):
-        if args.lora or is_lora_folder(model_folder(args.model_name_or_path, weights=False)):
-            raise UserError(f"LoRA does not run with {mode}. Use data parallelism or sharding=stage1.")
+        if args.lora or args.adapter_config() or base_model_of(model_folder(args.model_name_or_path, weights=False)):
+            raise UserError(f"An adapter or LoRA does not run with {mode}. Use data parallelism or sharding=stage1.")
         if max(args.tensor_parallel_degree, args.pipeline_parallel_degree) > 1:
             return load_part(args, precision(args))
     options = {"dtype": precision(args), "use_flash_attention": args.use_flash_attention}
-    return with_lora(load_model(args.model_name_or_path, pretrained=args.continue_training, **options), args)
+    model = load_model(args.model_name_or_path, pretrained=args.continue_training, **options)
+    return with_adapters(with_lora(model, args), args)

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from paddle_trainers.bench.outputs import FUSION_FILE
 from paddle_trainers.bench.report import write_run_report
 from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.uploader import UploaderCallback
@@ -17,7 +18,8 @@ from paddle_trainers.parallel import process, ranks
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.trainers.settings import TASKS
 
-_OUTPUTS = ("all_results.json", "generated_output.json", "test_output.json", "benchmark.json", "report.html")
+_OUTPUTS: tuple[str, ...] = ("all_results.json", "generated_output.json", "test_output.json", "benchmark.json", "report.html")
+_OUTPUTS += (FUSION_FILE,)
 
 
 @dataclass
@@ -32,6 +34,8 @@ def wanted_splits(args: Any) -> list[str]:
 
 
 def _check_before_loading(args: Any) -> UploaderCallback | None:
+    if args.label_names not in (None, ["labels"]):
+        raise UserError("label_names is for your own datasets, from Python. For a data file, set columns instead.")
     if args.profiler_options:
         StepProfiler(args.profiler_options)
     output_dir, model = Path(args.output_dir), Path(args.model_name_or_path).expanduser()

@@ -9,6 +9,7 @@ from paddle_trainers.data.pairs import PairCollator
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.causal_lm import check_vocabulary, check_watched_metric, data_settings
 from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
+from paddle_trainers.jobs.adapters import trainer_class
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.models.config import SEQ2SEQ, context_length
 from paddle_trainers.parallel.ranks import together
@@ -43,8 +44,8 @@ def build(args: Any) -> Job:
     collator = _collator(args, codec.pad_id if pad_id is None else pad_id, positions)
     together(lambda: datasets.update(prepare_pairs(settings, codec, splits, seed=args.seed, positions=positions)))
     check_vocabulary(datasets, config.get("vocab_size"))
-    trainer = Seq2SeqTrainer(
-        model=build_model(args),
+    trainer = trainer_class(model := build_model(args), Seq2SeqTrainer)(
+        model=model,
         args=args,
         tokenizer=codec,
         data_collator=collator,

@@ -86,7 +86,7 @@ class HeadChoice:
         wanted = {name: x for name, x in {**given, **self._wanted(splits)}.items() if x is not None}
         weighted = [name for name in ("kind", "depth", "labels") if name in wanted]
         if self.kept and all(wanted[name] == getattr(self.kept, name) for name in weighted):
-            return HeadSpec.usual(self.config, **{**vars(self.kept), **wanted}), True
+            return HeadSpec.usual(self.config, **{**vars(self.kept), **wanted, "label_names": ()}), True
         if "train" not in splits and wanted["kind"] not in ("embedding", "yes_no"):
             raise UserError(
                 f"{self.args.model_name_or_path} has no trained head for task={self.args.task} with these settings. "

@@ -16,6 +16,7 @@ from paddle_trainers.data.task_encoder import TaskLayout
 from paddle_trainers.data.task_store import TaskSplit, read_splits
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.model import config_of, precision, tokenizer_folder, with_lora
+from paddle_trainers.jobs.adapters import trainer_class, with_adapters
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.jobs.task_heads import HeadChoice, dataset_for
 from paddle_trainers.models.config import CONVERTIBLE
@@ -113,8 +114,8 @@ def build(args: Any) -> Job:
     if is_encoder(config) and codec.backend.encode("a", "b").type_ids[-1]:
         # Saved without this, the tokenizer would give transformers no types, and so other scores for a pair.
         codec.kept_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-    trainer = TaskTrainer(
-        _model(args, spec, kept),
+    trainer = trainer_class(model := with_adapters(_model(args, spec, kept), args), TaskTrainer)(
+        model,
         args=args,
         tokenizer=codec,
         data_collator=TaskCollator(

@@ -5,6 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from paddle_trainers.adapters.held import adapting
+from paddle_trainers.adapters.running import Adapting
+from paddle_trainers.adapters.sites import site_name
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans
 from paddle_trainers.kernels.slots import Kernels, kernels_for
@@ -38,6 +41,8 @@ class EncoderLayers:
     def __init__(self, encoder: Any, dtype: Any = None) -> None:
         config, self.tables, self.layers = encoder.config, encoder.embeddings, list(encoder.encoder.layers)
         self.dtype = dtype or self.tables.word_embeddings.weight.dtype
+        self.encoder = encoder
+        self.adapters: Adapting | None = None
         count = config.num_attention_heads
         self.heads = Heads(count, count, config.hidden_size // count)
         self.epsilon, self.activation = config.layer_norm_eps, ACTIVATIONS[config.hidden_act]
@@ -65,8 +70,8 @@ class EncoderLayers:
 
     def close(self, number: int, site: str, x: Tensor, update: Tensor) -> Tensor:
         """norm(x + update), which ends layer `number`'s "attention" or "feed_forward" part."""
-        layer = self.layers[number]
-        return self._normed(layer.norm1 if site == "attention" else layer.norm2, x, update)
+        norm = partial(self._normed, self.layers[number].norm1 if site == "attention" else self.layers[number].norm2)
+        return norm(x, self.adapters(site_name(number, site), x, update, norm) if self.adapters else update)
 
     def _layer(self, number: int, spans: Spans, wanted: np.ndarray | None, seeds: list[int], x: Tensor) -> Tensor:
         ops, (query, key_value, out, up, down) = self.ops, self.projections[number]
@@ -81,6 +86,9 @@ class EncoderLayers:
 
     def hidden(self, x: Tensor, spans: Spans, wanted: np.ndarray | None = None, recompute: bool = False) -> Tensor:
         """The final states of embedded tokens `x`. With `wanted`, one token a row, the last layer runs only those."""
+        self.adapters = adapting(self.encoder, self.ops, spans.lengths)
+        if wanted is not None and self.adapters and self.adapters.reads_whole_rows:
+            return paddle.gather(self.hidden(x, spans, None, recompute), paddle.to_tensor(wanted))
         if recompute:
             x.stop_gradient = False  # or no gradient would reach the layers above a frozen embedding
         for number, seeds in enumerate(np.random.randint(2**31, size=(len(self.layers), 3)).tolist()):
@@ -90,4 +98,5 @@ class EncoderLayers:
 
     def training_flops(self, lengths: np.ndarray) -> int:
         layers = sum(training_flops_per_token(group) for groups in self.projections for group in groups)
+        layers += self.adapters.training_flops() if self.adapters else 0
         return int(layers * lengths.sum() + 12 * len(self.layers) * self.heads.query_width * (lengths**2).sum())

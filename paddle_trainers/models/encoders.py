@@ -82,6 +82,13 @@ def torch_name(name: str) -> str:
     return name
 
 
+def paddle_name(name: str) -> str:
+    """The reverse, for the layers of the encoder."""
+    for ours, theirs in _TORCH_PARTS.items():
+        name = name.replace(theirs, ours.replace("\\", ""))
+    return name
+
+
 def _check(settings: Mapping[str, Any], path: Path) -> None:
     for key in _SIZES:
         if type(settings.get(key)) is not int or settings[key] < 1:

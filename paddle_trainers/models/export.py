@@ -53,10 +53,8 @@ def merge_lora(model: Any) -> None:
     layers = dict(model.named_sublayers(include_self=True))
     for path, layer in lora_layers(model).items():
         assign(layer.weight, layer.merged_weight())
-        linear = paddle.nn.Linear(1, 1)
-        linear.weight, linear.bias = layer.weight, layer.bias
         parent, _, name = path.rpartition(".")
-        setattr(layers[parent], name, linear)
+        setattr(layers[parent], name, layer.plain())
 
 
 def _shards(tensors: Mapping[str, paddle.Tensor]) -> Iterator[list[str]]:

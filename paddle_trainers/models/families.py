@@ -14,7 +14,7 @@ from paddle_trainers.models.config import SEQ2SEQ
 # Each encoder's model_type, and how the names of its classes in transformers begin.
 ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
 _OTHER_ENCODERS = ("albert", "deberta", "deberta-v2", "distilbert", "electra", "ernie", "modernbert", "mpnet")
-_WITHOUT_LM_HEAD = ("ForSequenceClassification", "ForQuestionAnswering", "LlamaModel", "MistralModel", "Qwen2Model")
+_WITHOUT_LM_HEAD = ("Classification", "ForQuestionAnswering", "LlamaModel", "MistralModel", "Qwen2Model")
 
 
 def is_encoder(config: Mapping[str, Any]) -> bool:

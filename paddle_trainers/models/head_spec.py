@@ -20,7 +20,10 @@ KINDS = {
     "yes_no": ("reranker",),
     "embedding": ("embedding",),
     "span": ("span_qa",),
+    "tagging": ("tagging",),
+    "multiple_choice": ("multiple_choice",),
 }
+PER_TOKEN = ("span", "tagging")
 # Each way to pool a row's tokens, and its name in sentence-transformers.
 POOLINGS = {"cls": "cls_token", "last": "lasttoken", "mean": "mean_tokens", "max": "max_tokens"}
 PROBLEM_TYPES = {
@@ -33,7 +36,7 @@ _MODULE = "sentence_transformers.models."
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """`depth` linear layers with tanh between them, on a row's pooled tokens or, for `span`, on each token."""
+    """`depth` linear layers with tanh between them, on a row's pooled tokens or, for PER_TOKEN kinds, on each."""
 
     kind: str
     depth: int
@@ -42,6 +45,8 @@ class HeadSpec:
     tokens: tuple[int, ...] = ()  # the ids of yes and no
     pair_template: str | None = None  # how a causal model reads two texts
     no_answer: bool = False  # whether a span head may find no answer
+    bias: bool | None = None  # of the last layer. By default there is one, but for a causal model's pooled head
+    label_names: tuple[str, ...] = ()  # the fields of a row that hold its labels, if not the usual ones
 
     def __post_init__(self) -> None:
         for name, choices in (("kind", KINDS), ("pooling", POOLINGS)):
@@ -51,21 +56,34 @@ class HeadSpec:
                 )
         if (self.depth == 0) != (self.kind in ("embedding", "yes_no")) or self.depth < 0:
             raise UserError(f"A head of kind {self.kind} cannot have depth {self.depth}.")
-        least = {"single_label": 2, "multi_label": 1}.get(self.kind, 0)
+        least = {"single_label": 2, "multi_label": 1, "tagging": 2}.get(self.kind, 0)
         if len(set(self.labels)) != len(self.labels) or len(self.labels) < least or (self.labels and not least):
             wanted = f"at least {least} different labels" if least else "no labels"
             raise UserError(f"A head of kind {self.kind} takes {wanted}, and got {list(self.labels)[:10]}.")
         if len(set(self.tokens)) != (2 if self.kind == "yes_no" else 0):
             raise UserError(f"Only a yes_no head takes tokens: the two ids of yes and no. Got {list(self.tokens)}.")
+        if len(self.label_names) > (2 if self.kind == "span" else 1):
+            raise UserError(f"A head takes one label field, or a span head two, and got {list(self.label_names)}.")
 
     @classmethod
     def usual(cls, config: Mapping[str, Any], kind: str, **given: Any) -> "HeadSpec":
         """The head that transformers puts on a model with this config, but for what is `given`."""
         encoder = is_encoder(config)
-        depth = 0 if kind in ("embedding", "yes_no") else 2 if encoder and kind != "span" else 1
+        depth = 0 if kind in ("embedding", "yes_no") else 2 if encoder and kind not in PER_TOKEN else 1
         pooling = "last" if not encoder else "mean" if kind == "embedding" else "cls"
         given = {name: tuple(x) if isinstance(x, list) else x for name, x in given.items() if x is not None}
         return cls(kind, **{"depth": depth, "pooling": pooling, **given})
+
+    @property
+    def per_token(self) -> bool:
+        return self.kind in PER_TOKEN
+
+    def has_bias(self, causal: bool) -> bool:
+        return self.per_token or not causal if self.bias is None else self.bias
+
+    @property
+    def label_fields(self) -> tuple[str, ...]:
+        return self.label_names or (("start_positions", "end_positions") if self.kind == "span" else ("labels",))
 
     @property
     def outputs(self) -> int:
@@ -97,10 +115,14 @@ def _transformers_head(config: Mapping[str, Any]) -> HeadSpec | None:
     architecture = next(iter(config.get("architectures") or ()), "")
     if architecture.endswith("ForQuestionAnswering"):
         return HeadSpec.usual(config, "span")
-    if not architecture.endswith("ForSequenceClassification"):
+    if architecture == "BertForMultipleChoice":
+        return HeadSpec.usual(config, "multiple_choice")
+    if not architecture.endswith(("ForSequenceClassification", "ForTokenClassification")):
         return None
     names = config.get("id2label") or {str(number): f"LABEL_{number}" for number in range(config.get("num_labels", 2))}
     labels = [re.sub(r"^LABEL_(?=\d+$)", "", str(names[key])) for key in sorted(names, key=int)]
+    if architecture.endswith("ForTokenClassification"):
+        return HeadSpec.usual(config, "tagging", labels=labels)
     if config.get("problem_type") == PROBLEM_TYPES["multi_label"]:
         return HeadSpec.usual(config, "multi_label", labels=labels)
     if len(labels) > 1 and config.get("problem_type") == PROBLEM_TYPES["regression"]:

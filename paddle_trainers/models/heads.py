@@ -30,18 +30,18 @@ class Head(paddle.nn.Layer):
         self.dropout = 0.0 if spec.kind == "span" else next((rate for rate in rates if rate is not None), 0.0)
         self.layers = nn.LayerList([Dense(width, width) for _ in range(spec.depth - 1)])
         if spec.depth:
-            self.layers.append(Dense(width, spec.outputs, bias_attr=False if causal and spec.kind != "span" else None))
+            self.layers.append(Dense(width, spec.outputs, bias_attr=None if spec.has_bias(causal) else False))
         for layer in self.layers:
             assign(layer.weight, random.normal(0, 0.02, layer.weight.shape))
 
     def reads(self, lengths: np.ndarray) -> np.ndarray | None:
         """Which tokens' states `forward` takes; None for all."""
-        if self.spec.kind == "span" or self.spec.pooling in ("mean", "max"):
+        if self.spec.per_token or self.spec.pooling in ("mean", "max"):
             return None
         return np.cumsum(lengths) - (lengths if self.spec.pooling == "cls" else 1)
 
     def _pooled(self, states: Tensor, lengths: np.ndarray) -> Tensor:
-        if self.spec.kind == "span" or self.spec.pooling in ("cls", "last"):
+        if self.spec.per_token or self.spec.pooling in ("cls", "last"):
             return states
         if self.spec.pooling == "max":
             return paddle.stack([row.amax(axis=0) for row in states.split(lengths.tolist())])

@@ -6,7 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from paddle_trainers.adapters.held import adapting
 from paddle_trainers.adapters.lora import LoraLinear
+from paddle_trainers.adapters.running import Adapting
+from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, has_foreign_hook, own_layers, site_name
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Heads, Projection, Spans
 from paddle_trainers.kernels.slots import Kernels, kernels_for
@@ -26,10 +29,10 @@ def _linears(layer: Any) -> list[list[Any]]:
 def foreign_layer(model: Any, modules: Sequence[str], classes: Sequence[type] = ()) -> str | None:
     """Names a layer that has a hook, or is neither of the usual classes, nor of these, nor from these modules."""
     plain = (paddle.nn.Linear, paddle.nn.Embedding, paddle.nn.LayerList, LoraLinear, *classes)
-    for path, layer in model.named_sublayers():
+    for path, layer in own_layers(model):
         if type(layer) not in plain and type(layer).__module__ not in modules and not path.startswith("criterion"):
             return f"its layer {path} is a {type(layer).__name__}"
-        if layer._forward_pre_hooks or layer._forward_post_hooks:
+        if has_foreign_hook(layer):
             return f"its layer {path} has a hook"
     return None
 
@@ -87,6 +90,13 @@ class LlamaLayers:
     def ops(self) -> Kernels:
         return kernels_for(self.dtype)
 
+    @cached_property
+    def adapters(self) -> Adapting | None:
+        return adapting(self.llama, self.ops)
+
+    def _adapted(self, number: int, part: str, x: Tensor, update: Tensor) -> Tensor:
+        return self.adapters(site_name(number, part), x, update) if self.adapters else update
+
     def embed(self, ids: np.ndarray) -> Tensor:
         return self.ops.embedding(self.table, paddle.to_tensor(ids))
 
@@ -114,8 +124,9 @@ class LlamaLayers:
         mixed = attend(number, ops.rotary(ops.linear(normed, qkv), *angles, self.heads))
         if wanted is not None:
             x, mixed = paddle.gather(x, wanted), paddle.gather(mixed, wanted)
-        x, normed = ops.add_rms_norm(x, ops.linear(mixed, out), norms[1], self.epsilon)
-        return x, ops.linear(ops.swiglu(ops.linear(normed, gate_up)), down)
+        update = self._adapted(number, ATTENTION, x, ops.linear(mixed, out))
+        x, normed = ops.add_rms_norm(x, update, norms[1], self.epsilon)
+        return x, self._adapted(number, FEED_FORWARD, x, ops.linear(ops.swiglu(ops.linear(normed, gate_up)), down))
 
     def hidden(
         self,
@@ -142,6 +153,7 @@ class LlamaLayers:
     def training_flops(self, tokens: int, supervised: int, pairs: int) -> int:
         """Attention takes 12 FLOPs for each of the `pairs` of a query and a key, and each unit of width."""
         layers = sum(training_flops_per_token(group) for groups in self.projections for group in groups)
+        layers += self.adapters.training_flops() if self.adapters else 0
         attention = 12 * len(self.projections) * self.heads.query_width
         return layers * tokens + training_flops_per_token(self.head) * supervised + attention * pairs
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.adapters.files import load_all
+from paddle_trainers.adapters.index import base_of_adapters, is_adapter_folder, read_saved
 from paddle_trainers.adapters.lora_files import CONFIG_FILE, base_of, is_lora_folder, load_lora
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
@@ -17,7 +19,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.models import layout
 from paddle_trainers.models.config import CONVERTIBLE, read_model_config
 from paddle_trainers.models.families import family_of
-from paddle_trainers.models.head_spec import heads_in
+from paddle_trainers.models.head_spec import describe_heads, heads_in
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.task_models import with_heads
 from paddle_trainers.models.tensors import fill, unique_weights
@@ -92,9 +94,17 @@ def recorded_name(name_or_path: str | os.PathLike[str], folder: Path) -> str:
 
 
 def saved_heads(folder: Path) -> dict[str, Any]:
-    """The `task_head` entry of a LoRA run that trained a head; empty for any other folder."""
+    """The `task_head` entry of a run that trained a head beside LoRA or adapters; empty for any other folder."""
+    if is_adapter_folder(folder):
+        specs = {name: spec for name, (spec, _) in (saved := read_saved(folder)).heads.items()}
+        return {"task_head": describe_heads(specs, saved.active_head)} if saved.active_head else {}
     heads = read_json_object(folder / CONFIG_FILE).get("task_head") if (folder / CONFIG_FILE).exists() else None
     return {"task_head": heads} if heads else {}
+
+
+def base_model_of(folder: Path) -> str | None:
+    """The model that a folder of adapters or of LoRA weights adds to; None for a whole model."""
+    return base_of_adapters(folder) if is_adapter_folder(folder) else base_of(folder) if is_lora_folder(folder) else None
 
 
 def load_model(
@@ -102,12 +112,14 @@ def load_model(
 ) -> Any:
     """A PaddleNLP model, in evaluation mode, with every weight accounted for.
 
-    A LoRA folder gives its base model with the adapter on it. With `pretrained=False` the weights are random, and the
-    folder needs only config.json. `overrides` are set on the model's config, such as `use_flash_attention=True`.
+    A folder of LoRA weights or adapters gives its base model with those on it. With `pretrained=False` the weights are
+    random, and the folder needs only config.json. `overrides` are set on the config, as `use_flash_attention=True`.
     """
     from paddlenlp.transformers.model_utils import no_init_weights
 
     folder = model_folder(name_or_path, weights=pretrained)
+    if is_adapter_folder(folder):
+        return load_all(load_model(base_of_adapters(folder), dtype=dtype, **overrides), folder)
     if is_lora_folder(folder):
         base = load_model(base_of(folder), dtype=dtype, **overrides)
         if heads := saved_heads(folder):

@@ -1,11 +1,14 @@
 """A PaddleNLP T5's or BART's own parameters, as two stacks and a head for the fast path."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from paddle_trainers.adapters.held import adapting
 from paddle_trainers.adapters.lora import LoraLinear
+from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, has_foreign_hook, own_layers, site_name
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Heads, Projection
 from paddle_trainers.kernels.slots import Kernels, kernels_for
@@ -46,13 +49,13 @@ def obstacle(model: Any) -> str | None:
         return f"{type(model).__name__} has its own forward"
     if model.config.model_type == "bart" and model.config.activation_function not in ("gelu", "relu"):
         return f"its activation is {model.config.activation_function}"
-    for path, layer in model.named_sublayers():
+    for path, layer in own_layers(model):
         if type(layer) not in _PLAIN_LAYERS and type(layer).__module__ not in (
             known[0].__module__,
             activations.__name__,
         ):
             return f"its layer {path} is a {type(layer).__name__}"
-        if layer._forward_pre_hooks or layer._forward_post_hooks:
+        if has_foreign_hook(layer):
             return f"its layer {path} has a hook"
     return None
 
@@ -152,6 +155,18 @@ def _bart_stack(ops: Kernels, stack: Any, side: str) -> Stack:
     )
 
 
+def _with_adapters(model: Any, encoder: Stack, decoder: Stack) -> tuple[Stack, Stack]:
+    if not (adapters := adapting(model, encoder.ops)):
+        return encoder, decoder
+    for stack, first in ((encoder, 0), (decoder, len(encoder.blocks))):
+        for index, (own, cross, feed) in enumerate(stack.blocks):
+            sites = site_name(first + index, ATTENTION), site_name(first + index, FEED_FORWARD)
+            own, feed = (x._replace(adapt=partial(adapters, site)) for x, site in zip((own, feed), sites, strict=True))
+            stack.blocks[index] = Block(own, cross, feed)
+            stack.adapter_flops += adapters.training_flops(sites)
+    return encoder, decoder
+
+
 def layers_of(model: Any, dtype: Any = None) -> Seq2SeqLayers:
     """For a model with no `obstacle`. `dtype` is that of mixed precision, if any."""
     config, base = model.config, getattr(model, model.base_model_prefix)
@@ -160,8 +175,8 @@ def layers_of(model: Any, dtype: Any = None) -> Seq2SeqLayers:
     if config.model_type == "bart":
         head = Projection(model.lm_head_weight, True, bias=model.final_logits_bias[0])
         stacks = _bart_stack(ops, base.encoder, "encoder"), _bart_stack(ops, base.decoder, "decoder")
-        return Seq2SeqLayers(ops, dtype, *stacks, [head])
-    stacks = _t5_stack(ops, base.encoder), _t5_stack(ops, base.decoder)
+        return Seq2SeqLayers(ops, dtype, *_with_adapters(model, *stacks), [head])
+    stacks = _with_adapters(model, _t5_stack(ops, base.encoder), _t5_stack(ops, base.decoder))
     if config.tie_word_embeddings:
         return Seq2SeqLayers(ops, dtype, *stacks, [Projection(base.shared.weight, True)], config.d_model**-0.5)
     return Seq2SeqLayers(ops, dtype, *stacks, projections(model.lm_head))

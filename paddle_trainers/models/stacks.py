@@ -41,6 +41,7 @@ class Sublayer(NamedTuple):
     out: list[Projection]
     inner_dropout: float
     dropout: float
+    adapt: Callable[..., Tensor] | None = None  # from the input, the output and any closing norm, a new output
 
 
 class Block(NamedTuple):
@@ -70,6 +71,7 @@ class Stack:
     dropout: float
     embed: Callable[[np.ndarray, np.ndarray], Tensor]  # from ids and positions
     position_bias: Callable[[int], Tensor | None] = lambda reach: None  # [heads, 2 x reach + 1]
+    adapter_flops: int = 0  # for a token
 
     def _dropped(self, x: Tensor, rate: float, seed: int) -> Tensor:
         return self.ops.dropout(x, rate, seed) if rate else x
@@ -79,6 +81,8 @@ class Stack:
     ) -> State:
         x, inputs = layer.norm(self.ops, *state) if self.norm_first else (state[0], state[0])
         update = self._dropped(self.ops.linear(mix(inputs, next(seeds)), layer.out), layer.dropout, next(seeds))
+        if layer.adapt:
+            update = layer.adapt(x, update, None if self.norm_first else lambda *pair: layer.norm(self.ops, *pair)[1])
         return (x, update) if self.norm_first else (layer.norm(self.ops, x, update)[1], None)
 
     def _feed(self, layer: Sublayer, x: Tensor, seed: int) -> Tensor:
@@ -155,7 +159,7 @@ class Stack:
         """Of the matrix products, counted as for a Llama."""
         pairs = Attending(self.scale, self.causal).pairs(spans, spans)
         pairs += Attending(self.scale).pairs(spans, sources) if sources else 0
-        total = 12 * len(self.blocks) * self.heads.query_width * pairs
+        total = 12 * len(self.blocks) * self.heads.query_width * pairs + self.adapter_flops * spans.tokens
         for own, cross, feed in self.blocks:
             total += spans.tokens * token_flops([*own.inner, *own.out, *feed.inner, *feed.out])
             if cross and sources:

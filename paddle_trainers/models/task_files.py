@@ -117,10 +117,10 @@ def _head_settings(model: TaskModel) -> dict[str, Any]:
         return {}
     spec = model.head.spec
     settings: dict[str, Any] = {"task_head": describe_heads({model.active_head: spec}, model.active_head)}
-    if spec.kind in PROBLEM_TYPES:
+    if spec.kind in (*PROBLEM_TYPES, "tagging"):
         names = spec.labels or ("LABEL_0",)
         settings |= {"id2label": dict(enumerate(names)), "label2id": {name: i for i, name in enumerate(names)}}
-        settings["problem_type"] = PROBLEM_TYPES[spec.kind]
+        settings["problem_type"] = PROBLEM_TYPES.get(spec.kind)
     return settings
 
 
@@ -150,7 +150,7 @@ def write_transformers(model: TaskModel, folder: Path) -> None:
         own = f"heads.{model.active_head}."
         write_weights(folder / HEAD_FILE, {name: to_array(x) for name, x in weights.items() if name.startswith(own)})
         notice(
-            f"transformers has no head of this depth and pooling, so it loads the backbone. The head is {HEAD_FILE}."
+            f"transformers has no class for this head, so it loads the backbone. The head is {HEAD_FILE}."
         )
     if model.heads and model.head.spec.kind == "embedding":
         write_pooling(folder, model.head.spec.pooling, model.config.hidden_size)

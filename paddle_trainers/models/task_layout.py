@@ -7,6 +7,7 @@ from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.models.tensors import unique_weights
 
 POOLER = "bert.pooler."
+_CLASSES = {"span": "QuestionAnswering", "tagging": "TokenClassification", "multiple_choice": "MultipleChoice"}
 
 
 def native_layers(model: TaskModel) -> list[str] | None:
@@ -17,8 +18,12 @@ def native_layers(model: TaskModel) -> list[str] | None:
     if not spec.depth:
         return []
     usual = HeadSpec.usual(config, spec.kind, labels=spec.labels)
-    if (spec.depth, spec.pooling) != (usual.depth, usual.pooling):
+    if len({(x.depth, x.pooling, x.has_bias(model.causal)) for x in (spec, usual)}) > 1:
         return None
+    if spec.kind == "multiple_choice" and config["model_type"] != "bert":
+        return None
+    if spec.kind == "tagging":
+        return ["score" if model.causal else "classifier"]
     if spec.kind == "span" or model.causal:
         return ["qa_outputs" if spec.kind == "span" else "score"]
     return (
@@ -51,7 +56,7 @@ def class_name(model: TaskModel) -> str:
         return f"{family}ForCausalLM"
     if not native_layers(model):
         return f"{family}Model"
-    return f"{family}For{'QuestionAnswering' if kind == 'span' else 'SequenceClassification'}"
+    return f"{family}For{_CLASSES.get(str(kind), 'SequenceClassification')}"
 
 
 def backbone_prefix(model: TaskModel) -> str:

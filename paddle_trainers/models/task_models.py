@@ -1,11 +1,12 @@
 """A backbone with named heads, of which one is active."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from paddle_trainers.adapters.config import check_name
+from paddle_trainers.adapters.held import adapters_of
 from paddle_trainers.data.batches import as_array
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
@@ -61,21 +62,27 @@ class TaskModel(paddle.nn.Layer):
 
     def set_head(self, spec: HeadSpec, name: str = DEFAULT_HEAD, seed: int = 0) -> None:
         """Adds a new head, in the place of any of that name, and makes it active."""
-        if not re.fullmatch(r"[\w-]+", name):
-            raise UserError(f"A head's name may hold letters, digits, - and _, which {name!r} does not. Change it.")
+        self.put_head(self.new_head(spec, seed), name)
+
+    def put_head(self, head: Head, name: str) -> None:
+        if check_name(name, "a head").casefold() in (key.casefold() for key in self.heads if key != name):
+            raise UserError(f"A head's name differs from {name!r} only in case, which file names may not. Change it.")
+        self.heads[name] = head
+        self.use_head(name)
+
+    def new_head(self, spec: HeadSpec, seed: int = 0) -> Head:
         if spec.kind == "yes_no" and self.lm_head is None:
             raise UserError("A yes_no head reads a causal language model's logits, and this model has none.")
         if self.causal and spec.pooling == "cls":
             raise UserError("A causal model's first token sees nothing of the text. Set pooling to last or mean.")
         head = Head(spec, self.config, causal=self.causal, seed=seed)
-        if spec.depth > 1 and spec.kind != "span" and not self.causal and self.backbone.pooler.is_trained:
+        if spec.depth > 1 and not spec.per_token and not self.causal and self.backbone.pooler.is_trained:
             for part in ("weight", "bias"):
                 assign(getattr(head.layers[0], part), to_array(getattr(self.backbone.pooler.dense, part)))
         if spec.depth and self.config.dtype != "float32":
             head.to(dtype=self.config.dtype)
         head.training = self.training
-        self.heads[name] = head
-        self.use_head(name)
+        return head
 
     def get_input_embeddings(self) -> Any:
         return self.backbone.get_input_embeddings()
@@ -89,17 +96,33 @@ class TaskModel(paddle.nn.Layer):
         yes, no = paddle.gather(self.lm_head.weight, paddle.to_tensor(spec.tokens), axis).unbind(axis)
         return (x @ (yes - no).unsqueeze(1)).astype("float32")
 
-    def forward(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Tensor:
-        """Takes rows padded on either side. Gives [rows, outputs], or for a span head [rows, length, 2]."""
-        ids = as_array(input_ids)
+    def forward(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Any:
+        """Takes rows padded on either side. Gives [rows, outputs], or for a span or tagging head [rows, length, outputs].
+
+        [rows, choices, length] gives [rows, choices]. Under Parallel the result is a list, with an entry a member.
+        """
+        inputs, results = (input_ids, attention_mask, token_type_ids), []
+        if (held := adapters_of(self)) is None or len(held.branches) < 2:
+            return self.run_head(*inputs)
+        for number in range(len(held.branches)):
+            with held.branch(number, self):
+                results.append(self.run_head(*inputs))
+        return results
+
+    def run_head(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Tensor:
+        if (ids := as_array(input_ids)).ndim == 3:
+            flat = (x if x is None else as_array(x).reshape(-1, ids.shape[2]) for x in (ids, attention_mask, token_type_ids))
+            return self.run_head(*flat).reshape([len(ids), -1])
         real = ids != self.implied_padding if attention_mask is None else as_array(attention_mask).astype(bool)
         positions = (real.cumsum(axis=1) - 1).clip(0) + self.first_position
         inputs = {"input_ids": ids, "attention_mask": real, "position_ids": positions}
         if token_type_ids is not None and not self.causal:
             inputs["token_type_ids"] = as_array(token_type_ids)
         inputs = {key: paddle.to_tensor(x.astype(np.int64)) for key, x in inputs.items()}
+        if (held := adapters_of(self)) is not None:
+            held.real = real
         states, lengths = self.backbone(**inputs, use_cache=False, return_dict=False)[0], real.sum(axis=1)
-        if self.head.spec.kind == "span":
+        if self.head.spec.per_token:
             return self.outputs(states, lengths)
         tokens, wanted = np.flatnonzero(real), self.head.reads(lengths)
         index = paddle.to_tensor(tokens if wanted is None else tokens[wanted])
@@ -141,14 +164,17 @@ def add_head(
     depth: int | None = None,
     pooling: str | None = None,
     tokens: Sequence[int] = (),
+    label_names: Sequence[str] = (),
     seed: int = 0,
 ) -> TaskModel:
     """Returns the model with a new, active head. A causal language model comes back as another object, so use that.
 
-    `kind` is single_label or multi_label (with `labels`), regression (also a reranker's score), yes_no (with the two
-    ids in `tokens`), embedding or span. `depth` and `pooling` are by default those of transformers' own heads.
+    `kind` is single_label, multi_label or tagging (with `labels`), regression (also a reranker's score), yes_no (with
+    the two ids in `tokens`), multiple_choice, embedding or span. `depth` and `pooling` are by default those of
+    transformers' own heads. `label_names` are the fields of a row that hold this head's labels, if not the usual ones.
     """
     model = as_task_model(model, keep_lm_head=kind == "yes_no")
     options = {"labels": tuple(map(str, labels)), "depth": depth, "pooling": pooling, "tokens": tuple(tokens)}
+    options["label_names"] = (label_names,) if isinstance(label_names, str) else tuple(label_names)
     model.set_head(HeadSpec.usual(model.config.to_dict(), kind, **options), name, seed)
     return model

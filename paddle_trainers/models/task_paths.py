@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from paddle_trainers.adapters.held import adapters_of
 from paddle_trainers.data.batches import padded
 from paddle_trainers.data.task_batches import Sequences
 from paddle_trainers.framework import paddle
@@ -59,8 +60,10 @@ def run_stock(model: TaskModel, rows: Sequences, how: Pass, width: int) -> Tenso
     """The same outputs through the model's own `forward`, on sequences padded to `width`."""
     real = np.arange(width) < rows.lengths[:, None]
     ids, types = (padded(rows.by_sequence(values), 0, width) for values in (rows.ids, rows.types))
+    held = adapters_of(model)
+    run = model.run_head if held is not None and held.branches[1:] else model  # one member of a Parallel at a time
     with how.autocast():
-        outputs = model(*(paddle.to_tensor(x.astype(np.int64)) for x in (ids, real, types)))
+        outputs = run(*(paddle.to_tensor(x.astype(np.int64)) for x in (ids, real, types)))
     return (
         outputs if outputs.ndim == 2 else paddle.gather(outputs.flatten(0, 1), paddle.to_tensor(np.flatnonzero(real)))
     )

@@ -20,11 +20,11 @@ _SCHEDULE_KEYS = {
 
 
 def decay_rule(model: Any) -> Callable[[str], bool]:
-    """Weight decay spares biases and the weights of norms."""
+    """Weight decay spares biases, the weights of norms, and a parameter whose `decays` is false."""
     decayed = {
         parameter.name
         for path, parameter in model.named_parameters()
-        if parameter.ndim > 1 and "bias" not in path and "norm" not in path.lower()
+        if getattr(parameter, "decays", parameter.ndim > 1 and "bias" not in path and "norm" not in path.lower())
     }
     return decayed.__contains__
 

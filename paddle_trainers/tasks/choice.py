@@ -9,6 +9,7 @@ from paddle_trainers.tasks.embedding import InfoNce, PairLoss
 from paddle_trainers.tasks.objective import Objective
 from paddle_trainers.tasks.reranking import Listwise, Pointwise
 from paddle_trainers.tasks.span_qa import SpanQa
+from paddle_trainers.tasks.tagging import MultipleChoice, Tagging
 from paddle_trainers.trainers.task_settings import TaskSettings
 
 
@@ -38,6 +39,8 @@ def choose_objective(task: str, spec: HeadSpec, args: Any, width: int, dataset: 
         if settings.is_set("no_answer_threshold") and not no_answer:
             raise UserError("no_answer_threshold is set, but every question gets an answer. Set allow_no_answer.")
         return SpanQa(settings, no_answer=no_answer, causal=spec.pooling == "last")
+    if task in ("tagging", "multiple_choice"):
+        return Tagging(spec.labels) if task == "tagging" else MultipleChoice()
     if spec.kind == "single_label":
         return SingleLabel(spec.labels, smoothing)
     return MultiLabel(spec.labels) if spec.kind == "multi_label" else Regression()

@@ -20,7 +20,7 @@ HIDDEN = -1e30  # a logit that softmax gives no weight
 
 
 class Objective:
-    """`outputs` has a row for each sequence, or in span QA for each token."""
+    """`outputs` has a row for each sequence, or in span QA and tagging for each token."""
 
     description: str
     metrics: tuple[str, ...]  # those that evaluation can give, beside the loss
@@ -37,6 +37,10 @@ class Objective:
     def records(self, outputs: np.ndarray, rows: Sequences, examples: Sequence[Example]) -> list[Record]:
         """Each row's prediction, with its label if it has one."""
         raise NotImplementedError
+
+    def predictions(self, outputs: np.ndarray, rows: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs and the labels as `predict` returns them."""
+        return outputs, rows.labels
 
     def scorer(self) -> Any:
         raise NotImplementedError
@@ -56,6 +60,14 @@ class MeanScores:
 
     def result(self) -> dict[str, float]:
         return {name: total / self._counts[name] for name, total in self._sums.items()}
+
+
+def by_group(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Runs of these sizes as rows, padded with -100."""
+    real = np.arange(sizes.max()) < sizes[:, None]
+    result = np.full((*real.shape, *values.shape[1:]), IGNORED, np.float32)
+    result[real] = values
+    return result
 
 
 def known(labels: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from paddle_trainers.tasks.objective import (
     Objective,
     Record,
     Tensor,
+    by_group,
     choice_loss,
     judged,
     known,
@@ -73,6 +74,9 @@ class SpanQa(Objective):
                     found |= {"prediction": "", "start": None}
             records.append(record(example, example["label"], "answers", **found))
         return records
+
+    def predictions(self, outputs: np.ndarray, rows: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        return by_group(outputs, rows.lengths), rows.labels
 
     def scorer(self) -> _Scorer:
         return _Scorer()

@@ -13,6 +13,7 @@ from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.metrics import TextScores
 from paddle_trainers.optim.schedules import schedule_name
+from paddle_trainers.trainers.adapter_settings import AdapterSettings
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 from paddle_trainers.trainers.selection import prefers_lower
 from paddle_trainers.trainers.settings import TASKS, JobSettings, TrainerSettings, key, require
@@ -27,7 +28,7 @@ _CHOICES = {
 
 
 @dataclass
-class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings, TrainingArguments):
+class FinetuneArguments(AdapterSettings, TaskSettings, JobSettings, TrainerSettings, DataSettings, TrainingArguments):
     """Checks its values as it is made, before PaddleNLP would silently clear some of them."""
 
     if TYPE_CHECKING:  # fields of PaddleNLP's class that are set here
@@ -100,6 +101,7 @@ class FinetuneArguments(TaskSettings, JobSettings, TrainerSettings, DataSettings
         require(self, "num_train_epochs", self.num_train_epochs > 0 or self.max_steps > 0, "above 0")
         require(self, "max_steps", self.max_steps != 0, "at least 1, or -1 to go by num_train_epochs")
         self.lora |= self.lora_path is not None
+        self.check_adapter_settings()
         for name in _LORA_KEYS:
             if not self.lora and getattr(self, name) != getattr(JobSettings, name):
                 raise UserError(f"{name} is set, but lora is not. Set lora to true, or remove {name}.")

@@ -57,6 +57,8 @@ class BaseTrainer(EvaluatingTrainer):
     control: Any
     default_decay_ratio = 0.0
     runs_empty_batches = False  # whether `run_batch` talks to other ranks, so that one without rows must call it too
+    reads_label_names = False
+    step_extras: Mapping[str, float] = {}  # more of the last step's figures, to log
 
     def __init__(self, model: Any = None, criterion: Any = None, args: Any = None, *rest: Any, **named: Any) -> None:
         from paddlenlp.trainer import TrainingArguments
@@ -66,6 +68,8 @@ class BaseTrainer(EvaluatingTrainer):
         args = args or TrainingArguments(output_dir="tmp_trainer")
         self.settings = TrainerSettings.of(args)
         check_inherited(args)
+        if args.label_names not in (None, ["labels"]) and not self.reads_label_names:
+            raise UserError(f"label_names is for models with heads, and {type(self).__name__} reads labels. Remove it.")
         check_reporters(args.report_to)
         fall_back_on_cpu(args)
         if on_cpu() and any(p.dtype in (paddle.float16, paddle.bfloat16) for p in model.parameters()):
@@ -219,7 +223,7 @@ class BaseTrainer(EvaluatingTrainer):
             self._sums += Totals(objective=total, nll=total)
         elif (inputs or self.runs_empty_batches) and self.step_totals.supervised:
             # Ranks average their gradients, hence the factor.
-            scale = self._loss_scale() * self.args.dataset_world_size / self.step_totals.supervised
+            scale = self.loss_scale() * self.args.dataset_world_size / self.step_totals.supervised
             self._sums += self.run_batch(inputs, scale)
         if inputs.index == len(inputs.step) - 1:
             self.step_totals += self._over_ranks(self._sums)
@@ -231,7 +235,7 @@ class BaseTrainer(EvaluatingTrainer):
         """The batch as the model's `forward` takes it."""
         return {key: paddle.to_tensor(x) if isinstance(x, np.ndarray | list) else x for key, x in batch.items()}
 
-    def _loss_scale(self) -> float:
+    def loss_scale(self) -> float:
         return float(self.scaler.scale(paddle.ones([1]))) if self.do_grad_scaling else 1.0
 
     def _require_finite(self, what: str, value: float) -> None:
@@ -263,7 +267,7 @@ class BaseTrainer(EvaluatingTrainer):
         if self.do_grad_scaling and not math.isfinite(norm):  # the scaler skips this step and tries a lower scale
             return
         self._require_finite("gradient norm", norm)
-        self.step_norm = norm / self._loss_scale()
+        self.step_norm = norm / self.loss_scale()
         if isinstance(self.optimizer, FusedAdamW):
             self.optimizer.known_norm = norm
 
@@ -277,7 +281,7 @@ class BaseTrainer(EvaluatingTrainer):
             self._close_step()
         if control.should_log and self.progress.unlogged.supervised:
             window, self.progress.unlogged = self.progress.unlogged, Totals()
-            logs = {"loss": window.loss, **self.perplexity_of(window), **window.accuracy()}
+            logs = {"loss": window.loss, **self.perplexity_of(window), **window.accuracy(), **self.step_extras}
             self.log(
                 {**logs, "learning_rate": self.step_rate, "grad_norm": self.step_norm, "global_step": step}, **kwargs
             )

@@ -25,7 +25,7 @@ PADDLENLP_ONLY = (
 REFUSED = (
     *("do_export", "bf16_full_eval", "fp16_full_eval", "sep_parallel_degree", "context_parallel_degree", "past_index"),
     *("expert_parallel_degree", "expert_tensor_parallel_degree", "use_expert_parallel", "enable_auto_parallel"),
-    *("auto_parallel_resume_form_hybrid_parallel", "label_names", "ignore_data_skip", "skip_data_intervals"),
+    *("auto_parallel_resume_form_hybrid_parallel", "ignore_data_skip", "skip_data_intervals"),
     *("flatten_param_grads", "to_static", "ckpt_quant_stage", "pdc_download_ckpt", "count_trained_tokens"),
     "metrics_output_path",
 )
@@ -60,7 +60,7 @@ def check_inherited(args: Any) -> None:
     for name in REFUSED if mode else REFUSED + PADDLENLP_ONLY:
         value = getattr(args, name)
         is_off = value <= 1 if name.endswith("_degree") else value == defaults[name] or (not value and value != 0)
-        if not (is_off or (name == "label_names" and value == ["labels"])):
+        if not is_off:
             scope = (
                 "" if name in REFUSED else " without tensor parallelism, pipeline parallelism or sharding stage 2 or 3"
             )

@@ -12,16 +12,17 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-from paddle_trainers.data.batches import IGNORED, as_array
+from paddle_trainers.data.batches import as_array
 from paddle_trainers.data.task_batches import Sequences, TaskCollator
 from paddle_trainers.data.task_dataset import Groups, TaskDataset
 from paddle_trainers.errors import UserError
 from paddle_trainers.models import paths, task_paths
 from paddle_trainers.models.encoders import longest_input
-from paddle_trainers.models.head_spec import KINDS
+from paddle_trainers.models.head_spec import KINDS, HeadSpec
 from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.parallel import ranks
 from paddle_trainers.tasks.choice import choose_objective
+from paddle_trainers.tasks.objective import Objective
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
 from paddle_trainers.trainers.task_settings import ROW_TASKS, TaskSettings
@@ -48,25 +49,39 @@ class TaskTrainer(TwoPathTrainer):
     The task is `args.task`, or else that of the model's active head. docs/tasks.md gives the form of a dataset's rows.
     """
 
-    has_perplexity = False
+    has_perplexity, reads_label_names = False, True
 
     def __init__(self, model: Any = None, **trainer_kwargs: Any) -> None:
         if not isinstance(model, TaskModel):
             raise UserError("TaskTrainer needs a model with a head. Pass model=add_head(load_model(name), kind, ...).")
         if trainer_kwargs.get("criterion") is not None or type(self).compute_loss is not TwoPathTrainer.compute_loss:
             raise UserError("TaskTrainer takes no criterion or compute_loss. Set loss_type, or replace its objective.")
-        args, spec = trainer_kwargs.get("args"), model.head.spec
-        self.task = task if (task := getattr(args, "task", "")) in ROW_TASKS else KINDS[spec.kind][0]
-        data = next(
-            (x for key in ("train_dataset", "eval_dataset") if (x := trainer_kwargs.get(key)) is not None), None
-        )
-        self.objective = choose_objective(self.task, spec, args, model.config.hidden_size, data)
+        given = (trainer_kwargs.get(key) for key in ("train_dataset", "eval_dataset"))
+        self._first_data, self._width = next((x for x in given if x is not None), None), model.config.hidden_size
+        self.task, self.objective = self.job_for(model.head.spec, trainer_kwargs.get("args"))
         self.runs_empty_batches = self.objective.batch_wide
         self._longest = longest_input(model.config.to_dict())
         super().__init__(model=model, **trainer_kwargs)
+        specs = [self._labelled(head.spec) for head in self.active_heads(model)]
+        self.label_names = list(dict.fromkeys(name for spec in specs for name in spec.label_fields))
+        self._fields = [*self.label_names, *(["labels"] if any(spec.kind == "span" for spec in specs) else [])]
+        self._signature_columns = ["input_ids", "attention_mask", "token_type_ids", "label", *self._fields]
         if trainer_kwargs.get("data_collator") is None:
-            self.data_collator = TaskCollator(model.config.pad_token_id or 0)
+            tags = [spec.label_fields[0] for spec in specs if spec.kind == "tagging"]
+            self.data_collator = TaskCollator(model.config.pad_token_id or 0, label_names=self._fields, token_labels=tags)
         self.add_callback(_EpochDraws(self))
+
+    def job_for(self, spec: HeadSpec, args: Any) -> tuple[str, Objective]:
+        """The task of a head, and its objective."""
+        task = task if (task := getattr(args, "task", "")) in ROW_TASKS else KINDS[spec.kind][0]
+        return task, choose_objective(task, spec, args, self._width, self._first_data)
+
+    def active_heads(self, model: Any) -> list[Any]:
+        return [model.head]
+
+    def _labelled(self, spec: HeadSpec) -> HeadSpec:
+        """`label_names` in the arguments wins over the head's."""
+        return replace(spec, label_names=tuple(self.args.label_names)) if self.args.label_names else spec
 
     def identity(self) -> dict[str, Any]:
         settings = TaskSettings.taken_from(self.args, self.task)
@@ -90,7 +105,10 @@ class TaskTrainer(TwoPathTrainer):
         super()._choose_path()
 
     def _sequences(self, batch: Mapping[str, Any]) -> Sequences:
-        return Sequences.of(batch, self.model.implied_padding)
+        spec = self._labelled(self.model.head.spec)
+        joined = spec.kind == "span" and not spec.label_names and "start_positions" not in batch
+        names = ("labels",) if joined else spec.label_fields
+        return Sequences.of(batch, self.model.implied_padding, names, self._fields, spec.kind == "tagging")
 
     def count(self, batch: Mapping[str, Any]) -> Totals:
         rows, config = self._sequences(batch), self.model.config
@@ -160,7 +178,7 @@ class TaskTrainer(TwoPathTrainer):
 
     @paddle.no_grad()
     def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
-        """(loss, outputs, labels), with a row for each sequence. Span logits are [length, 2], padded with -100."""
+        """(loss, outputs, labels), with a row for each sequence. Logits of tokens and of choices are padded with -100."""
         if not self._announced:
             self._choose_path()
         if self.model.training:
@@ -178,11 +196,7 @@ class TaskTrainer(TwoPathTrainer):
         loss = paddle.to_tensor(totals.nll / totals.supervised) if totals.supervised else None
         if prediction_loss_only:
             return Prediction.of(totals, loss)
-        if self.task == "span_qa":
-            real = np.arange(rows.lengths.max()) < rows.lengths[:, None]
-            values = np.full((*real.shape, 2), IGNORED, np.float32)
-            values[real] = outputs.numpy()
-        return Prediction.of(totals, loss, paddle.to_tensor(values), paddle.to_tensor(rows.labels))
+        return Prediction.of(totals, loss, *map(paddle.to_tensor, self.objective.predictions(values, rows)))
 
     def evaluate_batch(
         self, dataset: Any, numbers: Sequence[int], inputs: Mapping[str, Any], keep: bool

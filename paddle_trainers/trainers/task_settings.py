@@ -9,7 +9,7 @@ from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.models.head_spec import POOLINGS, PROBLEM_TYPES
 from paddle_trainers.trainers.settings import JobSettings, TrainerSettings, key, require
 
-ROW_TASKS = ("classification", "reranker", "embedding", "span_qa")
+ROW_TASKS = ("classification", "reranker", "embedding", "span_qa", "tagging", "multiple_choice")
 LOSSES = {
     "reranker": ("pointwise", "listwise"),
     "embedding": ("cosine", "contrastive", "online_contrastive", "infonce"),

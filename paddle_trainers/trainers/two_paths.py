@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from paddle_trainers.adapters.held import adapters_of
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -12,6 +13,8 @@ from paddle_trainers.trainers.base import BaseTrainer
 
 class TwoPathTrainer(BaseTrainer):
     """A subclass supplies `obstacle`. `team` is this rank's under sequence parallelism."""
+
+    trains_adapters = False
 
     def __init__(self, **trainer_kwargs: Any) -> None:
         super().__init__(**trainer_kwargs)
@@ -43,6 +46,8 @@ class TwoPathTrainer(BaseTrainer):
         say(f"Running the fast path on {place}, with {fused} fused operations.{split}")
 
     def train(self, *arguments: Any, **named: Any) -> Any:
+        if adapters_of(self.model) is not None and not self.trains_adapters:
+            raise UserError("The model has named adapters. Train it with AdapterTrainer or Seq2SeqAdapterTrainer.")
         self._choose_path()
         return super().train(*arguments, **named)
 

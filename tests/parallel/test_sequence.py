@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from paddle_trainers import add_adapter, load_model, save_adapter
 from paddle_trainers.bench.clock import StepClock
 from paddle_trainers.parallel.sequence import Share, Team
 from tests import runs, tiny, tiny_tasks
+from tests.adapters.support import randomise
 from tests.parallel.sequence_worker import keeping_gradients
 
 RANKS, ROWS = 4, 4
@@ -24,6 +26,7 @@ CASES = {
     "listwise": ("group", 2, {"task": "reranker", "loss_type": "listwise", "max_negatives": 2}),
     "infonce": ("group", 2, {"task": "embedding", "max_negatives": 1}),
     "span": ("question", 4, {"task": "span_qa"}),
+    "fusion": ("single_label", 2, {"task": "classification"}),
     "infonce_unsplit": ("group", 1, {"task": "embedding", "max_negatives": 1, "matryoshka_sizes": [8, 48]}),
     "online_unsplit": ("pair", 1, {"task": "embedding", "loss_type": "online_contrastive"}),
 }
@@ -41,12 +44,16 @@ def launched(tmp_path_factory):
     """Each case's settings, once four ranks have run them all. The model has 3 key/value heads."""
     root, jobs = tmp_path_factory.mktemp("sequence"), {}
     model = tiny.write_model(root / "model", num_attention_heads=6, num_key_value_heads=3)
+    members = randomise(add_adapter(add_adapter(load_model(model), "a"), "b", "double_seq_bn"), 0.05)
+    for name in "ab":
+        save_adapter(members, root / name, name)
     shared = {"model_name_or_path": model, "do_train": True, "do_eval": True, "max_steps": 2, "logging_steps": 1}
     shared |= {"learning_rate": 1e-3, "adam_epsilon": 1e-3, "threads": 1, "report_to": "none"}
     for name, (kind, size, own) in CASES.items():
         split = {"sequence_parallel_size": size, "per_device_train_batch_size": ROWS * size // RANKS}
         places = {"dataset_name_or_path": data_of(kind, root / f"{name}-data"), "output_dir": root / name}
         jobs[name] = {**shared, **own, **split, **places, "per_device_eval_batch_size": 1}
+    jobs["fusion"]["fuse_adapters"] = [root / "a", root / "b"]
     (root / "jobs.json").write_text(json.dumps(list(jobs.values()), default=str))
     command = [*runs.launcher(RANKS, root / "log"), Path(__file__).with_name("sequence_worker.py"), root / "jobs.json"]
     environment = {**os.environ, "PYTHONPATH": str(runs.ROOT)}

@@ -23,8 +23,11 @@ def _outputs(name, folder):
     model, report = cls.from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), (name, report)
     batch = {key: torch.tensor(value) for key, value in cases.batch(name).items()}
-    result, real = model(**batch), batch["attention_mask"].bool()
-    if name.endswith("span"):
+    real, choices = batch["attention_mask"].bool(), name.endswith("choice")
+    result = model(**{key: value[None] if choices else value for key, value in batch.items()})
+    if choices or name.endswith("tags"):
+        outputs = result.logits.T if choices else result.logits[real]
+    elif name.endswith("span"):
         outputs = torch.stack([result.start_logits, result.end_logits], -1)[real]
     elif "logits" in result:
         outputs = result.logits

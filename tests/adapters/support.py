@@ -1,0 +1,57 @@
+import numpy as np
+
+from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.adapters.sites import backbone_of
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.operands import Spans
+from paddle_trainers.models.encoder_layers import EncoderLayers
+from paddle_trainers.models.llama_layers import LlamaLayers
+from paddle_trainers.models.seq2seq_layers import layers_of
+from paddle_trainers.models.tensors import assign
+from tests.references import adapter_cases as cases
+from tests.references.task_cases import probe
+
+
+def randomise(model, size=0.2):
+    random = np.random.RandomState(0)
+    for parameter in adapters_of(model).parameters():
+        assign(parameter, parameter.numpy() + size * random.normal(size=parameter.shape))
+    return model
+
+
+def _unpadded(ids):
+    return ids.ravel(), np.tile(np.arange(ids.shape[1]), len(ids)), Spans(np.full(len(ids), ids.shape[1]))
+
+
+def states(model, fast=False, recompute=False):
+    """The final states of the reference batch, as [tokens, width]."""
+    kind = model.config.model_type
+    batch = cases.batch(kind)
+    ids, positions, spans = _unpadded(batch["input_ids"])
+    if not fast:
+        if (held := adapters_of(model)) is not None:
+            held.real = batch["attention_mask"] > 0
+        inputs = {key: paddle.to_tensor(value) for key, value in batch.items()}
+        return backbone_of(model)(**inputs, use_cache=False, return_dict=True).last_hidden_state.flatten(0, 1)
+    if kind == "bert":
+        layers = EncoderLayers(model.bert)
+        return layers.hidden(layers.embed(ids, 0 * ids, positions), spans, recompute=recompute)
+    if kind == "llama":
+        layers = LlamaLayers(model)
+        return layers.hidden(layers.embed(ids), positions, layers.within(spans), recompute=recompute)
+    layers = layers_of(model)
+    memory = layers.encoder.hidden(ids, positions, spans, recompute=recompute)
+    return layers.decoder.hidden(*_unpadded(batch["decoder_input_ids"]), (memory, spans), recompute)
+
+
+def gradients(model, **how):
+    outputs = states(model, **how)
+    paddle.autograd.backward(outputs, paddle.to_tensor(probe(outputs.shape)))
+    found = {path: p.grad.numpy() for path, p in model.named_parameters() if p.grad is not None and not p.stop_gradient}
+    model.clear_gradients()
+    return found
+
+
+def assert_close(first, second, tolerance=2e-4):
+    first, second = (x.numpy() if hasattr(x, "numpy") else np.asarray(x) for x in (first, second))
+    np.testing.assert_allclose(first.ravel(), second.ravel(), atol=tolerance * max(1, abs(second).max()))
