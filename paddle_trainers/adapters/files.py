@@ -39,7 +39,12 @@ def _write(model: Any, folder: Path, names: Iterable[str], heads: Mapping[str, A
     files = {index.file_name("head", name): head.state_dict() for name, head in heads.items()}
     for name, part in ((name, held[name]) for name in names):
         kind = next(kind for kind, cls in KINDS.items() if isinstance(part.config, cls))
-        parts[name] = {"kind": kind, "config": asdict(part.config), "fuse": as_json(part.fuse), "trained": part.is_trained}
+        parts[name] = {
+            "kind": kind,
+            "config": asdict(part.config),
+            "fuse": as_json(part.fuse),
+            "trained": part.is_trained,
+        }
         files[index.file_name(kind, name)] = part.weights()
     for file, tensors in files.items():
         arrays = {name: to_array(tensor) for name, tensor in tensors.items()}
@@ -49,7 +54,9 @@ def _write(model: Any, folder: Path, names: Iterable[str], heads: Mapping[str, A
     record = {"format_version": index.FORMAT_VERSION, "paddle_trainers_version": __version__}
     record |= {"base_model_name_or_path": getattr(model, "base_name", None), "backbone": _backbone(model)}
     specs = {name: head.spec for name, head in heads.items()}
-    described = describe_heads(specs, model.active_head if model.active_head in specs else [*specs][0]) if specs else None
+    described = (
+        describe_heads(specs, model.active_head if model.active_head in specs else [*specs][0]) if specs else None
+    )
     write_json(folder / index.INDEX_FILE, {**record, "active": as_json(active), "parts": parts, "task_head": described})
 
 
@@ -139,13 +146,14 @@ def load_adapter(
 ) -> Any:
     """Adds a saved adapter, frozen and not yet active, with the head of its name. Use the model that comes back.
 
-    `name` picks one of several in the folder, and `load_as` renames it. A fusion brings the members that the model lacks.
+    `name` picks one of several in the folder, and `load_as` renames it. A fusion brings members that the model lacks.
     """
     saved = _open(model_folder(folder), model)
     name = main_name(saved) if name is None else check_name(name, "an adapter or a fusion")
     if name not in saved.parts:
         raise UserError(f"{folder} has no {name!r}.{nearest(name, saved.parts)} It has: {', '.join(saved.parts)}.")
-    held, added = adapters_of(model) or {}, []
+    added: list[str] = []
+    held = list(adapters_of(model) or ())
     members = [key for key in names_in(saved.parts[name].fuse)[1:] if key in saved.parts and key not in held]
     try:
         for key, called in {**{key: key for key in members}, name: load_as or name}.items():

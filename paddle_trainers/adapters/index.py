@@ -1,4 +1,4 @@
-"""adapters.json, which lists a folder's adapters, fusions and heads. Each has a safetensors file, and the backbone none."""
+"""adapters.json lists a folder's adapters, fusions and heads. Each has a safetensors file, and the backbone none."""
 
 from collections.abc import Iterator
 from functools import partial

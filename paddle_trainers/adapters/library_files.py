@@ -29,7 +29,7 @@ _FILES = {
 }
 _CHECKED_RELEASE = "1.3"
 # The options that we compute for one value only.
-_FIXED = {
+_FIXED: dict[type, dict[str, Any]] = {
     BottleneckConfig: {
         **dict.fromkeys(("original_ln_after", "residual_before_ln"), True),
         **dict.fromkeys(("adapter_residual_before_ln", "cross_adapter", "phm_layer", "stochastic_depth"), False),
@@ -84,9 +84,9 @@ def _lora_arrays(path: Path, model_type: str) -> Iterator[tuple[str, np.ndarray]
         yield f"{layer.replace('.', '/')}/{key.rpartition('.')[2]}", array.T
 
 
-def _head_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """Linear layers are numbered among dropouts and activations."""
-    arrays = {tuple(key.split(".")[-2:]): array for key, array in _arrays(path).items()}
+def _head_arrays(path: Path, name: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Linear layers are numbered among dropouts and activations. The file also has heads whose names start alike."""
+    arrays = {tuple(key.split(".")[-2:]): x for key, x in _arrays(path).items() if key.startswith(f"heads.{name}.")}
     numbers = sorted({number for number, *_ in arrays}, key=lambda number: (len(number), number))
     return ((f"layers.{numbers.index(key[0])}.{key[-1]}", array.T) for key, array in arrays.items())
 
@@ -111,7 +111,9 @@ def _part(path: Path, record: Mapping[str, Any], model: Any) -> SavedPart:
     if given.get("architecture") == "lora":
         arrays = partial(_lora_arrays, path, record["model_type"])
         targets = dict.fromkeys(key.rpartition("/")[0].replace("/", ".") for key, _ in arrays())
-        return SavedPart(_options(path, {**given, "rank": given["r"], "target_modules": [*targets]}, LoraConfig), arrays)
+        return SavedPart(
+            _options(path, {**given, "rank": given["r"], "target_modules": [*targets]}, LoraConfig), arrays
+        )
     given["architecture"] = None if given.get("architecture") == "bottleneck" else given.get("architecture")
     given["original_ln_before"] = given.get("original_ln_before", False) and not given.get("is_parallel")
     return SavedPart(_options(path, given, BottleneckConfig), arrays)
@@ -142,8 +144,8 @@ def read_library_folder(folder: Path, model: Any) -> Saved:
                 saved.active = check_name(record["name"], f"an adapter or a fusion in {path}")
                 saved.parts[record["name"]] = _part(path, record, model)
             elif spec := _head(path, record):
-                saved.heads[check_name(record["name"], f"the head in {path}")] = spec, partial(_head_arrays, path)
-                saved.active_head = record["name"]
+                saved.active_head = name = check_name(record["name"], f"the head in {path}")
+                saved.heads[name] = spec, partial(_head_arrays, path, name)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from its source.") from error
         if not (version := str(record.get("version")).removeprefix("adapters.")).startswith(f"{_CHECKED_RELEASE}."):

@@ -129,14 +129,16 @@ def _checked(held: Adapters, setup: Any) -> Setup:
     if isinstance(setup, str):
         return held.part(setup).fuse or setup
     if isinstance(setup, Fuse) and (known := held.part(setup.name).fuse) != setup:
-        raise UserError(f"The model's {setup.name!r} is {known or 'an adapter'}, not {setup!r}. Call add_fusion for it.")
+        raise UserError(
+            f"The model's {setup.name!r} is {known or 'an adapter'}, not {setup!r}. Call add_fusion for it."
+        )
     if isinstance(setup, Average):
         _check_mixable(held, setup)
     return type(setup)(*(_checked(held, member) for member in setup.members), **setup.options())
 
 
 def set_active_adapters(model: Any, setup: Any) -> Any:
-    """Chooses what runs: a name, a list to stack, a block, or None. The head named like its last part becomes active."""
+    """Chooses what runs: a name, a list to stack, a block, or None. The head named like its end becomes active."""
     with _changing(model) as held:
         setup = None if setup is None else _checked(held, setup)
         ways, heads = [] if setup is None else branches(setup), getattr(model, "heads", {})
@@ -192,8 +194,8 @@ def keep_only_lora(model: Any) -> None:
         return
     if not isinstance(held.active, str) or not isinstance(held[held.active], LoraPart):
         raise UserError(
-            f"The run's adapters ({held.active!r}) add layers that transformers lacks, so they cannot be exported. Load "
-            "the run with load_model, or train with adapter=lora, which merges."
+            f"The run's adapters ({held.active!r}) add layers that transformers lacks, so they cannot be exported. "
+            "Load the run with load_model, or train with adapter=lora, which merges."
         )
     held.clear()
     drop_if_empty(model)

@@ -64,7 +64,7 @@ class Adapting:
         if self.real.ndim == 2:
             rows, counted = np.repeat(np.arange(len(self.real)), self.real.shape[1]), self.real.ravel()
         else:
-            rows, counted = np.repeat(np.arange(len(self.real)), self.real), True
+            rows, counted = np.repeat(np.arange(len(self.real)), self.real), np.ones(1, bool)
         shares = (np.arange(len(self.real))[:, None] == rows) & counted
         means = paddle.to_tensor(shares / shares.sum(axis=1, keepdims=True), dtype=values.dtype) @ values
         return paddle.gather(means, paddle.to_tensor(rows))

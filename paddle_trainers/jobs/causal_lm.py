@@ -9,8 +9,8 @@ from paddle_trainers.data.codec import Codec
 from paddle_trainers.data.prepare import prepare
 from paddle_trainers.data.settings import DataSettings
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
 from paddle_trainers.jobs.adapters import trainer_class
+from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.models.config import SEQ2SEQ, context_length
 from paddle_trainers.parallel.ranks import together

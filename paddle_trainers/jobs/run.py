@@ -18,7 +18,13 @@ from paddle_trainers.parallel import process, ranks
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.trainers.settings import TASKS
 
-_OUTPUTS: tuple[str, ...] = ("all_results.json", "generated_output.json", "test_output.json", "benchmark.json", "report.html")
+_OUTPUTS: tuple[str, ...] = (
+    "all_results.json",
+    "generated_output.json",
+    "test_output.json",
+    "benchmark.json",
+    "report.html",
+)
 _OUTPUTS += (FUSION_FILE,)
 
 

@@ -7,9 +7,9 @@ from paddle_trainers.data.codec import Codec
 from paddle_trainers.data.pair_rows import prepare_pairs
 from paddle_trainers.data.pairs import PairCollator
 from paddle_trainers.errors import UserError
+from paddle_trainers.jobs.adapters import trainer_class
 from paddle_trainers.jobs.causal_lm import check_vocabulary, check_watched_metric, data_settings
 from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
-from paddle_trainers.jobs.adapters import trainer_class
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.models.config import SEQ2SEQ, context_length
 from paddle_trainers.parallel.ranks import together

@@ -15,8 +15,8 @@ from paddle_trainers.data.task_batches import TaskCollator
 from paddle_trainers.data.task_encoder import TaskLayout
 from paddle_trainers.data.task_store import TaskSplit, read_splits
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.model import config_of, precision, tokenizer_folder, with_lora
 from paddle_trainers.jobs.adapters import trainer_class, with_adapters
+from paddle_trainers.jobs.model import config_of, precision, tokenizer_folder, with_lora
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.jobs.task_heads import HeadChoice, dataset_for
 from paddle_trainers.models.config import CONVERTIBLE

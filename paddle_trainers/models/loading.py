@@ -96,7 +96,8 @@ def recorded_name(name_or_path: str | os.PathLike[str], folder: Path) -> str:
 def saved_heads(folder: Path) -> dict[str, Any]:
     """The `task_head` entry of a run that trained a head beside LoRA or adapters; empty for any other folder."""
     if is_adapter_folder(folder):
-        specs = {name: spec for name, (spec, _) in (saved := read_saved(folder)).heads.items()}
+        saved = read_saved(folder)
+        specs = {name: spec for name, (spec, _) in saved.heads.items()}
         return {"task_head": describe_heads(specs, saved.active_head)} if saved.active_head else {}
     heads = read_json_object(folder / CONFIG_FILE).get("task_head") if (folder / CONFIG_FILE).exists() else None
     return {"task_head": heads} if heads else {}
@@ -104,7 +105,9 @@ def saved_heads(folder: Path) -> dict[str, Any]:
 
 def base_model_of(folder: Path) -> str | None:
     """The model that a folder of adapters or of LoRA weights adds to; None for a whole model."""
-    return base_of_adapters(folder) if is_adapter_folder(folder) else base_of(folder) if is_lora_folder(folder) else None
+    return (
+        base_of_adapters(folder) if is_adapter_folder(folder) else base_of(folder) if is_lora_folder(folder) else None
+    )
 
 
 def load_model(

@@ -149,9 +149,7 @@ def write_transformers(model: TaskModel, folder: Path) -> None:
     if native_layers(model) is None:
         own = f"heads.{model.active_head}."
         write_weights(folder / HEAD_FILE, {name: to_array(x) for name, x in weights.items() if name.startswith(own)})
-        notice(
-            f"transformers has no class for this head, so it loads the backbone. The head is {HEAD_FILE}."
-        )
+        notice(f"transformers has no class for this head, so it loads the backbone. The head is {HEAD_FILE}.")
     if model.heads and model.head.spec.kind == "embedding":
         write_pooling(folder, model.head.spec.pooling, model.config.hidden_size)
     settings = {"architectures": [architecture], **_backbone_settings(model, folder), **_head_settings(model)}

@@ -97,7 +97,7 @@ class TaskModel(paddle.nn.Layer):
         return (x @ (yes - no).unsqueeze(1)).astype("float32")
 
     def forward(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Any:
-        """Takes rows padded on either side. Gives [rows, outputs], or for a span or tagging head [rows, length, outputs].
+        """Takes rows padded on either side. Gives [rows, outputs], or for spans and tags [rows, length, outputs].
 
         [rows, choices, length] gives [rows, choices]. Under Parallel the result is a list, with an entry a member.
         """
@@ -111,7 +111,9 @@ class TaskModel(paddle.nn.Layer):
 
     def run_head(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Tensor:
         if (ids := as_array(input_ids)).ndim == 3:
-            flat = (x if x is None else as_array(x).reshape(-1, ids.shape[2]) for x in (ids, attention_mask, token_type_ids))
+            flat = (
+                x if x is None else as_array(x).reshape(-1, ids.shape[2]) for x in (ids, attention_mask, token_type_ids)
+            )
             return self.run_head(*flat).reshape([len(ids), -1])
         real = ids != self.implied_padding if attention_mask is None else as_array(attention_mask).astype(bool)
         positions = (real.cumsum(axis=1) - 1).clip(0) + self.first_position

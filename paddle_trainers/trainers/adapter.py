@@ -1,7 +1,6 @@
 """Trainers for adapters, fusions and heads on a frozen model."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from paddle_trainers.adapters.composition import Fuse, last_name, names_in, walk
@@ -24,7 +23,6 @@ from paddle_trainers.trainers.task import TaskTrainer
 from paddle_trainers.trainers.two_paths import TwoPathTrainer
 
 
-@cache
 def _joined(own: type, job: type) -> type:
     return own if issubclass(own, job) else type(own.__name__, (own, job), {"__module__": own.__module__})
 
@@ -148,7 +146,9 @@ class AdapterTrainer(TwoPathTrainer):
             name: {"members": list(map(last_name, fuses[name].members)), "sites": sites}
             for name, sites in whole.means().items()
         }
-        ranks.on_first_rank(lambda: write_json(self.output_dir / FUSION_FILE, {"format_version": 1, "fusions": fusions}))
+        ranks.on_first_rank(
+            lambda: write_json(self.output_dir / FUSION_FILE, {"format_version": 1, "fusions": fusions})
+        )
         return result
 
 

@@ -34,9 +34,9 @@ class ParallelHeadsTrainer(TaskTrainer):
         return [model.heads[name] for name in self._names]
 
     def _each_member(self) -> Iterator[int]:
-        for number, (self.task, self.objective) in enumerate(self._jobs):
+        for number, job in enumerate(self._jobs):
             with held_by(self.model).branch(number, self.model):
-                self._single = True
+                self._single, (self.task, self.objective) = True, job
                 try:
                     yield number
                 finally:

@@ -68,7 +68,9 @@ class TaskTrainer(TwoPathTrainer):
         self._signature_columns = ["input_ids", "attention_mask", "token_type_ids", "label", *self._fields]
         if trainer_kwargs.get("data_collator") is None:
             tags = [spec.label_fields[0] for spec in specs if spec.kind == "tagging"]
-            self.data_collator = TaskCollator(model.config.pad_token_id or 0, label_names=self._fields, token_labels=tags)
+            self.data_collator = TaskCollator(
+                model.config.pad_token_id or 0, label_names=self._fields, token_labels=tags
+            )
         self.add_callback(_EpochDraws(self))
 
     def job_for(self, spec: HeadSpec, args: Any) -> tuple[str, Objective]:
@@ -178,7 +180,7 @@ class TaskTrainer(TwoPathTrainer):
 
     @paddle.no_grad()
     def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
-        """(loss, outputs, labels), with a row for each sequence. Logits of tokens and of choices are padded with -100."""
+        """(loss, outputs, labels), with a row for each sequence. Logits of tokens or choices are padded with -100."""
         if not self._announced:
             self._choose_path()
         if self.model.training:

@@ -64,7 +64,9 @@ def test_two_runs_are_fused_and_the_report_shows_the_attention(adapter_job, tmp_
     names = ["classification", "classification-2"]
     assert adapters_of(load_model(run)).active == Fuse(*names, name="mix")
     for member, name in zip(members, names, strict=True):
-        assert weight_files(run)[f"adapter-{name}.safetensors"] == weight_files(member)[f"adapter-{names[0]}.safetensors"]
+        assert (
+            weight_files(run)[f"adapter-{name}.safetensors"] == weight_files(member)[f"adapter-{names[0]}.safetensors"]
+        )
     fusion = json.loads((run / "fusion_attention.json").read_text())["fusions"]["mix"]
     ((site, weights),) = fusion["sites"].items()
     assert (fusion["members"], site, sum(weights)) == (names, "1_feed_forward", pytest.approx(1))

@@ -144,7 +144,11 @@ def test_recomputing_repeats_the_dropout(kind, bases):
 def test_what_is_trained_frozen_and_deleted(model, bases):
     add_fusion(add_head(add_head(model, "regression", name="a"), "span", name="other"), ["a", "b"])
     assert trained(train_adapter(model, ["p", "a"])) == {"p", "a"} and model.active_head == "a"
-    assert {path.split(".")[1] for path, x in model.named_parameters() if not x.stop_gradient} == {"adapters", "a", "other"}
+    assert {path.split(".")[1] for path, x in model.named_parameters() if not x.stop_gradient} == {
+        "adapters",
+        "a",
+        "other",
+    }
     assert trained(freeze_adapter(model, "p")) == {"a"}
     assert trained(train_adapter(model, Fuse("a", "b"))) == {"a,b"}
     assert trained(train_adapter(model, "a,b", with_members=True)) == {"a", "b", "a,b"}
@@ -155,7 +159,10 @@ def test_what_is_trained_frozen_and_deleted(model, bases):
 
 
 def test_lora_is_one_more_kind(bases):
-    plain, model = states(load_model(bases["llama"])), add_lora(load_model(bases["llama"]), 2, target_modules=["v_proj"])
+    plain, model = (
+        states(load_model(bases["llama"])),
+        add_lora(load_model(bases["llama"]), 2, target_modules=["v_proj"]),
+    )
     first = states(randomise(add_adapter(model, "second", "lora")))
     assert trained(train_adapter(model, "second")) == {"second"} and len(lora_layers(model)) == 14
     assert abs(states(model) - first).max() > 0.1 < abs(first - plain).max()

@@ -90,7 +90,9 @@ def test_the_penalty_is_added_once_a_step_before_clipping_and_logged(bases, args
     keys, gaps = ("loss", "fusion_penalty", "grad_norm"), before - np.eye(32)
     assert runs.curve(split, *keys) == pytest.approx(runs.curve(whole, *keys), rel=1e-4)
     assert runs.curve(whole, "fusion_penalty") == pytest.approx([0.01 * (gaps**2).sum()])
-    assert runs.curve(off := run("off")[0], "loss") == runs.curve(whole, "loss") and not runs.curve(off, "fusion_penalty")
+    assert runs.curve(off := run("off")[0], "loss") == runs.curve(whole, "loss") and not runs.curve(
+        off, "fusion_penalty"
+    )
     # With labels in the second step alone, the first step's gradient is the penalty's.
     stream = [{**row, "topic": -100} for row in rows()] + rows()
     norms, model = [], fusing(bases["bert"])
@@ -146,7 +148,9 @@ def test_parallel_trains_each_member_as_it_would_alone(fast_path, bases, args, t
         wanted, _, own = train(name, name)[1]
         assert_close(found, wanted, 1e-5)
         assert scores[f"test_{name}_accuracy"] == own["test_accuracy"]
-    assert_close(runs.curve(tmp_path / "all", "loss"), np.sum([runs.curve(tmp_path / x, "loss") for x in "abc"], axis=0))
+    assert_close(
+        runs.curve(tmp_path / "all", "loss"), np.sum([runs.curve(tmp_path / x, "loss") for x in "abc"], axis=0)
+    )
     assert scores["test_loss"] == pytest.approx(sum(scores[f"test_{name}_loss"] for name in "abc"))
 
 
@@ -167,7 +171,9 @@ def test_tagging_is_the_cross_entropy_of_labelled_tokens(bases, args):
 
 def test_multiple_choice_is_the_cross_entropy_over_a_rows_choices(bases, args):
     model = add_head(load_model(bases["bert"]), "multiple_choice")
-    data = [{"input_ids": [[4, 5 + (i == n), 7] for i in range(size)], "labels": n} for size, n in [(3, 2), (2, 0), (3, 1)]]
+    data = [
+        {"input_ids": [[4, 5 + (i == n), 7] for i in range(size)], "labels": n} for size, n in [(3, 2), (2, 0), (3, 1)]
+    ]
     trainer = TaskTrainer(model, args=args(max_steps=10), train_dataset=data)
     logits, labels, scores = trainer.predict(data)
     assert_close(logits[::2], model([data[0]["input_ids"], data[2]["input_ids"]]))

@@ -17,12 +17,12 @@ MODELS = {
 ADAPTERS = {
     "seq": ("seq_bn", {}),
     "seq2": ("seq_bn", {}),
-    "double": ("double_seq_bn", {}),
+    "both": ("double_seq_bn", {}),
     "par": ("par_bn", {"reduction_factor": 8}),
     "lora": ("lora", {"r": 2, "alpha": 3, "intermediate_lora": True}),
 }
 BERT_ADAPTERS = {
-    "double2": ("double_seq_bn", {}),
+    "both2": ("double_seq_bn", {}),
     "scaled": ("scaled_par_bn", {"reduction_factor": 8, "leave_out": [0]}),
     "options": (
         "double_seq_bn",
@@ -31,8 +31,8 @@ BERT_ADAPTERS = {
     "gated": ("seq_bn", {"use_gating": True, "ln_before": True}),
 }
 FUSIONS = {"seq,seq2": "dynamic"}
-BERT_FUSIONS = {"double,double2": "static"}
-STACK = ["seq", "double"]
+BERT_FUSIONS = {"both,both2": "static"}
+STACK = ["seq", "both"]
 # The library's method for each kind of head, and its options.
 HEADS = {
     "single_label": ("classification", {"num_labels": 3, "id2label": {0: "x", 1: "y", 2: "z"}}),

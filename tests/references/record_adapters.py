@@ -3,6 +3,7 @@
 python -m tests.references.record_adapters    # in an environment of its own: pip install torch adapters==1.3.0
 """
 
+import copy
 import json
 import shutil
 import tempfile
@@ -50,6 +51,9 @@ def record(kind, base):
     setups |= {name: Fuse(*name.split(",")) for name in cases.fusions_for(kind)}
     recorded = {name: _states(model, kind, setup) for name, setup in setups.items()}
     folder.mkdir(parents=True)
+    for module in list(model.modules()):
+        if hasattr(module, "adapter_norm_before"):  # held under two names, which safetensors refuses
+            module.adapter_norm_before = copy.deepcopy(module.adapter_norm_before)
     for name in cases.adapters_for(kind):
         model.save_adapter(folder / name, name, with_head=name in heads, use_safetensors=True)
     for name in cases.fusions_for(kind):
