@@ -13,6 +13,7 @@ from paddle_trainers.adapters import index
 from paddle_trainers.adapters.composition import Fuse, Setup, as_json, last_name, names_in
 from paddle_trainers.adapters.config import KINDS, check_name
 from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.adapters.lora_files import is_lora_folder, saved_lora
 from paddle_trainers.adapters.manage import add_part, delete_adapter, held_by, set_active_adapters, width_of
 from paddle_trainers.adapters.saved import Arrays, Saved
 from paddle_trainers.adapters.sites import sites_of
@@ -125,7 +126,8 @@ def _load_head(model: Any, saved: Saved, name: str, called: str) -> Any:
 def _open(folder: Path, model: Any) -> Saved:
     if (folder / manifest.MANIFEST).exists():
         manifest.verify(folder)
-    _check_backbone(model, saved := index.read_saved(folder, model))
+    is_lora = is_lora_folder(folder) and not index.is_adapter_folder(folder)
+    _check_backbone(model, saved := (saved_lora if is_lora else index.read_saved)(folder, model))
     return saved
 
 

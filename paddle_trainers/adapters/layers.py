@@ -113,7 +113,7 @@ class Fusion(_Part):
         stacked = paddle.stack(outputs, axis=1)
         scores = (stacked * probe.unsqueeze(1)).sum(-1) + query @ self.key_bias.unsqueeze(1)
         scores = means.drop(scores, self.rate)
-        weights = F.softmax(scores / max(1, 50 - 0.05 * float(self.steps)) if self.config.temperature else scores)
+        weights = F.softmax(scores / max(1, 50 - 0.05 * self.steps.item()) if self.config.temperature else scores)
         mixed = paddle.bmm(weights.unsqueeze(1).astype(stacked.dtype), stacked).squeeze(1)
         return self._linear(means.ops, "value", mixed) if self.config.value else mixed, weights
 

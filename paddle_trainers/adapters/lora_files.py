@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.adapters.config import LoraConfig
 from paddle_trainers.adapters.lora import LoraSpec, attach, lora_layers
+from paddle_trainers.adapters.saved import Saved, SavedPart
 from paddle_trainers.errors import UserError
 from paddle_trainers.models import layout
+from paddle_trainers.models.head_spec import heads_in
 from paddle_trainers.models.tensors import fill
 from paddle_trainers.models.weights import read_weights, weight_files
 from paddle_trainers.storage import read_json_object
@@ -82,6 +85,28 @@ def _read_arrays(folder: Path, model: Any) -> dict[str, np.ndarray]:
         name = name.removeprefix(PEFT_PREFIX).removesuffix(".weight")
         arrays[layout.from_torch(name, array, model.base_model_prefix, tied=False)[0]] = array.T
     return arrays
+
+
+def saved_lora(folder: Path, model: Any) -> Saved:
+    """The folder as one named adapter, `lora`, with the head that was trained beside it."""
+    config = read_json_object(_config_path(folder))
+    spec, arrays, prefix = (
+        _read_spec(_config_path(folder), config),
+        _read_arrays(folder, model),
+        model.base_model_prefix,
+    )
+    own = {name.removeprefix(f"{prefix}."): x for name, x in arrays.items() if not name.startswith("heads.")}
+    targets = tuple(name.removesuffix(".lora_A") for name in own if name.endswith(".lora_A"))
+    part = SavedPart(
+        LoraConfig(**vars(spec), target_modules=targets), {k.replace(".", "/"): x for k, x in own.items()}.items
+    )
+    known = {"digest": config.get("base_digest")}
+    saved = Saved(folder, config.get("base_model_name_or_path"), known, {"lora": part}, active="lora")
+    if config.get("task_head"):
+        specs, active = heads_in({**model.config.to_dict(), "task_head": config["task_head"]}, folder)
+        weights = {k.split(".", 2)[2]: x for k, x in arrays.items() if k.startswith(f"heads.{active}.")}
+        saved.heads["lora"] = specs[active], weights.items
+    return saved
 
 
 def load_lora(model: Any, folder: Path) -> Any:

@@ -8,7 +8,7 @@ from paddle_trainers.errors import UserError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SMALL_FILES = ["*.json", "*.model", "*.jinja", "merges.txt", "vocab.txt"]
-_WEIGHT_FILES = ["model*.safetensors"]
+_WEIGHT_FILES = [f"{start}*.safetensors" for start in ("model", "adapter", "fusion-", "head-")]
 
 
 def model_folder(name_or_path: str | os.PathLike[str], *, weights: bool = True) -> Path:

@@ -11,16 +11,20 @@ from paddle_trainers import (
     add_adapter,
     add_fusion,
     add_head,
+    add_lora,
     load_adapter,
     load_model,
     save_adapter,
     set_active_adapters,
 )
 from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.checkpoint import contents
+from paddle_trainers.models.tensors import assign
 from tests import tiny
 from tests.adapters.record_format_1 import FOLDER, build
 from tests.adapters.support import assert_close, randomise, states
 from tests.references import adapter_cases as cases
+from tests.references.task_cases import probe
 
 
 @pytest.mark.parametrize("kind", cases.MODELS)
@@ -42,6 +46,15 @@ def test_a_fusion_brings_its_members_and_its_head(bases, tmp_path):
     again = set_active_adapters(load_adapter(load_model(bases["llama"]), tmp_path), "mix")
     assert again.labels == ["x", "y"]
     assert_close(again(**cases.batch("llama")), model(**cases.batch("llama")), 0)
+
+
+def test_a_lora_run_loads_by_the_same_call(bases, tmp_path):
+    run = add_lora(add_head(load_model(bases["llama"]), "regression"), 2)
+    for parameter in (x for x in run.parameters() if not x.stop_gradient):
+        assign(parameter, 0.2 * probe(parameter.shape))
+    contents.save_weights(run, tmp_path, 0)
+    model = set_active_adapters(load_adapter(load_model(bases["llama"]), tmp_path, load_as="old"), "old")
+    assert_close(model(**cases.batch("llama")), run(**cases.batch("llama")), 0)
 
 
 def test_a_folder_of_format_1_still_opens(bases):
