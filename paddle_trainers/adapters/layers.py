@@ -18,7 +18,7 @@ PENALTY = 0.01
 _EPSILON, _ZEROS = 1e-5, paddle.nn.initializer.Constant(0)
 
 
-class Means(NamedTuple):
+class Context(NamedTuple):
     """What a layer needs of the pass that it is in."""
 
     ops: Kernels
@@ -80,11 +80,11 @@ class Bottleneck(_Part):
         y = self._linear(ops, "up", ops.activate(narrow, NON_LINEARITIES[config.non_linearity]))
         return y if config.scaling == 1 else y * getattr(self, "scaling", config.scaling)
 
-    def forward(self, means: Means, u: Tensor) -> Tensor:
-        y = means.drop(self.core(means.ops, u), self.config.dropout)
+    def forward(self, context: Context, u: Tensor) -> Tensor:
+        y = context.drop(self.core(context.ops, u), self.config.dropout)
         if self.config.use_gating:
-            y = y * means.row_mean(F.sigmoid(self._linear(means.ops, "gate", u)))
-        return self._normed(means.ops, "norm_after", y) if self.config.ln_after else y
+            y = y * context.row_mean(F.sigmoid(self._linear(context.ops, "gate", u)))
+        return self._normed(context.ops, "norm_after", y) if self.config.ln_after else y
 
 
 class Fusion(_Part):
@@ -102,20 +102,20 @@ class Fusion(_Part):
         if config.temperature:
             self.register_buffer("steps", paddle.zeros([1], "float32"))
 
-    def forward(self, means: Means, u: Tensor, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, context: Context, u: Tensor, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The mixture, and the attention weights as [tokens, members].
 
         q . (y K + b) is found as y . (q K') + q . b, and the value is taken after the sum, so that each matrix is
         applied once however many members there are.
         """
-        query = self._linear(means.ops, "query", u)
-        probe = means.ops.linear(query, [Projection(self.key_weight, transposed=True)])
+        query = self._linear(context.ops, "query", u)
+        probe = context.ops.linear(query, [Projection(self.key_weight, transposed=True)])
         stacked = paddle.stack(outputs, axis=1)
         scores = (stacked * probe.unsqueeze(1)).sum(-1) + query @ self.key_bias.unsqueeze(1)
-        scores = means.drop(scores, self.rate)
+        scores = context.drop(scores, self.rate)
         weights = F.softmax(scores / max(1, 50 - 0.05 * self.steps.item()) if self.config.temperature else scores)
         mixed = paddle.bmm(weights.unsqueeze(1).astype(stacked.dtype), stacked).squeeze(1)
-        return self._linear(means.ops, "value", mixed) if self.config.value else mixed, weights
+        return self._linear(context.ops, "value", mixed) if self.config.value else mixed, weights
 
     def penalty(self) -> Tensor | None:
         """PENALTY x the summed squares of the value matrix's distance from the identity, if that is being trained."""

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from paddle_trainers.adapters.composition import Average, Fuse, Setup, Stack
-from paddle_trainers.adapters.layers import Means
+from paddle_trainers.adapters.layers import Context
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.slots import Kernels
@@ -82,8 +82,8 @@ class _SitePass:
         self.layers = {name: part[site] for name, part in view.parts.items() if site in part}
 
     @property
-    def means(self) -> Means:
-        return Means(self.view.ops, self._drop, self.view.row_mean)
+    def context(self) -> Context:
+        return Context(self.view.ops, self._drop, self.view.row_mean)
 
     def _drop(self, values: Tensor, rate: float) -> Tensor:
         if not rate or self.view.seed is None:
@@ -98,7 +98,7 @@ class _SitePass:
 
     def run(self, setup: Setup, f: Tensor) -> Tensor:
         if isinstance(setup, str):
-            return f + self.layers[setup](self.means, self._input(setup, f)) if setup in self.layers else f
+            return f + self.layers[setup](self.context, self._input(setup, f)) if setup in self.layers else f
         if isinstance(setup, Fuse):
             return self._fuse(setup, f) if setup.name in self.layers else f
         if isinstance(setup, Average):
@@ -116,7 +116,7 @@ class _SitePass:
         for *below, top in present.values():
             own = self._input(top, self.run(Stack(*below), f)) if below else u
             outputs.append(self.layers[top].core(self.view.ops, own))
-        mixed, weights = self.layers[fuse.name](self.means, u, outputs)
+        mixed, weights = self.layers[fuse.name](self.context, u, outputs)
         if self.view.watch:
             every = np.zeros((weights.shape[0], len(chains)), np.float32)
             every[:, list(present)] = weights.astype("float32").numpy()
