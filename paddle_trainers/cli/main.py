@@ -16,6 +16,7 @@ COMMANDS = {
     "inspect": "show how a data file is read",
     "export": "write a run as a folder that transformers or peft loads",
     "bench": "benchmark reports and the regression gate",
+    "federate": "train one encoder across clients with different tasks",
     "doctor": "versions, device, threads, compiler, and which path would run",
 }
 

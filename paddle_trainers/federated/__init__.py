@@ -1,0 +1,1 @@
+"""Assign-Then-Contrast: clients with different tasks improve one encoder and keep their files."""

@@ -1,0 +1,23 @@
+"""pred/, src/ and tgt/: a file for each client, with a line for each row. Imports no Paddle."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from paddle_trainers.storage import write_text
+
+
+def _texts(record: dict[str, Any]) -> dict[str, str]:
+    if "output" in record:
+        return {"pred": record["output"], "src": record["src"], "tgt": record["tgt"]}
+    source = " ".join(record[name] for name in ("text", "text_a", "text_b", "question") if name in record)
+    target = record.get("label") or next(iter(record.get("answers", ())), "")
+    return {"pred": record["prediction"], "src": source, "tgt": target}
+
+
+def write_line_files(records: Path, output_dir: Path, client: str) -> None:
+    """Each run of white space, line breaks included, becomes one space."""
+    with records.open(encoding="utf-8", newline="\n") as stream:
+        rows = [_texts(json.loads(line)) for line in stream]
+    for kind in ("pred", "src", "tgt"):
+        write_text(output_dir / kind / f"{client}.txt", "".join(" ".join(row[kind].split()) + "\n" for row in rows))
