@@ -55,7 +55,9 @@ class LocalWork:
 
     def _model(self, stage: str, request: Message) -> ATCModel:
         run, parts = self.run, self.run.parts(stage, self.settings.task)
-        model = ATCModel(run.model_name_or_path, self.client.data.head, parts=parts, layers=run.encoder_layers, seed=run.seed)
+        model = ATCModel(
+            run.model_name_or_path, self.client.data.head, parts=parts, layers=run.encoder_layers, seed=run.seed
+        )
         if model.base_digest != request.values["model"]:
             raise Rejected("its model_name_or_path has other weights than the server's")
         return model
@@ -141,7 +143,9 @@ class LocalWork:
             model.take({name: earlier[name] for name in own})
         self._store(TUNE, 0, 0, {k: x for k, x in model.arrays().items() if k in kept and self.run.is_private(TUNE, k)})
         states = []
-        for numbers in chunks(range(min(values["rows"], self.run.num_contrast)), self.settings.per_device_eval_batch_size):
+        for numbers in chunks(
+            range(min(values["rows"], self.run.num_contrast)), self.settings.per_device_eval_batch_size
+        ):
             rows = self._inputs(numbers)
             states += [part[: self.run.contrast_length] for part in rows.by_sequence(model.encode(rows).numpy())]
         if not states:
@@ -152,7 +156,11 @@ class LocalWork:
     def _inputs(self, numbers: list[int]) -> Sequences:
         rows = [self.client.data.datasets["train"][number] for number in numbers]
         batch = Collator(0)([{"input_ids": row["input_ids"]} for row in rows])
-        types = {"token_type_ids": padded([row["token_type_ids"] for row in rows], 0)} if "token_type_ids" in rows[0] else {}
+        types = (
+            {"token_type_ids": padded([row["token_type_ids"] for row in rows], 0)}
+            if "token_type_ids" in rows[0]
+            else {}
+        )
         return Sequences.of(batch | types, None)
 
     @paddle.no_grad()

@@ -199,5 +199,7 @@ class ATCModel(nn.Layer):
             model.set_head(spec if spec.kind == "span" else replace(spec, depth=2))
             _copy_into(model.head.layers[-1], self.classifier.layers[0])
         elif hasattr(self, "decoder"):
-            write_weights(folder / DECODER_FILE, {name: to_array(x) for name, x in unique_weights(self.decoder).items()})
+            write_weights(
+                folder / DECODER_FILE, {name: to_array(x) for name, x in unique_weights(self.decoder).items()}
+            )
         write_transformers(model, folder)

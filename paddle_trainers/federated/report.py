@@ -107,7 +107,10 @@ def _charts(federation: Federation, history: History) -> list[dict[str, Any]]:
         (f"{task}: {score}", tuned, {name: score for name in names if federation.clients[name].task == task})
         for task, score in HEADLINES.items()
     ]
-    wanted += [(title, tuned, dict.fromkeys(names, key)) for title, key in (("Task loss", "loss"), ("Contrastive loss", "contrastive_loss"))]
+    wanted += [
+        (title, tuned, dict.fromkeys(names, key))
+        for title, key in (("Task loss", "loss"), ("Contrastive loss", "contrastive_loss"))
+    ]
     for task in ASSIGN_TASKS:
         records = [record for record in history if record.get("task") == task]
         wanted.append((f"Assign: {task} loss", records, dict.fromkeys(names, "loss")))
@@ -136,7 +139,9 @@ def render(federation: Federation, history: History) -> str:
         sizes = (_size(_totals(history, way, name)) for way in _WAYS)
         clients.append([name, client.task, _listed(shown), *sizes, str(_missed(history, name))])
     by_round = [["round", *names, "sent by clients"]]
-    by_round += [[_title(x), *(_cell(x, name) for name in names), _size(sum(x["bytes_sent"].values()))] for x in history]
+    by_round += [
+        [_title(x), *(_cell(x, name) for name in names), _size(sum(x["bytes_sent"].values()))] for x in history
+    ]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([Path(__file__).parent, Path(charts.__file__).parent]),
         autoescape=True,

@@ -31,7 +31,9 @@ class Run:
         self.federation, self.settings, self.transport = federation, federation.run, transport
         self.output_dir = Path(self.settings.output_dir)
         earlier = Path(self.settings.atc_load_from or self.output_dir)
-        self.assigned = earlier if earlier.name == ASSIGN and (earlier / stored.STATE_FILE).exists() else earlier / ASSIGN
+        self.assigned = (
+            earlier if earlier.name == ASSIGN and (earlier / stored.STATE_FILE).exists() else earlier / ASSIGN
+        )
         self.identity: dict[str, Any] = {"clients": list(federation.clients)}
 
     def run(self) -> None:
@@ -85,9 +87,13 @@ class Run:
     def _check_earlier_assign(self) -> None:
         earlier = manifest.verify(self.assigned)
         changed = stored.differences(self.assigned, {key: self.identity[key] for key in _FROM_ASSIGN})
-        changed += [f"it has no client {name}" for name in self.federation.clients if name not in earlier["run"]["clients"]]
+        changed += [
+            f"it has no client {name}" for name in self.federation.clients if name not in earlier["run"]["clients"]
+        ]
         if changed:
-            raise UserError(f"The Assign run in {self.assigned} does not fit: {'; '.join(changed)}. Check atc_load_from.")
+            raise UserError(
+                f"The Assign run in {self.assigned} does not fit: {'; '.join(changed)}. Check atc_load_from."
+            )
         self.identity["assign_run"] = digest(earlier["files"])[:16]
 
     def _clear(self) -> None:

@@ -110,7 +110,9 @@ class Server:
             apart = aggregation.distances(list(deltas.values()))
             return aggregation.clusters(list(deltas), apart, self.run.assign_clusters)
 
-        self._train(ASSIGN, {name: self._with_weights(name, task=task, closing=closing) for name in self.clients}, group)
+        self._train(
+            ASSIGN, {name: self._with_weights(name, task=task, closing=closing) for name in self.clients}, group
+        )
 
     def hand_over(self, rows: int) -> None:
         """Gives their Assign models to the clients that lack them. With `rows`, builds the synthetic set."""

@@ -41,7 +41,9 @@ ATC_KEYS = (
 
 def _at_least(settings: Any, least: int, names: str) -> None:
     for name in names.split():
-        require(settings, name, getattr(settings, name) is None or getattr(settings, name) >= least, f"at least {least}")
+        require(
+            settings, name, getattr(settings, name) is None or getattr(settings, name) >= least, f"at least {least}"
+        )
 
 
 def _one_of(name: str, value: str, choices: Any) -> None:
@@ -84,7 +86,9 @@ class ClientSettings:
     tgt_length: int = key(100, "seq2seq: the most tokens to generate.")
     min_new_tokens: int = key(1, "seq2seq: the fewest.")
     num_beams: int = key(5, "seq2seq: search with this many beams.")
-    length_penalty: float | None = key(None, "seq2seq: the power of the length that divides a beam's score. 2 if unset.")
+    length_penalty: float | None = key(
+        None, "seq2seq: the power of the length that divides a beam's score. 2 if unset."
+    )
     no_repeat_ngram_size: int = key(3, "seq2seq: never write the same run of this many tokens twice.")
     metric_lowercase: bool = key(True, "seq2seq: lower-case text before ROUGE and BLEU.")
 

@@ -18,7 +18,9 @@ _OWN = ("classifier.layers.0.weight", "classifier.layers.0.bias")
 class Start:
     def __init__(self, run: RunSettings) -> None:
         self.run = run
-        self.model = ATCModel(run.model_name_or_path, HeadSpec("span", 1, "cls"), layers=run.encoder_layers, seed=run.seed)
+        self.model = ATCModel(
+            run.model_name_or_path, HeadSpec("span", 1, "cls"), layers=run.encoder_layers, seed=run.seed
+        )
         self._check_private()
 
     def _check_private(self) -> None:

@@ -72,7 +72,9 @@ class ATCTrainer(BaseTrainer):
             if trainer_kwargs.get(name) is not None:
                 raise UserError(f"ATCTrainer takes no {name}, since each of its tasks has its own. Remove it.")
         super().__init__(model=model, **trainer_kwargs)
-        unoffered = [name for name in ("fp16", "bf16", "recompute", "neftune", "sortish_sampler") if getattr(args, name)]
+        unoffered = [
+            name for name in ("fp16", "bf16", "recompute", "neftune", "sortish_sampler") if getattr(args, name)
+        ]
         if unoffered or self.args.world_size > 1:
             raise UserError(f"ATCTrainer does not run with {next(iter(unoffered), 'several ranks')}. Go without.")
         self.vocabulary, self._steps_before = vocabulary, 0

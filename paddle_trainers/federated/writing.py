@@ -36,7 +36,9 @@ def write(model: ATCModel, vocabulary: Vocabulary, settings: TrainerSettings, so
     stack, s = model.decoder.stack(), settings
     layers = _Layers(stack.ops, paddle.float32, cast(Any, _Encoding(model.encoder)), stack, [], 1, model.decoder.head)
     sampling, rules = (s.top_k, s.top_p, s.temperature, 0), (s.length_penalty, s.min_new_tokens, s.no_repeat_ngram_size)
-    search = Search(s.tgt_length, [vocabulary.end], vocabulary.positions, *sampling, s.num_beams, *rules, vocabulary.begin)
+    search = Search(
+        s.tgt_length, [vocabulary.end], vocabulary.positions, *sampling, s.num_beams, *rules, vocabulary.begin
+    )
     run = beam_search if s.num_beams > 1 else generate
     written = run(FastSeq2SeqDecoder(layers, vocabulary.begin), [list(ids) for ids in sources], search)
     return list(map(vocabulary.decode, written))

@@ -1,0 +1,125 @@
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from paddle_trainers.cli.federate import parse
+from paddle_trainers.cli.main import main
+from paddle_trainers.federated.settings import TASKS, ClientSettings, RunSettings
+from tests.federated.support import write_config
+from tests.runs import ROOT, results
+
+REFUSED = [
+    ("--method fedavgg", "Did you mean 'fedavg'?"),
+    ("--round 3", "Did you mean 'rounds'?"),
+    ("--clients x", "clients must be a list such as"),
+    ("--clients []", "needs at least 2 client(s)"),
+    ("--method fedavg --rounds 0", "rounds must be at least 1"),
+    ("--assign_tasks mlm clm", "must be one of mlm, denoise"),
+    ("--assign_clusters 4", "there are 3 clients"),
+    ("--neighbours 4", "neighbours of paint is 4"),
+    ("--contrast_temperature 0", "must be above 0"),
+    ("--private classifier decodr", "Did you mean 'decoder'?"),
+    ("--private decoder", "Add classifier to private"),
+    ("--private classifier coder contrast_head", "leaves no parameter to share"),
+    ("--assign_private classifier mlm_head", "Take it out of assign_private"),
+    ("--assign_private classifier embeddings", "Add it to private"),
+    ("--encoder_layers 3", "the model has 2"),
+    ("--atc_load_from nowhere", "holds no finished Assign stage"),
+    ("--atc_load_from x --method fedavg", "is for method=atc"),
+    ("--client paint", "needs both connect and client"),
+    ("--client pant --connect 127.0.0.1:1", "Did you mean 'paint'?"),
+    ("--listen 8000", "must be HOST:PORT"),
+    ("--listen 127.0.0.1:1 --insecure --node_keys paint=a.pub", "node_keys needs TLS"),
+]
+
+
+@pytest.mark.parametrize(("flags", "message"), REFUSED)
+def test_bad_settings_get_one_line_before_any_training(settings, capsys, flags, message):
+    assert main(["federate", write_config(settings), *flags.split()]) == 2
+    error = capsys.readouterr().err
+    assert message in error and len(error.splitlines()) == 1
+    assert not list(Path(settings["output_dir"]).glob("**/checkpoint-*"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"name": "../x"}, "name must be up to 64 letters"),
+        ({"name": "PAINT"}, "another client has this name"),
+        ({"task": "embedding"}, "Client asker: task must be one of"),
+        ({"num_beams": 2}, "Client asker: num_beams is for task=seq2seq"),
+        ({"rounds": 2}, "client 2, 'rounds' is not a setting"),
+        ({"dataset_name_or_path": None}, "Client asker: dataset_name_or_path is not set"),
+    ],
+)
+def test_a_bad_client_entry_is_named(settings, capsys, change, message):
+    first, second, third = settings["clients"]
+    assert main(["federate", write_config(settings, clients=[first, {**second, **change}, third])]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_last_clients_bad_row_stops_the_run_before_the_first_trains(settings, tmp_path, capsys):
+    *others, last = settings["clients"]
+    data = shutil.copytree(last["dataset_name_or_path"], tmp_path / "data")
+    with (data / "dev.json").open("a") as file:
+        file.write('{"src": ["red"], "tgt": {}}\n')
+    assert (
+        main(["federate", write_config(settings, clients=[*others, {**last, "dataset_name_or_path": str(data)}])]) == 2
+    )
+    error = capsys.readouterr().err
+    assert error.startswith("error: Client writer:") and "dev.json, line 6" in error
+    assert not (tmp_path / "run/clients").exists()
+
+
+def test_a_model_that_is_no_bert_is_refused(settings, tiny_llama, capsys):
+    assert main(["federate", write_config(settings, model_name_or_path=tiny_llama)]) == 2
+    assert "needs a BERT" in capsys.readouterr().err
+
+
+def test_top_level_keys_reach_the_clients_that_read_them_and_idle_keys_are_named(settings, capsys):
+    clients = parse(
+        [write_config(settings), "--num_beams", "4", "--label_smoothing", "0.3", "--method", "fedavg"]
+    ).clients
+    assert (clients["writer"].num_beams, clients["writer"].label_smoothing, clients["paint"].label_smoothing) == (
+        2,
+        0.3,
+        0.1,
+    )
+    assert "Without effect with method=fedavg: assign_rounds" in capsys.readouterr().err
+
+
+def test_the_docs_have_every_key():
+    page = (ROOT / "docs/federated.md").read_text()
+    names = [field.name for cls in (RunSettings, ClientSettings) for field in dataclasses.fields(cls)]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.hub
+def test_the_shipped_config_runs_quietly_on_its_samples(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    clients = json.loads(Path("llm/config/federated.json").read_text())["clients"]
+    assert len(clients) >= 4 and {client["task"] for client in clients} == set(TASKS)
+    short = (
+        "--assign_rounds 1 --assign_steps 1 --rounds 1 --local_steps 1 --num_contrast 2 --encoder_layers 1 --threads 1"
+    )
+    entries = json.dumps([{**client, "max_eval_samples": 2} for client in clients])
+    assert (
+        main(
+            [
+                "federate",
+                "llm/config/federated.json",
+                *short.split(),
+                "--clients",
+                entries,
+                "--output_dir",
+                str(tmp_path),
+            ]
+        )
+        == 0
+    )
+    out, error = capsys.readouterr()
+    assert error == "" and "assign round 1 (mlm) of 1" in out and "contrast round 1 of 1" in out
+    assert all(scores["eval_loss"] > 0 for scores in results(tmp_path)["clients"].values())
