@@ -8,6 +8,8 @@ from setuptools import find_packages, setup
 ROOT = Path(__file__).parent
 # These two are top-level folders in the repository, and subpackages once installed.
 MOUNTED = {"paddle_trainers.callbacks": "callbacks", "paddle_trainers.metrics": "metrics"}
+# Flower holds protobuf below 7, and the message classes of sentencepiece 0.2.3 do not import with that.
+FLOWER = [f"{need}; python_version >= '3.11'" for need in ("flwr==1.42.0", "sentencepiece<0.2.3")]
 
 setup(
     name="paddle-trainers",
@@ -54,6 +56,7 @@ setup(
         "gpu": ["paddlepaddle-gpu>=3.0,<4"],
         "s3": ["s3fs"],
         "gcs": ["gcsfs"],
+        "federated": FLOWER,
         "test": [
             "pytest",
             "s3fs",
@@ -64,6 +67,7 @@ setup(
             "mypy",
             "types-PyYAML",
             "types-psutil",
+            *FLOWER,
         ],
     },
     entry_points={"console_scripts": ["paddle-trainers = paddle_trainers.cli.main:main"]},

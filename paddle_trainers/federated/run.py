@@ -34,6 +34,7 @@ class Run:
         self.assigned = (
             earlier if earlier.name == ASSIGN and (earlier / stored.STATE_FILE).exists() else earlier / ASSIGN
         )
+        self.loaded = self.assigned.resolve() if self.settings.atc_load_from else None
         self.identity: dict[str, Any] = {"clients": list(federation.clients)}
 
     def run(self) -> None:
@@ -106,7 +107,7 @@ class Run:
         for step in manifest.checkpoint_steps(self.output_dir):
             folder.discard(manifest.checkpoint_folder(self.output_dir, step))
         for path in (self.output_dir / ASSIGN, self.output_dir / "synthetic"):
-            if (path / stored.STATE_FILE).exists() and path.resolve() != self.assigned.resolve():
+            if (path / stored.STATE_FILE).exists() and path.resolve() != self.loaded:
                 folder.discard(path)
         remove(results)
 

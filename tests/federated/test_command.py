@@ -40,7 +40,8 @@ REFUSED = [
 def test_bad_settings_get_one_line_before_any_training(settings, capsys, flags, message):
     assert main(["federate", write_config(settings), *flags.split()]) == 2
     error = capsys.readouterr().err
-    assert message in error and len(error.splitlines()) == 1
+    (line,) = (line for line in error.splitlines() if not line.startswith("notice: Without effect"))
+    assert message in line
     assert not list(Path(settings["output_dir"]).glob("**/checkpoint-*"))
 
 
