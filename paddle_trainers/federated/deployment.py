@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -101,6 +102,23 @@ def _answers(address: tuple[str, int]) -> bool:
     return True
 
 
+def _check_certificate(run: RunSettings, address: tuple[str, int]) -> None:
+    """Flower would only try again and again."""
+    if run.insecure:
+        return
+    try:
+        context = ssl.create_default_context(cafile=run.tls_ca and _file("tls_ca", run.tls_ca))
+        with socket.create_connection(address, timeout=60) as plain:
+            context.wrap_socket(plain, server_hostname=address[0]).close()
+    except ssl.SSLError as error:
+        raise UserError(
+            f"No trusted TLS connection to {address[0]} can be made ({error}). Check tls_ca, that the server's "
+            "certificate names this address, and that insecure is the same on both sides."
+        ) from error
+    except OSError:  # the server has just gone, which the caller will see
+        pass
+
+
 @contextmanager
 def _session(federation: Federation, name: str) -> Iterator[tuple[Workplace, Path]]:
     """The workplace and Flower's log. SIGTERM unwinds, so that no process is left behind."""
@@ -165,6 +183,7 @@ def serve(federation: Federation) -> int:
             if link.poll() is not None or time.monotonic() > deadline:
                 raise _failure(f"Flower's SuperLink did not start at {run.listen}", log)
             time.sleep(_TICK)
+        _check_certificate(run, (host, port))
         _submit(place, run, host, port)
         say(f"Listening at {run.listen}.")
         while True:
@@ -193,6 +212,7 @@ def join(federation: Federation) -> int:
         while True:
             while not _answers(address):
                 time.sleep(5 * _TICK)
+            _check_certificate(run, address)
             with place.running(node_command(run), log) as node:
                 while node.poll() is None and not (place.read("outcome") is not None and not _answers(address)):
                     place.show_news()

@@ -29,7 +29,8 @@ _TYPES = {
     "evaluate": "evaluate",
 }
 POLL_SECONDS = 0.25
-server_app, client_app = ServerApp(), ClientApp()
+server_app = ServerApp()
+client_app = ClientApp()
 
 
 def to_records(message: Message) -> RecordDict:

@@ -14,7 +14,7 @@ from paddle_trainers.bench.figures import number
 from paddle_trainers.console import say
 from paddle_trainers.federated.config import Federation
 from paddle_trainers.federated.settings import ASSIGN, ASSIGN_TASKS
-from paddle_trainers.storage import write_json, write_text
+from paddle_trainers.storage import read_json_object, write_json, write_text
 
 History = Sequence[Mapping[str, Any]]
 HEADLINES = {"classification": "eval_accuracy", "span_qa": "eval_f1", "seq2seq": "eval_rougel"}
@@ -79,16 +79,17 @@ def write_progress(federation: Federation, history: History) -> None:
 
 
 def write_results(federation: Federation, history: History) -> None:
+    """Where a finished run is run again, a client that is away keeps its scores."""
     write_progress(federation, history)
-    results = {"format_version": 1, "method": federation.run.method, "clients": _final_scores(federation, history)}
+    path, scores = Path(federation.run.output_dir) / "all_results.json", _final_scores(federation, history)
+    earlier = read_json_object(path).get("clients", {}) if path.exists() else {}
+    scores = {client: own or earlier.get(client, {}) for client, own in scores.items()}
+    results = {"format_version": 1, "method": federation.run.method, "clients": scores}
     results |= {way: {client: _totals(history, way, client) for client in federation.clients} for way in _WAYS}
     results["rounds_missed"] = {client: _missed(history, client) for client in federation.clients}
-    write_json(Path(federation.run.output_dir) / "all_results.json", results)
-
-
-def print_summary(federation: Federation, history: History) -> None:
-    for client, scores in _final_scores(federation, history).items():
-        say(f"{client}: {_listed(scores) or 'no scores, since it missed the end; run the command again to ask it'}")
+    write_json(path, results)
+    for client, own in scores.items():
+        say(f"{client}: {_listed(own) or 'no scores, since it missed the end; run the command again to ask it'}")
     say(f"The results are in {federation.run.output_dir}; open report.html to see them.")
 
 

@@ -30,11 +30,7 @@ class Run:
     def __init__(self, federation: Federation, transport: Transport) -> None:
         self.federation, self.settings, self.transport = federation, federation.run, transport
         self.output_dir = Path(self.settings.output_dir)
-        earlier = Path(self.settings.atc_load_from or self.output_dir)
-        self.assigned = (
-            earlier if earlier.name == ASSIGN and (earlier / stored.STATE_FILE).exists() else earlier / ASSIGN
-        )
-        self.loaded = self.assigned.resolve() if self.settings.atc_load_from else None
+        self.assigned = Path(self.settings.atc_load_from or self.output_dir) / ASSIGN
         self.identity: dict[str, Any] = {"clients": list(federation.clients)}
 
     def run(self) -> None:
@@ -59,7 +55,6 @@ class Run:
             if settings.rounds:
                 self._tune()
             report.write_results(self.federation, self.server.state.history)
-            report.print_summary(self.federation, self.server.state.history)
 
     def _meet_clients(self, checkpoint: Path | None) -> None:
         """Has each client check its data. A resumed run knows them already, and can go on without some."""
@@ -107,7 +102,7 @@ class Run:
         for step in manifest.checkpoint_steps(self.output_dir):
             folder.discard(manifest.checkpoint_folder(self.output_dir, step))
         for path in (self.output_dir / ASSIGN, self.output_dir / "synthetic"):
-            if (path / stored.STATE_FILE).exists() and path.resolve() != self.loaded:
+            if (path / stored.STATE_FILE).exists():
                 folder.discard(path)
         remove(results)
 
@@ -124,6 +119,12 @@ class Run:
     def _done(self, stage: str) -> int:
         return sum(record["stage"] == self.settings.stage_name(stage) for record in self.server.state.history)
 
+    def _store(self) -> None:
+        state, step = self.server.state, len(self.server.state.history)
+        place = manifest.checkpoint_folder(self.output_dir, step)
+        stored.publish(place, self.server.models, asdict(state), self.identity, step)
+        folder.rotate(self.output_dir, 1, step, None)
+
     def _rounds(self, stage: str) -> Iterator[int]:
         """Yields the number of each round that is left, and stores it once the caller has run it."""
         server, done, total = self.server, self._done(stage), self.settings.schedule(stage)[0]
@@ -133,10 +134,7 @@ class Run:
                 server.open_round(stage, number)
                 yield number
                 server.state.history.append(server.record)
-                step = len(server.state.history)
-                place = manifest.checkpoint_folder(self.output_dir, step)
-                stored.publish(place, server.models, asdict(server.state), self.identity, step)
-                folder.rotate(self.output_dir, 1, step, None)
+                self._store()
                 report.write_progress(self.federation, server.state.history)
                 say(report.round_lines(server.record, total, time.perf_counter() - started))
                 bar.update()

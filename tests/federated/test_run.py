@@ -186,6 +186,8 @@ def test_a_run_stopped_again_and_again_ends_as_the_unbroken_one(whole, settings)
     wire = federate(settings)
     assert {request.values["action"] for _, request, _ in wire.log} == {"describe", "evaluate"}
     assert_same_run(wire.output, whole.output)
+    federate(settings, lambda name, *_: name == "paint" and "it is away")
+    assert results(wire.output)["clients"] == results(whole.output)["clients"]
 
 
 def test_contrast_alone_from_an_earlier_assign_run(whole, settings, tmp_path):
