@@ -28,7 +28,7 @@ _TYPES = {
     "train": "train.fit",
     "evaluate": "evaluate",
 }
-POLL_SECONDS = 0.25
+POLL_SECONDS, RETRY_SECONDS = 0.25, 60
 server_app = ServerApp()
 client_app = ClientApp()
 
@@ -69,7 +69,7 @@ class FlowerTransport:
         self.join_timeout, self.round_timeout = timeouts
         self.nodes: dict[str, int] = {}
         self._greetings: dict[str, Message | str] = {}
-        self._greeted: dict[int, float] = {}  # when each node that serves no client was last greeted
+        self._greeted: dict[int, float] = {}  # for each node that serves no client, when to greet it again
         self._awaited: dict[str, Callable[[FlowerMessage], None]] = {}
         self._greeting = Message()
 
@@ -86,6 +86,7 @@ class FlowerTransport:
             return
         if isinstance(message, str):
             say(f"Node {node} cannot join, since {message}.")
+            self._greeted[node] = time.monotonic() + RETRY_SECONDS
         elif (name := message.values.get("client")) not in self.names or self.owners.get(node, name) != name:
             say(f"Node {node} cannot join as {printable(repr(name)[:80])}, which is not its client's name.")
             self._greeted[node] = float("inf")
@@ -101,8 +102,8 @@ class FlowerTransport:
         online, now = set(self.grid.get_node_ids()), time.monotonic()
         self._greeted = {node: when for node, when in self._greeted.items() if node in online}
         for node in online - set(self.nodes.values()):
-            if now - self._greeted.get(node, -float("inf")) > min(self.round_timeout, 60):
-                self._greeted[node] = now
+            if now >= self._greeted.get(node, now):
+                self._greeted[node] = now + self.round_timeout
                 self._push(node, self._greeting, self._welcome)
         for reply in self.grid.pull_messages(list(self._awaited)) if self._awaited else ():
             self._awaited.pop(reply.metadata.reply_to_message_id, lambda _: None)(reply)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from paddle_trainers.models.heads import unit_length
 from paddle_trainers.models.paths import CPU_LOGITS
 from paddle_trainers.totals import Totals
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class TokenLoss:
             gradient = losses.gradient
             if share:
                 rows = paddle.arange(len(labels)).unsqueeze(1).tile([1, 2])
-                change = np.tile(np.float32([share * scale, -share * scale]), (len(labels), 1))
+                change = np.tile(np.array([share * scale, -share * scale], np.float32), (len(labels), 1))
                 paddle.index_put_(gradient, (rows, ends), paddle.to_tensor(change), accumulate=True)
             paddle.autograd.backward(logits, gradient)
         objective, nll = (float(part.numpy().sum(dtype=np.float64)) for part in losses[:2])

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,8 +27,8 @@ from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.models.tensors import assign, fill, to_array, unique_weights
 from paddle_trainers.models.weights import read_weights, write_weights
 
-Tensor = paddle.Tensor
-nn, F = paddle.nn, paddle.nn.functional
+Tensor: TypeAlias = paddle.Tensor
+nn = paddle.nn
 PARTS = ("decoder", "mlm_head", "contrast_head")
 DECODER_FILE = "decoder.safetensors"
 
@@ -54,7 +54,7 @@ def _positions(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([np.arange(length) for length in lengths])
 
 
-class VocabularyHead(nn.Layer):
+class VocabularyHead(paddle.nn.Layer):
     """BERT's prediction head. `table` is [vocabulary, width]."""
 
     def __init__(self, config: Any, table: Any, random: np.random.RandomState) -> None:
@@ -71,7 +71,7 @@ class VocabularyHead(nn.Layer):
         return ops.linear(x, [Projection(self.table, True, bias=self.bias)])
 
 
-class Decoder(nn.Layer):
+class Decoder(paddle.nn.Layer):
     """The encoder's weights made causal, with new cross-attention and a head tied to its own embeddings."""
 
     def __init__(self, encoder: Any, random: np.random.RandomState) -> None:
@@ -121,7 +121,7 @@ class Decoder(nn.Layer):
         return self.stack().hidden(ids, _positions(lengths), Spans(lengths), (memory, Spans(memory_lengths)))
 
 
-class ATCModel(nn.Layer):
+class ATCModel(paddle.nn.Layer):
     """`head` describes the classifier, if there is one. `parts` are those of PARTS that are built.
 
     A part's new weights depend on the seed alone, so all clients start with the same ones.
@@ -159,7 +159,7 @@ class ATCModel(nn.Layer):
             first, second = (_linear(width, random["contrast_head"]) for _ in range(2))
             rate = config.hidden_dropout_prob
             self.contrast_head = nn.Sequential(nn.Dropout(rate), first, nn.Tanh(), nn.Dropout(rate), second)
-        self.classifier = Head(head, config, causal=False, seed=seed) if head else None
+        self.classifier: Any = Head(head, config, causal=False, seed=seed) if head else None
         self.eval()
 
     def encode(self, rows: Sequences, wanted: np.ndarray | None = None) -> Tensor:
@@ -168,7 +168,6 @@ class ATCModel(nn.Layer):
 
     def classify(self, rows: Sequences) -> Tensor:
         """Logits for each sequence, or with a span head for each token."""
-        assert self.classifier is not None
         states = self.encode(rows, wanted := self.classifier.reads(rows.lengths))
         return self.classifier(states if wanted is None else paddle.tanh(self.encoder.pooler(states)), rows.lengths)
 

@@ -135,7 +135,9 @@ def render(federation: Federation, history: History) -> str:
     clients = [["client", "task", "latest scores", "sent", "received", "rounds missed"]]
     for name, client in federation.clients.items():
         scored = (x["scores"].get(name, {}) for x in reversed(history))
-        latest = next((scores for scores in scored if any(key.startswith("eval_") for key in scores)), {})
+        latest: Mapping[str, float] = next(
+            (scores for scores in scored if any(key.startswith("eval_") for key in scores)), {}
+        )
         shown = {key.removeprefix("eval_"): x for key, x in latest.items() if key.startswith(("eval_", "test_"))}
         sizes = (_size(_totals(history, way, name)) for way in _WAYS)
         clients.append([name, client.task, _listed(shown), *sizes, str(_missed(history, name))])

@@ -97,7 +97,7 @@ class ATCTrainer(BaseTrainer):
 
     def create_optimizer(self, lr_scheduler: Any = None) -> Any:
         if self.optimizer is None:
-            options = {"adafactor": self.settings.adafactor, "decays": lambda name: True}
+            options: dict[str, Any] = {"adafactor": self.settings.adafactor, "decays": lambda name: True}
             self.optimizer = factory.make_optimizer(self.model, self.args, self.lr_scheduler, **options)
         return self.optimizer
 

@@ -174,7 +174,12 @@ def test_accumulation_changes_neither_loss(make, still_bert):
 @pytest.mark.parametrize(("name", "score"), [("paint", "accuracy"), ("asker", "f1"), ("writer", "rougel")])
 def test_each_task_is_learnt_and_scores_cover_every_batch(make, still_bert, name, score):
     search = {"tgt_length": 6, "num_beams": 3, "predict_with_generate": True} if name == "writer" else {}
-    trainer, found = make(name, still_bert, max_steps=100 if search else 30, decay_steps=0, per_device_train_batch_size=11, **search), []
+    trainer, found = (
+        make(
+            name, still_bert, max_steps=100 if search else 30, decay_steps=0, per_device_train_batch_size=11, **search
+        ),
+        [],
+    )
     before = trainer.evaluate(trainer.eval_dataset)[f"eval_{score}"]
     trainer.train_round(1)
     for size in (2, 64):
