@@ -1,6 +1,7 @@
 """`--listen` and `--connect`: starts Flower's SuperLink with our server, or a SuperNode with one client."""
 
 import json
+import re
 import signal
 import socket
 import ssl
@@ -10,12 +11,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 
 import psutil
 
 from paddle_trainers.checkpoint import folder
-from paddle_trainers.console import notice, say
+from paddle_trainers.console import notice, printable, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.client import Client
 from paddle_trainers.federated.config import Federation, about
@@ -131,9 +133,12 @@ def _session(federation: Federation, name: str) -> Iterator[tuple[Workplace, Pat
         signal.signal(signal.SIGTERM, before)
 
 
-def _failure(what: str, log: Path) -> UserError:
-    ending = "\n  ".join([line for line in log.read_text("utf-8", "replace").splitlines() if line.strip()][-5:])
-    return UserError(f"{what}. Running the command again resumes. {log} ends:\n  {ending}")
+def _last_words(log: Path) -> str:
+    """Flower's last error, or else the end of its log."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", log.read_bytes()[-20_000:].decode("utf-8", "replace"))
+    lines = [printable(line.strip())[:300] for line in text.splitlines() if line.strip()]
+    start = max((number for number, line in enumerate(lines) if line.startswith("ERROR")), default=-3)
+    return f"{log} says: {' '.join(lines[start:][:3])}"
 
 
 def _flwr(place: Workplace, what: str, *words: str) -> dict[str, object]:
@@ -181,7 +186,7 @@ def serve(federation: Federation) -> int:
         deadline = time.monotonic() + _START_SECONDS
         while not _answers((host, port)):
             if link.poll() is not None or time.monotonic() > deadline:
-                raise _failure(f"Flower's SuperLink did not start at {run.listen}", log)
+                raise UserError(f"Flower's SuperLink did not start at {run.listen}. {_last_words(log)}")
             time.sleep(_TICK)
         _check_certificate(run, (host, port))
         _submit(place, run, host, port)
@@ -196,7 +201,7 @@ def serve(federation: Federation) -> int:
             if outcome is not None:
                 return 0
             if not alive:
-                raise _failure("The server's process has ended", log)
+                raise UserError(f"The server's process has ended. Run the command again to resume. {_last_words(log)}")
             time.sleep(_TICK)
 
 
@@ -209,7 +214,7 @@ def join(federation: Federation) -> int:
         Client(federation, name).describe()
     with _session(federation, name) as (place, log):
         say(f"Waiting for the server at {run.connect}.")
-        while True:
+        for attempt in count(1):
             while not _answers(address):
                 time.sleep(5 * _TICK)
             _check_certificate(run, address)
@@ -219,7 +224,9 @@ def join(federation: Federation) -> int:
                     time.sleep(5 * _TICK)
             place.show_news()
             if place.read("outcome") is not None and not _answers(address):
-                say(f"The run has ended. This client's results are in {run.output_dir}.")
-                return 0
-            notice(f"{_failure('The node has stopped, and is started again', log)}")
-            time.sleep(25 * _TICK)
+                break
+            if attempt % 5 == 0:  # a server that is starting refuses a node until it has registered its key
+                notice(f"The node has stopped {attempt} times, and is started again. {_last_words(log)}")
+            time.sleep(min(5 * attempt, 60))
+    say(f"The run has ended. This client's results are in {run.output_dir}.")
+    return 0
