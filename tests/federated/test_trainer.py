@@ -11,16 +11,18 @@ from paddle_trainers.federated.settings import ClientSettings
 from paddle_trainers.federated.trainer import ATCTrainer
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.framework import paddle
-from tests.federated.support import BEGIN, END, TASKS, TOKENS
+from tests.federated.support import BEGIN, END, TASKS, TOKENS, rows
 from tests.runs import json_lines
+from tests.tiny import write_data
 
 F = paddle.nn.functional
 
 
 @pytest.fixture
 def make(bert, shared_settings, tmp_path):
-    def make(name, model=bert, **changes):
+    def make(name, model=bert, folder=None, **changes):
         client = ClientSettings(**next(entry for entry in shared_settings["clients"] if entry["name"] == name))
+        client.dataset_name_or_path = str(folder or client.dataset_name_or_path)
         data = read_client_data(client, vocabulary := Vocabulary.of(str(model)), 0)
         given = {"task": client.task, "max_steps": 2, "decay_steps": 6, "per_device_train_batch_size": 4}
         given |= {"learning_rate": 1e-2, "threads": 1, "report_to": "none", "save_strategy": "no", **changes}
@@ -172,11 +174,18 @@ def test_accumulation_changes_neither_loss(make, still_bert):
 
 
 @pytest.mark.parametrize(("name", "score"), [("paint", "accuracy"), ("asker", "f1"), ("writer", "rougel")])
-def test_each_task_is_learnt_and_scores_cover_every_batch(make, still_bert, name, score):
+def test_each_task_is_learnt_and_scores_cover_every_batch(make, still_bert, tmp_path, name, score):
+    seen = write_data(tmp_path / "seen", rows(TASKS[name], 11, 0), rows(TASKS[name], 5, 0), [])
     search = {"tgt_length": 6, "num_beams": 3, "predict_with_generate": True} if name == "writer" else {}
     trainer, found = (
         make(
-            name, still_bert, max_steps=100 if search else 30, decay_steps=0, per_device_train_batch_size=11, **search
+            name,
+            still_bert,
+            seen,
+            max_steps=100 if search else 30,
+            decay_steps=0,
+            per_device_train_batch_size=11,
+            **search,
         ),
         [],
     )
