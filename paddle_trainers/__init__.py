@@ -11,6 +11,7 @@ _HOMES = {
     **dict.fromkeys(("Average", "Fuse", "Parallel", "Stack"), "paddle_trainers.adapters.composition"),
     **dict.fromkeys((*_MANAGING, "watch_fusion"), "paddle_trainers.adapters.manage"),
     **dict.fromkeys(("load_adapter", "save_adapter"), "paddle_trainers.adapters.files"),
+    "ATCTrainer": "paddle_trainers.federated.trainer",
     "FinetuneArguments": "paddle_trainers.trainers.arguments",
     "LlamaTrainer": "paddle_trainers.trainers.llama",
     "Seq2SeqTrainer": "paddle_trainers.trainers.seq2seq",
