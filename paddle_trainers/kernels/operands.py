@@ -38,6 +38,12 @@ class Projection(NamedTuple):
         return [self.weight, *(self.lora[:2] if self.lora else ()), *(() if self.bias is None else (self.bias,))]
 
 
+def token_flops(projections: Sequence[Projection]) -> int:
+    """To train on one token: 2 FLOPs a weight forward, 2 backward, and 2 more if the weight is trained."""
+    tensors = (tensor for projection in projections for tensor in projection.tensors())
+    return sum(int(tensor.size) * (4 if tensor.stop_gradient else 6) for tensor in tensors)
+
+
 class Heads(NamedTuple):
     """A token's `qkv` row holds `queries` query heads, then `groups` key heads, then `groups` value heads."""
 

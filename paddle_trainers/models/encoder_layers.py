@@ -9,10 +9,10 @@ from paddle_trainers.adapters.held import adapting
 from paddle_trainers.adapters.running import Adapting
 from paddle_trainers.adapters.sites import site_name
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans
+from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans, token_flops
 from paddle_trainers.kernels.slots import Kernels, kernels_for
 from paddle_trainers.models.encoders import ACTIVATIONS
-from paddle_trainers.models.llama_layers import foreign_layer, projection_of, recomputed, training_flops_per_token
+from paddle_trainers.models.llama_layers import foreign_layer, projection_of, recomputed
 
 Tensor: TypeAlias = paddle.Tensor
 nn = paddle.nn
@@ -97,6 +97,6 @@ class EncoderLayers:
         return x
 
     def training_flops(self, lengths: np.ndarray) -> int:
-        layers = sum(training_flops_per_token(group) for groups in self.projections for group in groups)
+        layers = sum(token_flops(group) for groups in self.projections for group in groups)
         layers += self.adapters.training_flops() if self.adapters else 0
         return int(layers * lengths.sum() + 12 * len(self.layers) * self.heads.query_width * (lengths**2).sum())

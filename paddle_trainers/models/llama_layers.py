@@ -11,7 +11,7 @@ from paddle_trainers.adapters.lora import LoraLinear
 from paddle_trainers.adapters.running import Adapting
 from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, has_foreign_hook, own_layers, site_name
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Heads, Projection, Spans
+from paddle_trainers.kernels.operands import Heads, Projection, Spans, token_flops
 from paddle_trainers.kernels.slots import Kernels, kernels_for
 
 Tensor: TypeAlias = paddle.Tensor
@@ -60,12 +60,6 @@ def obstacle(model: Any) -> str | None:
     if type(model).forward is not modeling.LlamaForCausalLM.forward:
         return f"{type(model).__name__} has its own forward"
     return layers_obstacle(model)
-
-
-def training_flops_per_token(projections: Sequence[Projection]) -> int:
-    """2 FLOPs a weight forward, 2 backward, and 2 more if the weight is trained."""
-    tensors = (tensor for projection in projections for tensor in projection.tensors())
-    return sum(tensor.size * (4 if tensor.stop_gradient else 6) for tensor in tensors)
 
 
 def projection_of(linear: Any) -> Projection:
@@ -152,10 +146,10 @@ class LlamaLayers:
 
     def training_flops(self, tokens: int, supervised: int, pairs: int) -> int:
         """Attention takes 12 FLOPs for each of the `pairs` of a query and a key, and each unit of width."""
-        layers = sum(training_flops_per_token(group) for groups in self.projections for group in groups)
+        layers = sum(token_flops(group) for groups in self.projections for group in groups)
         layers += self.adapters.training_flops() if self.adapters else 0
         attention = 12 * len(self.projections) * self.heads.query_width
-        return layers * tokens + training_flops_per_token(self.head) * supervised + attention * pairs
+        return layers * tokens + token_flops(self.head) * supervised + attention * pairs
 
 
 def _summed(layer: Callable[[Tensor], tuple[Tensor, Tensor]], x: Tensor) -> Tensor:

@@ -13,10 +13,9 @@ from paddle_trainers.data.batches import IGNORED, real_positions
 from paddle_trainers.data.packed import NotPackable
 from paddle_trainers.data.pairs import BATCH_KEYS
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Spans
+from paddle_trainers.kernels.operands import Spans, token_flops
 from paddle_trainers.models import paths
 from paddle_trainers.models.seq2seq_layers import layers_of
-from paddle_trainers.models.stacks import token_flops
 from paddle_trainers.totals import Totals
 
 # A token passes through one of the two stacks, so twice a Llama's tokens hold about as much.

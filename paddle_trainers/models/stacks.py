@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans
+from paddle_trainers.kernels.operands import Attending, Heads, Projection, Spans, token_flops
 from paddle_trainers.kernels.slots import Kernels
 
 Tensor: TypeAlias = paddle.Tensor
@@ -166,12 +166,6 @@ class Stack:
                 total += spans.tokens * token_flops([cross.inner[0], *cross.out])
                 total += sources.tokens * token_flops(cross.inner[1:])
         return total
-
-
-def token_flops(projections: list[Projection]) -> int:
-    """2 FLOPs a weight forward, 2 backward, and 2 more if the weight is trained."""
-    tensors = (tensor for projection in projections for tensor in projection.tensors())
-    return sum(int(tensor.size) * (4 if tensor.stop_gradient else 6) for tensor in tensors)
 
 
 def _recomputed(
