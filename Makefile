@@ -17,6 +17,7 @@ test: $(VENV)/.ready-for-tests
 lint: $(VENV)/.ready-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 gate: $(VENV)/.ready

@@ -13,9 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.prepare import prepare
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.text.prepare import prepare
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
 SAMPLE = Path(__file__).parents[1] / "llm/data/e2e/train.json"
@@ -36,7 +36,7 @@ def peak_megabytes() -> float:
 
 def measure(model: str, path: str) -> None:
     """One start. The idle process has its imports and the tokenizer."""
-    codec = Codec.from_folder(model_folder(model, weights=False))
+    codec = TextTokenizer.from_folder(model_folder(model, weights=False))
     idle, start = peak_megabytes(), time.perf_counter()
     train = prepare(DataSettings(dataset_name_or_path=path), codec, ["train"], seed=0, generation=False)["train"]
     seconds = time.perf_counter() - start

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from paddle_trainers.bench.results import read_results, write_results
+from paddle_trainers.bench.reports.results import read_results, write_results
 
 BROWSER_FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -16,7 +16,7 @@ import time
 from functools import wraps
 from pathlib import Path
 
-from paddle_trainers.bench.builtin import write_builtin_job
+from paddle_trainers.bench.launch.builtin import write_builtin_job
 from paddle_trainers.cli.main import main as paddle_trainers
 
 # Each case, and the phases that a correct verdict may name; none where it must raise no alarm.
@@ -52,8 +52,8 @@ def slow_down(owner: type, name: str, seconds: float) -> None:
 
 def time_the_measuring() -> list[float]:
     """Returns a list that collects the seconds of each call of the benchmark's hooks and clock while steps run."""
-    from paddle_trainers.bench.clock import StepClock
     from paddle_trainers.callbacks.benchmark import BenchmarkCallback
+    from paddle_trainers.timing import StepClock
 
     spent, inside = [], []
 
@@ -78,7 +78,7 @@ def time_the_measuring() -> list[float]:
 
 def train(case: str, seconds: str, *arguments: str) -> int:
     """One run, in a process of its own, with the case's fault."""
-    from paddle_trainers.data.batches import Collator
+    from paddle_trainers.data.batching.batches import Collator
     from paddle_trainers.optim.adamw import FusedAdamW
 
     if case == "slow-reader":

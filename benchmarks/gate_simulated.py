@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.bench.ab import alternate
-from paddle_trainers.bench.compare import Rules
-from paddle_trainers.bench.runs import Run
+from paddle_trainers.bench.gate.ab import alternate
+from paddle_trainers.bench.gate.compare import Rules
+from paddle_trainers.bench.records.runs import Run
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from paddle_trainers.bench.builtin import write_builtin_job
+from paddle_trainers.bench.launch.builtin import write_builtin_job
 from paddle_trainers.checkpoint.manifest import checkpoint_folder, checkpoint_steps, verify
 from paddle_trainers.cli.main import main as paddle_trainers
 

@@ -17,10 +17,10 @@ from pathlib import Path
 from peer_environment import peer_environment
 from speed import report
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.pair_rows import prepare_pairs
-from paddle_trainers.data.plan import Plan
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.batching.plan import Plan
+from paddle_trainers.data.text.seq2seq import prepare_seq2seq
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
 WORKS = ("train", "adafactor", "beams")
@@ -30,8 +30,8 @@ PROMPT, BATCH, SEED, UNTIMED = "describe: {src}", 8, 42, 2
 def make_spec(work: str, args: argparse.Namespace) -> dict:
     """Our command reads the files itself. The peer gets the very rows of its steps, already tokenised."""
     folder, split = model_folder(args.model), "dev" if work == "beams" else "train"
-    codec, settings = Codec.from_folder(folder), DataSettings(str(args.data), prompt_template=PROMPT)
-    rows = prepare_pairs(settings, codec, [split], seed=SEED, positions=None)[split]
+    codec, settings = TextTokenizer.from_folder(folder), DataSettings(str(args.data), prompt_template=PROMPT)
+    rows = prepare_seq2seq(settings, codec, [split], seed=SEED, positions=None)[split]
     spec = {"job": work, "model": str(folder), "threads": args.threads}
     if work == "beams":
         texts = [f"translate English to German: {rows.example(number).tgt}" for number in range(min(100, len(rows)))]

@@ -4,10 +4,10 @@ from workers.protocol import SPEC, TRAINING, finish, stopwatch, time_decoding
 
 from paddle_trainers import load_model
 from paddle_trainers.cli.finetune import parse
-from paddle_trainers.generation.writer import Writer
+from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.generation.generator import Generator
 from paddle_trainers.jobs.seq2seq import build
 from paddle_trainers.parallel import process
-from paddle_trainers.trainers.settings import TrainerSettings
 
 # isort: split
 from paddlenlp.trainer import TrainerCallback
@@ -35,7 +35,7 @@ def search():
 
     def write(prompts, new_tokens):
         settings = TrainerSettings(tgt_length=new_tokens, num_beams=SPEC["beams"])
-        return Writer(model, settings, 0).write(prompts, [model.config.eos_token_id])
+        return Generator(model, settings, 0).write(prompts, [model.config.eos_token_id])
 
     time_decoding(write, model.config.eos_token_id)
 

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from peer_environment import peer_environment
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.plan import Plan
-from paddle_trainers.data.prepare import prepare
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.batching.plan import Plan
+from paddle_trainers.data.text.prepare import prepare
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
 WORKERS = Path(__file__).parent / "workers"
@@ -32,7 +32,7 @@ TRL_OPTIONS = ("mkl", "malloc", "padding_free", "compile")
 
 def load_rows(folder: Path, split: str):
     settings = DataSettings(dataset_name_or_path=str(folder), prompt_template=PROMPT)
-    codec = Codec.from_folder(model_folder(MODEL, weights=False))
+    codec = TextTokenizer.from_folder(model_folder(MODEL, weights=False))
     return prepare(settings, codec, [split], seed=SEED, generation=True)[split]
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from peer_environment import peer_environment
 from speed import report
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.plan import Plan
+from paddle_trainers.data.batching.plan import Plan
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
 ROOT, WORKS, SEED, UNTIMED = Path(__file__).parent.parent, ("classification", "embedding"), 42, 3
@@ -28,7 +28,7 @@ def make_spec(work: str, steps: int, threads: int) -> dict:
     config = json.loads((path := ROOT / f"llm/config/{work}.json").read_text())
     folder, batch = model_folder(config["model_name_or_path"]), config["per_device_train_batch_size"]
     lines = (ROOT / config["dataset_name_or_path"] / "train.jsonl").read_text("utf-8").splitlines()
-    rows, codec = list(map(json.loads, lines)), Codec.from_folder(folder)
+    rows, codec = list(map(json.loads, lines)), TextTokenizer.from_folder(folder)
     names = sorted({row.get("label") for row in rows})
     items = [
         {

@@ -10,17 +10,16 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-from paddle_trainers.bench.clock import StepClock
-from paddle_trainers.bench.record import write_benchmark
-from paddle_trainers.bench.steps import StepSample
+from paddle_trainers.bench.records.record import write_benchmark
 from paddle_trainers.callbacks.counted_work import CountedWorkCallback
 from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.step_line import speed, step_line
 from paddle_trainers.console import is_first_rank, say
-from paddle_trainers.data.batches import as_array, real_positions
+from paddle_trainers.data.batching.batches import as_array, real_positions
 from paddle_trainers.kernels.rate import matmul_rate
 from paddle_trainers.parallel.process import peak_resident_mb
 from paddle_trainers.parallel.ranks import gather
+from paddle_trainers.timing import StepClock, StepSample
 from paddle_trainers.totals import Totals, perplexity
 
 

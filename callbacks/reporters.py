@@ -46,6 +46,6 @@ class VisualDLReporter(VisualDLCallback):
             self.on_train_end(args, state, control)
 
 
-def mended(callback: Any) -> Any:
+def patch_reporter(callback: Any) -> Any:
     is_stock = type(callback) is VisualDLCallback and callback.vdl_writer is None
     return VisualDLReporter() if is_stock else callback

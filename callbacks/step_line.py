@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from paddle_trainers.bench.steps import StepSample
+from paddle_trainers.timing import StepSample
 
 
 class AverageStatistical:

@@ -1,34 +1,48 @@
 """Fine-tuning for PaddlePaddle. Names load on first use, so that importing the package does not import Paddle."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
+from paddle_trainers.moved import MovedModules
+
 __version__ = "0.1.0"
 
-_MANAGING = ("add_adapter", "add_fusion", "set_active_adapters", "train_adapter", "freeze_adapter", "delete_adapter")
-_HOMES = {
-    **dict.fromkeys(("AdapterTrainer", "Seq2SeqAdapterTrainer"), "paddle_trainers.trainers.adapter"),
-    **dict.fromkeys(("Average", "Fuse", "Parallel", "Stack"), "paddle_trainers.adapters.composition"),
-    **dict.fromkeys((*_MANAGING, "watch_fusion"), "paddle_trainers.adapters.manage"),
-    **dict.fromkeys(("load_adapter", "save_adapter"), "paddle_trainers.adapters.files"),
-    "ATCTrainer": "paddle_trainers.federated.trainer",
-    "FinetuneArguments": "paddle_trainers.trainers.arguments",
-    "LlamaTrainer": "paddle_trainers.trainers.llama",
-    "Seq2SeqTrainer": "paddle_trainers.trainers.seq2seq",
-    "TaskTrainer": "paddle_trainers.trainers.task",
-    "UserError": "paddle_trainers.errors",
-    "add_head": "paddle_trainers.models.task_models",
-    "add_lora": "paddle_trainers.adapters.lora",
-    "load_model": "paddle_trainers.models.loading",
-    "load_tokenizer": "paddle_trainers.models.tokenizer",
+# The public names, by the module that defines them.
+_EXPORTS = {
+    "errors": ["UserError"],
+    "models.tokenizer": ["load_tokenizer"],
+    "adapters.composition": ["Average", "Fuse", "Parallel", "Stack"],
+    "adapters.lora": ["add_lora"],
+    "adapters.manage": [
+        "add_adapter",
+        "add_fusion",
+        "delete_adapter",
+        "freeze_adapter",
+        "set_active_adapters",
+        "train_adapter",
+        "watch_fusion",
+    ],
+    "runners.task_model": ["add_head"],
+    "checkpoint.adapters.files": ["load_adapter", "save_adapter"],
+    "checkpoint.loading": ["load_model"],
+    "trainers.arguments": ["FinetuneArguments"],
+    "trainers.llama": ["LlamaTrainer"],
+    "trainers.seq2seq": ["Seq2SeqTrainer"],
+    "trainers.task": ["TaskTrainer"],
+    "trainers.adapter": ["AdapterTrainer", "Seq2SeqAdapterTrainer"],
+    "federated.trainer": ["ATCTrainer"],
 }
-__all__ = sorted(_HOMES)
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+sys.meta_path.insert(0, MovedModules())
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def __getattr__(name: str) -> Any:  # noqa: ANN401 (each name has a type of its own)
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

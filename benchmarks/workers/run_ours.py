@@ -4,10 +4,10 @@ from protocol import SPEC, TRAINING, finish, stopwatch, time_decoding
 
 from paddle_trainers import load_model
 from paddle_trainers.cli.finetune import parse
-from paddle_trainers.generation.writer import Writer
+from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.generation.generator import Generator
 from paddle_trainers.jobs.causal_lm import build
 from paddle_trainers.parallel import process
-from paddle_trainers.trainers.settings import TrainerSettings
 
 # isort: split
 from paddlenlp.trainer import TrainerCallback
@@ -35,7 +35,7 @@ def train():
 def decode():
     model = load_model(SPEC["model"])
     eos = model.config.eos_token_id
-    time_decoding(lambda prompts, new: Writer(model, TrainerSettings(tgt_length=new), 0).write(prompts, [eos]), eos)
+    time_decoding(lambda prompts, new: Generator(model, TrainerSettings(tgt_length=new), 0).write(prompts, [eos]), eos)
 
 
 {"train": train, "decode": decode}[SPEC["job"]]()

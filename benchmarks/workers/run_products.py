@@ -7,8 +7,8 @@ from protocol import SPEC, finish
 from paddle_trainers import load_model
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.native import matrix, multiply, new_matrix
-from paddle_trainers.models.llama_layers import LlamaLayers
 from paddle_trainers.parallel import process
+from paddle_trainers.runners.llama_layers import LlamaLayers
 
 process.use_threads(SPEC["threads"])
 layers = LlamaLayers(load_model(SPEC["model"]))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from paddle_trainers.adapters.config import NON_LINEARITIES, BottleneckConfig, FusionConfig
+from paddle_trainers.config.adapter_types import NON_LINEARITIES, BottleneckConfig, FusionConfig
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.dispatch import Kernels
 from paddle_trainers.kernels.operands import Projection
-from paddle_trainers.kernels.slots import Kernels
 from paddle_trainers.models.tensors import assign
 
 Tensor: TypeAlias = paddle.Tensor

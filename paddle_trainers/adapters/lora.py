@@ -12,7 +12,7 @@ from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import LowRank
-from paddle_trainers.models.norms import mend_layer_norms
+from paddle_trainers.models.norms import patch_layer_norms
 from paddle_trainers.models.tensors import assign, to_array
 
 nn = paddle.nn
@@ -110,7 +110,7 @@ def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int 
     added = new_layers(model, spec, targets, np.random.RandomState(seed))
     for path, parameter in model.named_parameters():
         parameter.stop_gradient = not path.startswith("heads.")  # a task's own heads are new, and stay trained
-    mend_layer_norms(model)
+    patch_layer_norms(model)
     layers = dict(model.named_sublayers(include_self=True))
     for path, layer in added.items():
         parent, _, name = path.rpartition(".")

@@ -8,7 +8,11 @@ import numpy as np
 
 from paddle_trainers.adapters import lora
 from paddle_trainers.adapters.composition import Average, Fuse, Setup, as_setup, branches, last_name, names_in, walk
-from paddle_trainers.adapters.config import (
+from paddle_trainers.adapters.context import FusionWatch
+from paddle_trainers.adapters.layers import Bottleneck, Fusion
+from paddle_trainers.adapters.modules import AdapterModule, Adapters, LoraModule, adapters_of
+from paddle_trainers.adapters.sites import ATTENTION, backbone_of, sites_of
+from paddle_trainers.config.adapter_types import (
     ADAPTER_PRESETS,
     FUSION_PRESETS,
     BottleneckConfig,
@@ -18,20 +22,16 @@ from paddle_trainers.adapters.config import (
     check_name,
     configured,
 )
-from paddle_trainers.adapters.held import Adapters, LoraPart, Part, adapters_of
-from paddle_trainers.adapters.layers import Bottleneck, Fusion
-from paddle_trainers.adapters.running import FusionWatch
-from paddle_trainers.adapters.sites import ATTENTION, backbone_of, sites_of
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import ENCODERS
-from paddle_trainers.models.norms import mend_layer_norms
+from paddle_trainers.models.norms import patch_layer_norms
 
 
 def width_of(model: Any) -> int:
     return getattr(model.config, "d_model", None) or model.config.hidden_size
 
 
-def held_by(model: Any) -> Adapters:
+def ensure_adapters(model: Any) -> Adapters:
     """The model's adapters. At first there are none but that of `add_lora`, if any, which gets the name `lora`."""
     if (held := adapters_of(model)) is not None:
         return held
@@ -41,9 +41,9 @@ def held_by(model: Any) -> Adapters:
             raise UserError("The model has LoRA weights outside its backbone. Export it merged, and start from that.")
         layers = lora.lora_layers(backbone)
         config = LoraConfig(**vars(next(iter(layers.values())).spec), target_modules=tuple(layers))
-        held["lora"], held.active, held.running = LoraPart(config, backbone, layers), "lora", "lora"
+        held["lora"], held.active, held.running = LoraModule(config, backbone, layers), "lora", "lora"
     backbone.adapters = held
-    mend_layer_norms(model)
+    patch_layer_norms(model)
     return held
 
 
@@ -58,7 +58,7 @@ def drop_if_empty(model: Any) -> None:
 @contextmanager
 def _changing(model: Any) -> Iterator[Adapters]:
     try:
-        yield held_by(model)
+        yield ensure_adapters(model)
     finally:
         drop_if_empty(model)
 
@@ -83,7 +83,7 @@ def _check_mixable(held: Adapters, block: Fuse | Average) -> None:
 
 
 def _fusions(model: Any, fuse: Fuse, config: FusionConfig, dtype: Any, random: np.random.RandomState) -> dict[str, Any]:
-    _check_mixable(held := held_by(model), fuse)
+    _check_mixable(held := ensure_adapters(model), fuse)
     members = [held[name] for member in fuse.members for name in names_in(member)]
     rates = (getattr(model.config, name, None) for name in ("attention_probs_dropout_prob", "attention_dropout"))
     rate = next(filter(None, (*rates, getattr(model.config, "dropout_rate", None))), 0.0)
@@ -91,7 +91,7 @@ def _fusions(model: Any, fuse: Fuse, config: FusionConfig, dtype: Any, random: n
     return {site: Fusion(config, width_of(model), rate, dtype, random) for site in sites}
 
 
-def add_part(model: Any, name: str, config: Config, fuse: Fuse | None = None, seed: int = 0) -> Part:
+def add_module(model: Any, name: str, config: Config, fuse: Fuse | None = None, seed: int = 0) -> AdapterModule:
     """Its first weights depend on the seed and the name, so that no two parts start alike."""
     with _changing(model) as held:
         if check_name(name, "an adapter or a fusion").casefold() in map(str.casefold, held):
@@ -100,26 +100,28 @@ def add_part(model: Any, name: str, config: Config, fuse: Fuse | None = None, se
         dtype = backbone.parameters()[0].dtype
         if isinstance(config, LoraConfig):
             spec = lora.spec_for(config.rank, config.alpha, config.dropout, config.rslora, config.plus_scale)
-            part: Part = LoraPart(config, backbone, lora.new_layers(backbone, spec, config.target_modules, random))
+            part: AdapterModule = LoraModule(
+                config, backbone, lora.new_layers(backbone, spec, config.target_modules, random)
+            )
         elif isinstance(config, FusionConfig):
             assert fuse is not None
-            part = Part(config, _fusions(model, fuse, config, dtype, random), fuse)
+            part = AdapterModule(config, _fusions(model, fuse, config, dtype, random), fuse)
         else:
-            part = Part(config, _bottlenecks(model, config, dtype, random))
+            part = AdapterModule(config, _bottlenecks(model, config, dtype, random))
         held[name] = part
     return part
 
 
 def add_adapter(model: Any, name: str, config: str = "seq_bn", *, seed: int = 0, **options: Any) -> Any:
     """`config` is seq_bn, double_seq_bn, par_bn, scaled_par_bn or lora. The adapter is not yet active."""
-    add_part(model, name, configured(config, ADAPTER_PRESETS, options), seed=seed)
+    add_module(model, name, configured(config, ADAPTER_PRESETS, options), seed=seed)
     return model
 
 
 def add_fusion(model: Any, members: Any, config: str = "dynamic", *, seed: int = 0, **options: Any) -> Any:
     """`members` is a Fuse, or a list of the model's adapters. `config` is dynamic or static."""
     fuse = members if isinstance(members, Fuse) else Fuse(*([members] if isinstance(members, str) else members))
-    add_part(model, fuse.name, configured(config, FUSION_PRESETS, options), fuse, seed)
+    add_module(model, fuse.name, configured(config, FUSION_PRESETS, options), fuse, seed)
     return model
 
 
@@ -143,7 +145,7 @@ def set_active_adapters(model: Any, setup: Any) -> Any:
         setup = None if setup is None else _checked(held, setup)
         ways, heads = [] if setup is None else branches(setup), getattr(model, "heads", {})
         for way in ways:
-            if len(loras := [x for x in walk(way) if isinstance(x, str) and isinstance(held[x], LoraPart)]) > 1:
+            if len(loras := [x for x in walk(way) if isinstance(x, str) and isinstance(held[x], LoraModule)]) > 1:
                 raise UserError(f"One LoRA runs at a time, and {way!r} has {len(loras)}. Remove one, or use Parallel.")
         ends = list(map(last_name, ways))
         if ways[1:] and len(set(ends) & set(heads)) < len(ends):
@@ -160,7 +162,7 @@ def set_active_adapters(model: Any, setup: Any) -> Any:
 
 def train_adapter(model: Any, setup: Any, *, with_members: bool = False) -> Any:
     """Activates the setup, and freezes all but it and the heads. A fusion's members train only `with_members`."""
-    held = held_by(set_active_adapters(model, as_setup(setup)))
+    held = ensure_adapters(set_active_adapters(model, as_setup(setup)))
     for path, parameter in model.named_parameters():
         parameter.stop_gradient = not path.startswith("heads.")
     fuses = [] if with_members else [x for x in walk(held.active) if isinstance(x, Fuse)]
@@ -192,7 +194,7 @@ def keep_only_lora(model: Any) -> None:
     """For export: leaves the model as `add_lora` would have. No other adapter can be merged into its weights."""
     if (held := adapters_of(model)) is None:
         return
-    if not isinstance(held.active, str) or not isinstance(held[held.active], LoraPart):
+    if not isinstance(held.active, str) or not isinstance(held[held.active], LoraModule):
         raise UserError(
             f"The run's adapters ({held.active!r}) add layers that transformers lacks, so they cannot be exported. "
             "Load the run with load_model, or train with adapter=lora, which merges."

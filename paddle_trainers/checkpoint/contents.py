@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.adapters import files, lora_files
-from paddle_trainers.adapters.held import adapters_of
 from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.adapters.modules import adapters_of
+from paddle_trainers.checkpoint.adapters import files, lora_files
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.tensors import fill, to_array, unique_weights

@@ -24,7 +24,7 @@ from paddle_trainers.parallel.ranks import on_first_rank, together
 from paddle_trainers.storage import PARTIAL_SUFFIX, remove, sync_entry, writing
 
 # Writes this rank's files into the folder that it is given.
-Writer = Callable[[Path], None]
+WriteFiles = Callable[[Path], None]
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def require_shared(output_dir: Path) -> None:
 
 
 @contextmanager
-def _written(target: Path, inside: Path, write: Writer, facts: Mapping[str, Any]) -> Iterator[Path]:
+def _written(target: Path, inside: Path, write: WriteFiles, facts: Mapping[str, Any]) -> Iterator[Path]:
     """A hidden folder that holds every rank's files, synced, and their manifest."""
     partial = inside / on_first_rank(lambda: _aside(target).name)
 
@@ -107,7 +107,7 @@ def discard(folder: Path) -> None:
         remove(folder.rename(_aside(folder)))
 
 
-def publish_checkpoint(target: Path, write: Writer, facts: Mapping[str, Any]) -> None:
+def publish_checkpoint(target: Path, write: WriteFiles, facts: Mapping[str, Any]) -> None:
     def rename() -> None:
         if target.exists():
             discard(target)
@@ -119,7 +119,7 @@ def publish_checkpoint(target: Path, write: Writer, facts: Mapping[str, Any]) ->
         on_first_rank(rename)
 
 
-def publish_result(folder: Path, write: Writer, facts: Mapping[str, Any]) -> None:
+def publish_result(folder: Path, write: WriteFiles, facts: Mapping[str, Any]) -> None:
     """Final weights share their folder with other files, so the old manifest goes first and the new one comes last."""
 
     def move_in() -> None:

@@ -9,16 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from paddle_trainers.bench import counts, exports, sweep
-from paddle_trainers.bench.ab import SIDES, alternate
-from paddle_trainers.bench.base_tree import jobs_across_commits
-from paddle_trainers.bench.builtin import write_builtin_job
-from paddle_trainers.bench.compare import Rules, compare
-from paddle_trainers.bench.jobs import Job, new_results_folder, run_job
-from paddle_trainers.bench.options import parse
-from paddle_trainers.bench.results import read_results, write_results
-from paddle_trainers.bench.runs import Group, Run, find_runs
-from paddle_trainers.bench.verdict import EXIT_STATUS, Comparison
+from paddle_trainers.bench.gate import counts
+from paddle_trainers.bench.gate.ab import SIDES, alternate
+from paddle_trainers.bench.gate.compare import Rules, compare
+from paddle_trainers.bench.gate.verdict import EXIT_STATUS, Comparison
+from paddle_trainers.bench.launch import sweep
+from paddle_trainers.bench.launch.base_tree import jobs_across_commits
+from paddle_trainers.bench.launch.builtin import write_builtin_job
+from paddle_trainers.bench.launch.process import Job, new_results_folder, run_job
+from paddle_trainers.bench.records.runs import Group, Run, find_runs
+from paddle_trainers.bench.reports import exports
+from paddle_trainers.bench.reports.results import read_results, write_results
+from paddle_trainers.cli.bench_options import parse
 from paddle_trainers.console import printable, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import remove, write_json

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from paddle_trainers.console import printable
-from paddle_trainers.data.encodings import check_text, detect_encoding, open_text
-from paddle_trainers.data.records import MAX_NESTING, RowError, check_nesting, kind_of
+from paddle_trainers.data.io.encodings import check_text, detect_encoding, open_text
+from paddle_trainers.data.io.records import MAX_NESTING, RowError, check_nesting, kind_of
 from paddle_trainers.errors import UserError
 
 MAX_CHARACTERS = 1_000_000

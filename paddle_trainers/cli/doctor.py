@@ -38,23 +38,23 @@ def main(argv: list[str]) -> int:
     except BuildError as error:
         _show("compiler", error)
 
+    from paddle_trainers.checkpoint.loading import load_model
     from paddle_trainers.framework import paddle
+    from paddle_trainers.kernels.dispatch import OPS, kernels_for
     from paddle_trainers.kernels.rate import matmul_rate
-    from paddle_trainers.kernels.slots import SLOTS, kernels_for
-    from paddle_trainers.models.llama_layers import obstacle
-    from paddle_trainers.models.loading import load_model
     from paddle_trainers.parallel.process import use_threads
+    from paddle_trainers.runners.llama_layers import unsupported_reason
 
     gpus = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     _show("device", f"{gpus} x {paddle.device.cuda.get_device_name()}" if gpus else paddle.get_device())
     _show("threads", use_threads())
     fused = kernels_for().fused
     _show("fused operations", ", ".join(fused) or "none")
-    _show("plain operations", ", ".join(slot for slot in SLOTS if slot not in fused) or "none")
+    _show("plain operations", ", ".join(slot for slot in OPS if slot not in fused) or "none")
     _show("matrix products", f"{matmul_rate('float32') / 1e9:.0f} GFLOP/s in float32")
     if args.model is None:
         _show("path", "fast for a Llama, stock for other models; name a model to check it")
     else:
-        reason = obstacle(load_model(args.model))
+        reason = unsupported_reason(load_model(args.model))
         _show("path", f"stock, since {reason}" if reason else "fast")
     return 0

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.checkpoint import manifest
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice, printable, say
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.prompts import stop_ids
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.data.text.prompts import stop_ids
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import family_of
 from paddle_trainers.storage import PARTIAL_SUFFIX, read_json_object, staged, write_json, writing
@@ -51,7 +51,7 @@ def _verified(run: Path) -> dict[str, Any]:
     return {}
 
 
-def _token_ids(codec: Codec, chat: bool | None) -> dict[str, Any]:
+def _token_ids(codec: TextTokenizer, chat: bool | None) -> dict[str, Any]:
     """With the tokens that end an answer here, so that it ends at the same place in transformers."""
     stops = stop_ids(DataSettings(), codec, chat=codec.chat_template is not None if chat is None else chat)
     bos = codec.special_tokens.get("bos_token")
@@ -70,9 +70,8 @@ def _stored_dtype(run: Path) -> str:
 
 def _write(run: Path, folder: Path, *, adapter: bool, chat: bool | None) -> None:
     from paddle_trainers.adapters.manage import keep_only_lora
-    from paddle_trainers.jobs.model import config_of, tokenizer_folder
-    from paddle_trainers.models import export
-    from paddle_trainers.models.loading import base_model_of, load_model
+    from paddle_trainers.checkpoint import export
+    from paddle_trainers.checkpoint.loading import base_model_of, config_of, load_model, tokenizer_folder
 
     config, is_lora = config_of(str(run)), base_model_of(run) is not None
     family = family_of(config)
@@ -82,7 +81,7 @@ def _write(run: Path, folder: Path, *, adapter: bool, chat: bool | None) -> None
         raise UserError("Only a causal language model's adapter can be written for peft. Remove --adapter to merge it.")
     if not family:
         export.check_expressible(config)
-    codec = Codec.from_folder(tokenizer_folder(str(run)))
+    codec = TextTokenizer.from_folder(tokenizer_folder(str(run)))
     model = load_model(run, dtype="float32" if is_lora or family else _stored_dtype(run))
     keep_only_lora(model)
     codec.save_pretrained(folder)

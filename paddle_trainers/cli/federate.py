@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from paddle_trainers.cli import options
+from paddle_trainers.config.federated import ClientSettings, RunSettings
 from paddle_trainers.errors import UserError
-from paddle_trainers.federated.config import Federation
-from paddle_trainers.federated.settings import ClientSettings, RunSettings
+from paddle_trainers.federated.federation import Federation
 
 _USAGE = """usage: paddle-trainers federate CONFIG [--key value ...]
 
@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
         return 0 if argv else 2
     federation = parse(argv)
     if federation.run.listen or federation.run.connect:
-        from paddle_trainers.federated import deployment
+        from paddle_trainers.federated.network import deployment
 
         return deployment.serve(federation) if federation.run.listen else deployment.join(federation)
 

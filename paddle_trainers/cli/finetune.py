@@ -3,10 +3,10 @@
 from typing import Any
 
 from paddle_trainers.cli import options
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.tasks import TaskSettings
+from paddle_trainers.config.trainer import JobSettings, TrainerSettings
 from paddle_trainers.errors import UserError
-from paddle_trainers.trainers.settings import JobSettings, TrainerSettings
-from paddle_trainers.trainers.task_settings import TaskSettings
 
 # Keys of PaddleNLP's run_finetune.py. What the first ones ask for always happens, or cannot change the result.
 WITHOUT_EFFECT = ("save_generation_output", "flash_mask", "fuse_attention_qkv", "fuse_attention_ffn")

@@ -6,13 +6,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.trainer import SEARCH_KEYS, TrainerSettings
 from paddle_trainers.console import printable, progress
-from paddle_trainers.data.example import Example
-from paddle_trainers.data.plan import chunks
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.data.batching.plan import chunks
+from paddle_trainers.data.text.example import Example
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import read_json_object
-from paddle_trainers.trainers.settings import SEARCH_KEYS, TrainerSettings
 
 # What a run's own settings give the default for. Its data file's columns and encoding are not among them.
 _FROM_RUN = ("prompt_template", "src_length", "max_length", "tgt_length")
@@ -63,7 +63,7 @@ def _values(args: argparse.Namespace, saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _examples(args: argparse.Namespace, data: DataSettings, codec: Any, chat: bool | None) -> list[Example]:
-    from paddle_trainers.data import prompts
+    from paddle_trainers.data.text import prompts
 
     if args.input is None:
         return [Example(prompts.encode_prompt(args.prompt, data, codec, chat=bool(chat)), args.prompt, "")]
@@ -75,10 +75,10 @@ def main(argv: list[str]) -> int:
     if args.batch_size < 1 or not 0 <= args.seed < 2**31:
         raise UserError("--batch_size must be at least 1, and --seed between 0 and 2147483647.")
 
-    from paddle_trainers.data import prompts
-    from paddle_trainers.data.codec import Codec
-    from paddle_trainers.data.pair_rows import PairEncoder, check_pair_settings
-    from paddle_trainers.data.template import chosen_template
+    from paddle_trainers.data.text import prompts
+    from paddle_trainers.data.text.seq2seq import Seq2SeqTokenizer, check_seq2seq_settings
+    from paddle_trainers.data.tokenizer.template import chosen_template
+    from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
     from paddle_trainers.models.hub import model_folder
 
     saved, chat = _run_facts(model_folder(args.model, weights=False))
@@ -90,25 +90,24 @@ def main(argv: list[str]) -> int:
     data.check_data_settings()
     settings.check_trainer_settings()
 
-    from paddle_trainers.generation.writer import Writer
-    from paddle_trainers.jobs.model import config_of, tokenizer_folder
+    from paddle_trainers.checkpoint.loading import config_of, load_model, tokenizer_folder
+    from paddle_trainers.generation.generator import Generator
     from paddle_trainers.models.config import SEQ2SEQ, context_length
-    from paddle_trainers.models.loading import load_model
     from paddle_trainers.parallel import process
-    from paddle_trainers.trainers.text_outputs import text_record
+    from paddle_trainers.tasks.text_outputs import text_record
 
-    codec = Codec.from_folder(tokenizer_folder(args.model))
+    codec = TextTokenizer.from_folder(tokenizer_folder(args.model))
     if (config := config_of(args.model))["model_type"] in SEQ2SEQ:
-        check_pair_settings(data)
+        check_seq2seq_settings(data)
         chat, uncut = False, replace(data, src_length=2**30, max_length=2**31)
-        encoder = PairEncoder(data, codec, context_length(config), predict=True)
+        encoder = Seq2SeqTokenizer(data, codec, context_length(config), predict=True)
         examples = list(encoder.with_sources(_examples(args, uncut, codec, chat)))
     else:
         if chat is None or args.chat_template:
             chat = chosen_template(data.chat_template, codec) is not None
         examples = _examples(args, data, codec, chat or None)
     process.use_threads(settings.threads)
-    writer, stop_ids = Writer(load_model(args.model), settings, args.seed), prompts.stop_ids(data, codec, chat=chat)
+    writer, stop_ids = Generator(load_model(args.model), settings, args.seed), prompts.stop_ids(data, codec, chat=chat)
     with progress("Generating", len(examples), "row") as bar:
         for batch in chunks(examples, args.batch_size):
             for example, ids in zip(batch, writer.write([x.prompt_ids for x in batch], stop_ids), strict=True):

@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from paddle_trainers.cli.config_file import read_config
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import printable
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.dataset import IGNORED_LABEL, TokenDataset
-from paddle_trainers.data.prepare import describe_cuts, report, report_left_out, report_overlap, tokenize_splits
-from paddle_trainers.data.records import BadRows, counted
-from paddle_trainers.data.settings import DataSettings
-from paddle_trainers.data.shapes import Conversation, ConversationFile
-from paddle_trainers.data.splits import UNSPLIT, assign_unsplit, find_splits
-from paddle_trainers.data.tokenizing import check_usable
+from paddle_trainers.data.io.records import BadRows, counted
+from paddle_trainers.data.io.splits import UNSPLIT, assign_unsplit, find_splits
+from paddle_trainers.data.text.dataset import IGNORE_INDEX, TokenDataset
+from paddle_trainers.data.text.prepare import describe_cuts, report, report_left_out, report_overlap, tokenize_splits
+from paddle_trainers.data.text.shapes import Conversation, ConversationFile
+from paddle_trainers.data.text.tokenizing import check_usable
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import model_folder
 
@@ -88,7 +88,7 @@ def main(argv: Sequence[str]) -> int:
     if len(sources) > 1 and UNSPLIT in sources:
         sources = assign_unsplit(sources, "train")
     if args.model:
-        _show_tokens(sources, settings, Codec.from_folder(model_folder(args.model, weights=False)), args.rows)
+        _show_tokens(sources, settings, TextTokenizer.from_folder(model_folder(args.model, weights=False)), args.rows)
     elif args.json:
         # Nothing is printed of data that training would refuse.
         for split, files in sources.items():
@@ -138,7 +138,7 @@ def _show_text(split: str, files: list[Path], settings: DataSettings, shown: int
         print(f"  row {number}: {_shortened(_json_line(conversation))}")
 
 
-def _show_tokens(sources: dict[str, list[Path]], settings: DataSettings, codec: Codec, shown: int) -> None:
+def _show_tokens(sources: dict[str, list[Path]], settings: DataSettings, codec: TextTokenizer, shown: int) -> None:
     datasets = {}
     for split, store in tokenize_splits(sources, settings, codec).items():
         dataset = datasets[split] = TokenDataset(store, np.arange(len(store)), ())
@@ -148,7 +148,7 @@ def _show_tokens(sources: dict[str, list[Path]], settings: DataSettings, codec: 
         print(f"  at {limits}: {describe_cuts(dataset) or 'nothing is cut'}")
         for index in range(min(shown, len(dataset))):
             tokens = store.row("tokens", index).tolist()
-            trained = [False, *(dataset[index]["labels"] != IGNORED_LABEL)]
+            trained = [False, *(dataset[index]["labels"] != IGNORE_INDEX)]
             pieces = []
             for marked, run in groupby(zip(tokens, trained, strict=True), key=lambda pair: pair[1]):
                 text = _shortened(printable(codec.decode([token for token, _ in run], special_tokens=True)))

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from paddle_trainers.console import progress
-from paddle_trainers.data.files import read_records
-from paddle_trainers.data.records import BadRows, RowError, kind_of, quoted
+from paddle_trainers.data.io.files import read_records
+from paddle_trainers.data.io.records import BadRows, RowError, kind_of, quoted
 from paddle_trainers.errors import UserError
 from paddle_trainers.metrics.text import TOKENIZERS, TextScores
 

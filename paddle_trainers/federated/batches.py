@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.data.batches import IGNORED, Collator, padded
-from paddle_trainers.data.task_batches import TaskCollator
+from paddle_trainers.data.batching.batches import IGNORE_INDEX, Collator, padded
+from paddle_trainers.data.batching.sequences import TaskCollator
 from paddle_trainers.federated.vocabulary import Vocabulary
 
 NUMBER = "number"  # a row's place in its dataset, which pairs it with a synthetic row
@@ -46,7 +46,7 @@ def masked(texts: Sequence[np.ndarray], vocabulary: Vocabulary) -> Pairs:
     swapped = np.where(fate < 0.9, np.random.choice(np.flatnonzero(vocabulary.ordinary), len(ids)), ids)
     inputs = np.where(picked, np.where(fate < 0.8, vocabulary.mask, swapped), ids)
     ends = np.cumsum([len(text) for text in texts])[:-1]
-    return list(zip(np.split(inputs, ends), np.split(np.where(picked, ids, IGNORED), ends), strict=True))
+    return list(zip(np.split(inputs, ends), np.split(np.where(picked, ids, IGNORE_INDEX), ends), strict=True))
 
 
 def noised(texts: Sequence[np.ndarray], vocabulary: Vocabulary) -> Pairs:
@@ -85,11 +85,11 @@ class ATCCollator:
             texts = [own_text(row["input_ids"], self.vocabulary) for row in rows]
             pairs = (masked if self.task == "mlm" else noised)(texts, self.vocabulary)
         batch = Collator(pad)([{"input_ids": ids} for ids, _ in pairs])
-        return batch | {"labels": padded([labels for _, labels in pairs], IGNORED)} | numbers
+        return batch | {"labels": padded([labels for _, labels in pairs], IGNORE_INDEX)} | numbers
 
     def _target(self, labels: np.ndarray) -> np.ndarray:
         """The tokenizer's [CLS] goes, and its closing [SEP] becomes the end token."""
-        if labels[0] == IGNORED:
+        if labels[0] == IGNORE_INDEX:
             return labels
         text = labels[self.vocabulary.ordinary[labels]]
         return text if len(text) and self.vocabulary.ordinary[labels[-1]] else np.append(text, self.vocabulary.end)

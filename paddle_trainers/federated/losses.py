@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.slots import kernels_for
+from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.models.heads import unit_length
-from paddle_trainers.models.paths import CPU_LOGITS
+from paddle_trainers.runners.causal_lm import CPU_LOGITS
 from paddle_trainers.totals import Totals
 
 Tensor: TypeAlias = paddle.Tensor

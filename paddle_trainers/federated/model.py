@@ -8,24 +8,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from paddle_trainers.data.task_batches import Sequences
+from paddle_trainers.checkpoint.loading import load_model
+from paddle_trainers.checkpoint.task_files import write_transformers
+from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.messages import Arrays
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import Heads, Projection, Spans
-from paddle_trainers.kernels.slots import kernels_for
-from paddle_trainers.models.encoder_layers import EncoderLayers
 from paddle_trainers.models.encoders import ACTIVATIONS, KeptPooler
 from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.models.heads import Head
 from paddle_trainers.models.hub import model_folder
-from paddle_trainers.models.loading import load_model
-from paddle_trainers.models.seq2seq_layers import projections, transformer_block
-from paddle_trainers.models.stacks import Norm, Stack
-from paddle_trainers.models.task_files import write_transformers
-from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.models.tensors import assign, fill, to_array, unique_weights
 from paddle_trainers.models.weights import read_weights, write_weights
+from paddle_trainers.runners.encoder_layers import EncoderLayers
+from paddle_trainers.runners.seq2seq_layers import projections, transformer_block
+from paddle_trainers.runners.stacks import Norm, Stack
+from paddle_trainers.runners.task_model import TaskModel
 
 Tensor: TypeAlias = paddle.Tensor
 nn = paddle.nn

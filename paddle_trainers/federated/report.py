@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from paddle_trainers.bench import charts
-from paddle_trainers.bench.figures import number
+from paddle_trainers.bench.reports import charts
+from paddle_trainers.bench.reports.figures import number
+from paddle_trainers.config.federated import ASSIGN, ASSIGN_TASKS
 from paddle_trainers.console import say
-from paddle_trainers.federated.config import Federation
-from paddle_trainers.federated.settings import ASSIGN, ASSIGN_TASKS
+from paddle_trainers.federated.federation import Federation
 from paddle_trainers.storage import read_json_object, write_json, write_text
 
 History = Sequence[Mapping[str, Any]]

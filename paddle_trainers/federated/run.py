@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.checkpoint import folder, manifest
+from paddle_trainers.config.federated import ASSIGN, TUNE
 from paddle_trainers.console import printable, progress, say
-from paddle_trainers.data.cache import digest
+from paddle_trainers.data.io.cache import digest
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated import report, stored
-from paddle_trainers.federated.client import Client
-from paddle_trainers.federated.config import Federation
+from paddle_trainers.federated.client.handler import Client
+from paddle_trainers.federated.federation import Federation
 from paddle_trainers.federated.messages import PROTOCOL, InProcess, Message, Transport
-from paddle_trainers.federated.settings import ASSIGN, TUNE
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.parallel import process
 from paddle_trainers.storage import remove
@@ -41,8 +41,8 @@ class Run:
             checkpoint = None if settings.overwrite_output_dir else manifest.newest_whole_checkpoint(self.output_dir)
             self._meet_clients(checkpoint)
 
-            from paddle_trainers.federated.server import Server
-            from paddle_trainers.federated.start import Start
+            from paddle_trainers.federated.server.rounds import Server
+            from paddle_trainers.federated.server.start import Start
 
             process.use_threads(settings.threads)
             self.server = Server(self.federation, self.transport, Start(settings), self.assigned)

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.data.batches import IGNORED
-from paddle_trainers.data.loaders import MicroBatch, StreamSteps
-from paddle_trainers.data.task_batches import Sequences
+from paddle_trainers.config.federated import ASSIGN_TASKS, TASKS
+from paddle_trainers.data.batching.batches import IGNORE_INDEX
+from paddle_trainers.data.batching.loaders import MicroBatch, StreamSteps
+from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.batches import NUMBER, ATCCollator, Numbered
+from paddle_trainers.federated.generation import write
 from paddle_trainers.federated.losses import Contrast, TokenLoss
 from paddle_trainers.federated.model import ATCModel
-from paddle_trainers.federated.settings import ASSIGN_TASKS, TASKS
 from paddle_trainers.federated.vocabulary import Vocabulary
-from paddle_trainers.federated.writing import write
 from paddle_trainers.framework import paddle
 from paddle_trainers.optim import factory
-from paddle_trainers.tasks.choice import choose_objective
+from paddle_trainers.tasks import text_outputs
+from paddle_trainers.tasks.objectives.choice import choose_objective
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers import text_outputs
 from paddle_trainers.trainers.base import BaseTrainer
 from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
 from paddle_trainers.trainers.interruption import Interruption
@@ -147,11 +147,11 @@ class ATCTrainer(BaseTrainer):
 
     def count(self, batch: Mapping[str, Any]) -> Totals:
         rows = self.sequences(batch)
-        units = int((rows.labels != IGNORED).sum()) if self.task in _PART_FOR else self.objective.units(rows)
+        units = int((rows.labels != IGNORE_INDEX).sum()) if self.task in _PART_FOR else self.objective.units(rows)
         return Totals(rows=len(rows.sizes), real_tokens=len(rows.ids), supervised=units)
 
     def _token_loss(self, rows: Sequences, scale: float | None) -> Totals:
-        model, labelled, states = self.model, rows.labels != IGNORED, self.model.encode(rows)
+        model, labelled, states = self.model, rows.labels != IGNORE_INDEX, self.model.encode(rows)
         if self.task == "mlm":
             picked = labelled[np.arange(labelled.shape[1]) < rows.lengths[:, None]]
             head, states = model.mlm_head, paddle.gather(states, paddle.to_tensor(np.flatnonzero(picked)))

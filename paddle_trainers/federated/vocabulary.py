@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.data.codec import Codec
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.hub import model_folder
@@ -17,7 +17,7 @@ from paddle_trainers.models.hub import model_folder
 class Vocabulary:
     """BERT's first three unused slots begin a text, end it, and part its sentences."""
 
-    codec: Codec
+    codec: TextTokenizer
     config: dict[str, Any]
     begin: int
     end: int
@@ -32,7 +32,7 @@ class Vocabulary:
                 f"Federated training needs a BERT, and {name_or_path} is a {config['model_type']!r} model. Choose one "
                 "such as google/bert_uncased_L-2_H-128_A-2."
             )
-        codec = Codec.from_folder(folder)
+        codec = TextTokenizer.from_folder(folder)
         tokens, roles = codec.backend.get_vocab(), codec.special_tokens
         unused = sorted(number for token, number in tokens.items() if re.fullmatch(r"\[unused\d+\]", token))
         if len(unused) < 3 or not {"mask_token", "sep_token", "pad_token"} <= roles.keys():

@@ -8,7 +8,7 @@ import numpy as np
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.decoders import Decoder, Prompts
 from paddle_trainers.generation.search import Search, host_scores
-from paddle_trainers.kernels.slots import kernels_for
+from paddle_trainers.kernels.dispatch import kernels_for
 
 _COLUMNS = 512
 

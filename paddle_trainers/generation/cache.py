@@ -8,7 +8,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Cursor
 
 
-class SlotCache:
+class KVCache:
     """Each prompt has `beams` slots, and starts in the first. `cursor` points at each row's newest token."""
 
     def __init__(self, layers: int, width: int, dtype: Any, lengths: np.ndarray, new_tokens: int, beams: int) -> None:

@@ -5,12 +5,12 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from paddle_trainers.data.batches import padded
-from paddle_trainers.data.packed import Packed
+from paddle_trainers.data.batching.batches import padded
+from paddle_trainers.data.batching.unpadded import UnpaddedBatch
 from paddle_trainers.framework import paddle
-from paddle_trainers.generation.cache import SlotCache
+from paddle_trainers.generation.cache import KVCache
 from paddle_trainers.kernels.operands import Spans
-from paddle_trainers.models.llama_layers import LlamaLayers
+from paddle_trainers.runners.llama_layers import LlamaLayers
 
 Tensor: TypeAlias = paddle.Tensor
 Prompts = Sequence[Sequence[int]]
@@ -44,9 +44,9 @@ class FastDecoder:
         self.layers = LlamaLayers(model, dtype)
 
     def start(self, prompts: Prompts, new_tokens: int, beams: int = 1) -> Tensor:
-        layers, rows = self.layers, Packed.of_prompts(prompts)
+        layers, rows = self.layers, UnpaddedBatch.of_prompts(prompts)
         spans, shape = Spans(rows.lengths), (len(layers.projections), layers.heads.cache_width)
-        cache = self.cache = SlotCache(*shape, layers.dtype, rows.lengths, new_tokens, beams)
+        cache = self.cache = KVCache(*shape, layers.dtype, rows.lengths, new_tokens, beams)
         places = paddle.to_tensor(np.repeat(cache.cursor.slots * cache.cursor.capacity, rows.lengths) + rows.positions)
 
         def attend(number: int, qkv: Tensor) -> Tensor:

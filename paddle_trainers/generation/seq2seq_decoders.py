@@ -4,13 +4,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from paddle_trainers.data.batches import padded
-from paddle_trainers.data.packed import Packed
+from paddle_trainers.data.batching.batches import padded
+from paddle_trainers.data.batching.unpadded import UnpaddedBatch
 from paddle_trainers.framework import paddle
-from paddle_trainers.generation.cache import SlotCache
+from paddle_trainers.generation.cache import KVCache
 from paddle_trainers.generation.decoders import Prompts, pick_rows
 from paddle_trainers.kernels.operands import Spans
-from paddle_trainers.models.seq2seq_layers import Seq2SeqLayers
+from paddle_trainers.runners.seq2seq_layers import Seq2SeqLayers
 
 Tensor: TypeAlias = paddle.Tensor
 
@@ -22,12 +22,12 @@ class FastSeq2SeqDecoder:
         self.layers, self.start_id = layers, start_id
 
     def start(self, prompts: Prompts, new_tokens: int, beams: int = 1) -> Tensor:
-        rows, stack = Packed.of_prompts(prompts), self.layers.decoder
+        rows, stack = UnpaddedBatch.of_prompts(prompts), self.layers.decoder
         self.sources, self.owners = Spans(rows.lengths), np.arange(len(prompts))
         memory = self.layers.encoder.hidden(rows.ids, rows.positions, self.sources)
         self.memories = [stack.keys_and_values(block.cross, memory) for block in stack.blocks if block.cross]
         shape = len(stack.blocks), stack.heads.cache_width
-        self.cache = SlotCache(*shape, self.layers.dtype, np.ones_like(rows.lengths), new_tokens, beams)
+        self.cache = KVCache(*shape, self.layers.dtype, np.ones_like(rows.lengths), new_tokens, beams)
         self.bias = stack.position_bias(self.cache.cursor.capacity)
         return self._step(np.full_like(rows.lengths, self.start_id), Spans(np.ones_like(rows.lengths)))
 

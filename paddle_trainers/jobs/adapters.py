@@ -3,10 +3,10 @@
 from typing import Any
 
 from paddle_trainers.adapters.composition import Fuse, Stack, last_name
-from paddle_trainers.adapters.files import load_adapter, main_name
-from paddle_trainers.adapters.held import adapters_of
-from paddle_trainers.adapters.index import read_saved
-from paddle_trainers.adapters.manage import add_part, freeze_adapter, held_by, train_adapter
+from paddle_trainers.adapters.manage import add_module, ensure_adapters, freeze_adapter, train_adapter
+from paddle_trainers.adapters.modules import adapters_of
+from paddle_trainers.checkpoint.adapters.files import load_adapter, main_name
+from paddle_trainers.checkpoint.adapters.index import read_saved
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import model_folder
@@ -25,7 +25,7 @@ def _fuse(model: Any, folders: list[str], name: str) -> Fuse:
     members: list[str] = []
     for folder in folders:
         saved = read_saved(model_folder(folder))
-        own, taken = main_name(saved), {x.casefold() for x in (name, *held_by(model))}
+        own, taken = main_name(saved), {x.casefold() for x in (name, *ensure_adapters(model))}
         if not saved.foreign and saved.active != own:
             raise UserError(f"{folder} runs {saved.active!r}, and fuse_adapters takes runs of one adapter. Remove it.")
         names = (own, *(f"{own}-{number}" for number in range(2, len(taken) + 3)))
@@ -39,7 +39,7 @@ def with_adapters(model: Any, args: Any) -> Any:
     config, name = args.adapter_config(), args.adapter_name or args.task
     if config is None and adapters_of(model) is None:
         return model
-    held = held_by(model)
+    held = ensure_adapters(model)
     if len(held.branches) > 1:
         raise UserError(f"{args.model_name_or_path} runs {held.active!r}. Use AdapterTrainer from Python for that.")
     if config is None or name in held:
@@ -53,7 +53,7 @@ def with_adapters(model: Any, args: Any) -> Any:
         held[last_name(held.active)].set_trained(True)
     else:
         below, fuse = held.active, _fuse(model, args.fuse_adapters, name) if args.fuse_adapters else None
-        add_part(model, name, config, fuse, args.seed)
+        add_module(model, name, config, fuse, args.seed)
         if hasattr(model, "heads"):
             model.put_head(model.heads.pop(model.active_head), name)
         train_adapter(model, name if below is None else Stack(below, name))

@@ -3,14 +3,15 @@
 from dataclasses import fields
 from typing import Any
 
+from paddle_trainers.checkpoint.loading import config_of, tokenizer_folder
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice
-from paddle_trainers.data.batches import Collator
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.prepare import prepare
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.data.batching.batches import Collator
+from paddle_trainers.data.text.prepare import prepare
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.adapters import trainer_class
-from paddle_trainers.jobs.model import build_model, config_of, tokenizer_folder
+from paddle_trainers.jobs.model import build_model
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.models.config import SEQ2SEQ, context_length
 from paddle_trainers.parallel.ranks import together
@@ -53,7 +54,7 @@ def build(args: Any) -> Job:
     config = config_of(args.model_name_or_path)
     if config["model_type"] in SEQ2SEQ:
         raise UserError(f"{args.model_name_or_path} is an encoder-decoder. Set task=seq2seq.")
-    codec = Codec.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path))
+    codec = TextTokenizer.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path))
     settings = data_settings(args, context_length(config))
     together(
         lambda: datasets.update(prepare(settings, codec, wanted_splits(args), seed=args.seed, generation=generates))

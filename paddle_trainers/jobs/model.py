@@ -1,30 +1,17 @@
 """The model that a run's settings describe."""
 
-from pathlib import Path
 from typing import Any
 
 from paddle_trainers.adapters.lora import add_lora, lora_layers
-from paddle_trainers.adapters.lora_files import load_lora
-from paddle_trainers.data.loaders import reseed
+from paddle_trainers.checkpoint.adapters.lora_files import load_lora
+from paddle_trainers.checkpoint.loading import base_model_of, load_model
+from paddle_trainers.checkpoint.split_model import load_part
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.trainer import JobSettings
+from paddle_trainers.data.batching.loaders import reseed
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.adapters import with_adapters
-from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.hub import model_folder
-from paddle_trainers.models.loading import base_model_of, load_model, saved_heads
-from paddle_trainers.parallel.split_model import load_part
-from paddle_trainers.trainers.inherited import model_parallel_mode
-from paddle_trainers.trainers.settings import JobSettings
-
-
-def config_of(name_or_path: str) -> dict[str, Any]:
-    """The model's config, or its base model's if it is a folder of adapters, without fetching any weights."""
-    folder = model_folder(name_or_path, weights=False)
-    return config_of(base) | saved_heads(folder) if (base := base_model_of(folder)) else read_model_config(folder)
-
-
-def tokenizer_folder(name_or_path: str) -> Path:
-    folder = model_folder(name_or_path, weights=False)
-    return tokenizer_folder(base) if not any(folder.glob("tokenizer*")) and (base := base_model_of(folder)) else folder
 
 
 def precision(args: Any) -> str:

@@ -6,17 +6,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.bench.outputs import FUSION_FILE
-from paddle_trainers.bench.report import write_run_report
+from paddle_trainers.bench.records.outputs import FUSION_FILE
+from paddle_trainers.bench.reports.report import write_run_report
 from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder, manifest
+from paddle_trainers.config.trainer import TASKS
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.summary import print_summary
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.storage import read_json_object, write_json
-from paddle_trainers.trainers.settings import TASKS
 
 _OUTPUTS: tuple[str, ...] = (
     "all_results.json",

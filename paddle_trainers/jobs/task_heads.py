@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from paddle_trainers.checkpoint.loading import tokenizer_folder
 from paddle_trainers.console import notice
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.task_dataset import Groups, LabelledRows, Questions, ScoredPairs, TaskDataset
-from paddle_trainers.data.task_labels import LabelReader, infer_problem
-from paddle_trainers.data.task_store import TaskSplit
+from paddle_trainers.data.labelled.dataset import Groups, LabelledRows, Questions, ScoredPairs, TaskDataset
+from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
+from paddle_trainers.data.labelled.store import TaskSplit
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.model import tokenizer_folder
 from paddle_trainers.models.families import is_encoder
 from paddle_trainers.models.head_spec import KINDS, HeadSpec, own_pooling
 
@@ -20,7 +20,7 @@ YES_NO_TEMPLATE = "Query: {text_a}\nDocument: {text_b}\nDoes the document answer
 class HeadChoice:
     """The model's own head if it fits the settings and the data, and otherwise a new one."""
 
-    def __init__(self, args: Any, config: Mapping[str, Any], held: HeadSpec | None, codec: Codec) -> None:
+    def __init__(self, args: Any, config: Mapping[str, Any], held: HeadSpec | None, codec: TextTokenizer) -> None:
         self.args, self.config, self.codec, self.held = args, config, codec, held
         self.kept = held if held and args.task in KINDS[held.kind] else None
         self.yes_no = args.reranker_head == "yes_no" or (not args.reranker_head and self._kept("kind") == "yes_no")

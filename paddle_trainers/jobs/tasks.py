@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.checkpoint.loading import config_of, load_model, saved_heads, tokenizer_folder
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice, say
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.loaders import reseed
-from paddle_trainers.data.settings import DataSettings
-from paddle_trainers.data.task_batches import TaskCollator
-from paddle_trainers.data.task_encoder import TaskLayout
-from paddle_trainers.data.task_store import TaskSplit, read_splits
+from paddle_trainers.data.batching.loaders import reseed
+from paddle_trainers.data.batching.sequences import TaskCollator
+from paddle_trainers.data.labelled.store import TaskSplit, read_splits
+from paddle_trainers.data.labelled.tokenizing import TaskLayout
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.adapters import trainer_class, with_adapters
-from paddle_trainers.jobs.model import config_of, precision, tokenizer_folder, with_lora
+from paddle_trainers.jobs.model import precision, with_lora
 from paddle_trainers.jobs.run import Job, wanted_splits
 from paddle_trainers.jobs.task_heads import HeadChoice, dataset_for
 from paddle_trainers.models.config import CONVERTIBLE
@@ -24,10 +25,9 @@ from paddle_trainers.models.encoders import longest_input
 from paddle_trainers.models.families import ENCODERS, is_encoder
 from paddle_trainers.models.head_spec import HeadSpec, heads_in
 from paddle_trainers.models.hub import model_folder
-from paddle_trainers.models.loading import load_model, saved_heads
-from paddle_trainers.models.task_models import TaskModel, as_task_model, with_heads
 from paddle_trainers.parallel.ranks import together
-from paddle_trainers.tasks.choice import choose_objective, embedding_loss
+from paddle_trainers.runners.task_model import TaskModel, as_task_model, with_heads
+from paddle_trainers.tasks.objectives.choice import choose_objective, embedding_loss
 from paddle_trainers.trainers.selection import result_key, unknown_metric
 from paddle_trainers.trainers.task import TaskTrainer
 
@@ -87,7 +87,7 @@ def build(args: Any) -> Job:
             f"task={args.task} does not run on a {config['model_type']!r} model. Choose one of type "
             f"{', '.join([*ENCODERS, *CONVERTIBLE])}."
         )
-    codec = Codec.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path))
+    codec = TextTokenizer.from_folder(tokenizer_folder(args.tokenizer_name_or_path or args.model_name_or_path))
     specs, active = heads_in(config, Path(args.model_name_or_path))
     choice = HeadChoice(args, config, specs.get(active), codec)
     layout = TaskLayout(

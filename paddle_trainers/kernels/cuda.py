@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels import twins
+from paddle_trainers.kernels import reference
 from paddle_trainers.kernels.operands import Heads, Spans
 
 Tensor: TypeAlias = paddle.Tensor
@@ -29,7 +29,7 @@ def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
 
 def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
     if qkv.dtype == paddle.float32:  # flash attention exists in half precision only
-        return twins.attention(qkv, spans, heads)
+        return reference.attention(qkv, spans, heads)
     from paddle.nn.functional.flash_attention import flash_attn_unpadded
 
     offsets, longest = spans.device_offsets, int(spans.lengths.max())

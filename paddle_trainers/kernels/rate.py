@@ -4,9 +4,9 @@ import time
 from functools import cache
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels import twins
+from paddle_trainers.kernels import reference
+from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import Projection
-from paddle_trainers.kernels.slots import kernels_for
 
 
 @cache
@@ -16,7 +16,7 @@ def matmul_rate(dtype: str) -> float:
     size = 768 if paddle.get_device() == "cpu" else 8192
     x, weight = paddle.ones([size, size], dtype), [Projection(paddle.ones([size, size], dtype))]
     seconds = []
-    for linear in (twins.linear, kernels_for(dtype).linear):
+    for linear in (reference.linear, kernels_for(dtype).linear):
         for _ in range(10):
             start = time.perf_counter()
             float(linear(x, weight)[0, 0])  # reading a result waits for the device

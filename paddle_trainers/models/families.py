@@ -27,8 +27,8 @@ def is_encoder(config: Mapping[str, Any]) -> bool:
 def family_of(config: Mapping[str, Any]) -> Any:
     """The module that serves a model with this config; None for a causal language model."""
     if config["model_type"] in SEQ2SEQ:
-        return import_module("paddle_trainers.models.seq2seq")
+        return import_module("paddle_trainers.checkpoint.seq2seq_files")
     headed = any(str(name).endswith(_WITHOUT_LM_HEAD) for name in config.get("architectures") or ())
     if is_encoder(config) or headed or config.get("task_head"):
-        return import_module("paddle_trainers.models.task_files")
+        return import_module("paddle_trainers.checkpoint.task_files")
     return None

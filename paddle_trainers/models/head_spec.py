@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from paddle_trainers.config.tasks import POOLINGS, PROBLEM_TYPES
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.models.families import is_encoder
 from paddle_trainers.storage import read_json_object, write_json
@@ -24,13 +25,6 @@ KINDS = {
     "multiple_choice": ("multiple_choice",),
 }
 PER_TOKEN = ("span", "tagging")
-# Each way to pool a row's tokens, and its name in sentence-transformers.
-POOLINGS = {"cls": "cls_token", "last": "lasttoken", "mean": "mean_tokens", "max": "max_tokens"}
-PROBLEM_TYPES = {
-    "single_label": "single_label_classification",
-    "multi_label": "multi_label_classification",
-    "regression": "regression",
-}
 _MODULE = "sentence_transformers.models."
 
 

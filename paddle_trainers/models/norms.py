@@ -15,7 +15,7 @@ def _forward(norm: Any, x: paddle.Tensor) -> paddle.Tensor:
     return scaled if norm.bias is None else scaled + norm.bias
 
 
-def mend_layer_norms(model: Any) -> None:
+def patch_layer_norms(model: Any) -> None:
     for layer in model.sublayers():
         if type(layer) is nn.LayerNorm and len(layer._normalized_shape) == 1:
             layer.forward = partial(_forward, layer)

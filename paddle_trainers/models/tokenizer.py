@@ -8,9 +8,9 @@ import paddle_trainers.framework  # noqa: F401
 # isort: split
 from paddlenlp.transformers.tokenizer_utils_fast import PretrainedTokenizerFast
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.sandbox import compile_template
-from paddle_trainers.data.template_files import named_template
+from paddle_trainers.data.tokenizer.sandbox import compile_template
+from paddle_trainers.data.tokenizer.template_files import named_template
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
 
@@ -45,7 +45,7 @@ class FolderTokenizer(PretrainedTokenizerFast):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *_: Any, **__: Any) -> tuple[str, ...]:
         settings = {name: getattr(self, name) for name in ("model_input_names", "padding_side", "model_max_length")}
         template = self._template_source if self.chat_template is not None else None
-        Codec(self.backend_tokenizer, {**settings, **self.special_tokens_map}, template).save_pretrained(
+        TextTokenizer(self.backend_tokenizer, {**settings, **self.special_tokens_map}, template).save_pretrained(
             os.fspath(save_directory)
         )
         return tuple(os.path.join(save_directory, name) for name in ("tokenizer_config.json", "tokenizer.json"))
@@ -53,7 +53,7 @@ class FolderTokenizer(PretrainedTokenizerFast):
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> PretrainedTokenizerFast:
     """The model's tokenizer, with any built-in padding and truncation off. With no pad token, it pads with EOS."""
-    codec = Codec.from_folder(model_folder(name_or_path, weights=False))
+    codec = TextTokenizer.from_folder(model_folder(name_or_path, weights=False))
     settings = {**codec.kept_settings, **codec.special_tokens}
     if codec.backend.encode("a", "b").type_ids[-1] and "cls_token" in codec.special_tokens:
         settings.setdefault("model_input_names", ["input_ids", "token_type_ids", "attention_mask"])

@@ -3,8 +3,8 @@
 from typing import Any
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import AdamState, AdamStep
-from paddle_trainers.kernels.slots import kernels_for
 
 
 def gradient_norm(parameters: list[paddle.Tensor]) -> float:

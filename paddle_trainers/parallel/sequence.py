@@ -11,12 +11,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from paddle_trainers.bench.clock import StepClock
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.dispatch import Kernels
 from paddle_trainers.kernels.operands import Attending, Heads, Spans
-from paddle_trainers.kernels.slots import Kernels
 from paddle_trainers.parallel.ranks import gather
+from paddle_trainers.timing import StepClock
 
 T = TypeVar("T")
 Tensor: TypeAlias = paddle.Tensor
@@ -24,7 +24,7 @@ dist = paddle.distributed
 
 
 @dataclass(frozen=True)
-class Team:
+class SequenceParallelGroup:
     """`size` neighbouring ranks, among which this one is number `rank`."""
 
     size: int
@@ -54,16 +54,18 @@ def _gloo_group(members: list[int]) -> Any:
 
 
 @cache
-def _team(size: int) -> Team:
+def _team(size: int) -> SequenceParallelGroup:
     ranks, rank = dist.get_world_size(), dist.get_rank()
     if size < ranks and dist.get_backend().lower() == "gloo":
-        return Team(size, rank % size, _gloo_group(list(range(rank - rank % size, rank - rank % size + size))))
+        return SequenceParallelGroup(
+            size, rank % size, _gloo_group(list(range(rank - rank % size, rank - rank % size + size)))
+        )
     # Every rank must take part in making every group.
     groups = [dist.new_group(list(range(i, i + size))) for i in range(0, ranks, size)] if size < ranks else [None]
-    return Team(size, rank % size, groups[rank // size])
+    return SequenceParallelGroup(size, rank % size, groups[rank // size])
 
 
-def team_of(args: Any) -> Team | None:
+def sequence_parallel_group(args: Any) -> SequenceParallelGroup | None:
     """None without sequence parallelism."""
     size = getattr(args, "sequence_parallel_size", 1)
     if size > 1 and args.dataset_world_size * size != dist.get_world_size():
@@ -75,11 +77,11 @@ class _AllGather(paddle.autograd.PyLayer):
     """The ranks' tensors end to end. A rank's gradient is the sum of what all ranks find for its part."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, team: Team, clock: StepClock) -> Tensor:
-        ctx.team, ctx.clock = team, clock
+    def forward(ctx: Any, x: Tensor, sequence_group: SequenceParallelGroup, clock: StepClock) -> Tensor:
+        ctx.sequence_group, ctx.clock = sequence_group, clock
         parts: list[Tensor] = []
         clock.switch("communication")
-        dist.all_gather(parts, x.contiguous(), team.group)
+        dist.all_gather(parts, x.contiguous(), sequence_group.group)
         clock.switch("forward")
         return paddle.concat(parts)
 
@@ -87,9 +89,9 @@ class _AllGather(paddle.autograd.PyLayer):
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         total = gradient.clone()
         ctx.clock.switch("communication")
-        dist.all_reduce(total, group=ctx.team.group)  # gloo has no reduce_scatter
+        dist.all_reduce(total, group=ctx.sequence_group.group)  # gloo has no reduce_scatter
         ctx.clock.switch("backward")
-        return total.chunk(ctx.team.size)[ctx.team.rank].clone()
+        return total.chunk(ctx.sequence_group.size)[ctx.sequence_group.rank].clone()
 
 
 def _steps(counts: np.ndarray) -> np.ndarray:
@@ -97,20 +99,25 @@ def _steps(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
-class Share:
+class SequenceShard:
     """This rank's tokens of some rows. Each row is cut into 2N equal chunks, and rank r has chunks r and 2N - 1 - r.
 
     An early and a late chunk together give every rank the same causal work. Chunks that run past a row's end are filled
     with its last token, which no real token sees. `tokens` has each of this rank's tokens' number among all of them.
     """
 
-    def __init__(self, lengths: np.ndarray, team: Team, clock: StepClock) -> None:
-        self.team, self._clock, self._lengths, chunks = team, clock, lengths, 2 * team.size
+    def __init__(self, lengths: np.ndarray, sequence_group: SequenceParallelGroup, clock: StepClock) -> None:
+        self.sequence_group, self._clock, self._lengths, chunks = (
+            sequence_group,
+            clock,
+            lengths,
+            2 * sequence_group.size,
+        )
         self._chunk = -(-lengths // chunks)
         self._starts = 2 * (self._chunk.cumsum() - self._chunk)
         rows, numbers = (
             np.repeat(np.arange(len(lengths)), 2),
-            np.tile([team.rank, chunks - 1 - team.rank], len(lengths)),
+            np.tile([sequence_group.rank, chunks - 1 - sequence_group.rank], len(lengths)),
         )
         sizes = self._chunk[rows]
         own_rows, positions = np.repeat(rows, sizes), np.repeat(numbers * sizes, sizes) + _steps(sizes)
@@ -123,8 +130,8 @@ class Share:
     def _find(self, rows: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which rank has each of these tokens, and where among its own."""
         numbers, steps = np.divmod(positions, self._chunk[rows])
-        late = numbers >= self.team.size
-        owners = np.where(late, 2 * self.team.size - 1 - numbers, numbers)
+        late = numbers >= self.sequence_group.size
+        owners = np.where(late, 2 * self.sequence_group.size - 1 - numbers, numbers)
         return owners, self._starts[rows] + late * self._chunk[rows] + steps
 
     def locate(self, wanted: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
@@ -136,10 +143,10 @@ class Share:
 
     def collect(self, x: Tensor, places: np.ndarray) -> Tensor:
         """These rows of all ranks' `x`, laid end to end."""
-        return paddle.gather(_AllGather.apply(x, self.team, self._clock), paddle.to_tensor(places))
+        return paddle.gather(_AllGather.apply(x, self.sequence_group, self._clock), paddle.to_tensor(places))
 
     def attend(self, ops: Kernels, heads: Heads, qkv: Tensor) -> Tensor:
         """Each own chunk attends to its row up to the chunk's end."""
         q, kv = qkv.split([heads.query_width, heads.cache_width], axis=1)
-        how = Attending(heads.size**-0.5, causal=True)
-        return ops.general_attention(q, self.collect(kv, self.key_places), self.queries, self.keys, heads, how)
+        options = Attending(heads.size**-0.5, causal=True)
+        return ops.general_attention(q, self.collect(kv, self.key_places), self.queries, self.keys, heads, options)

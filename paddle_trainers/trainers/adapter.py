@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from paddle_trainers.adapters.composition import Fuse, last_name, names_in, walk
-from paddle_trainers.adapters.held import Adapters, adapters_of
+from paddle_trainers.adapters.context import FusionWatch
 from paddle_trainers.adapters.layers import Fusion
 from paddle_trainers.adapters.manage import set_active_adapters, watch_fusion
-from paddle_trainers.adapters.running import FusionWatch
-from paddle_trainers.bench.outputs import FUSION_FILE
-from paddle_trainers.data.loaders import MicroBatch, reseed
+from paddle_trainers.adapters.modules import Adapters, adapters_of
+from paddle_trainers.bench.records.outputs import FUSION_FILE
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.data.batching.loaders import MicroBatch, reseed
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.parallel import ranks
+from paddle_trainers.runners.task_model import TaskModel
 from paddle_trainers.storage import write_json
-from paddle_trainers.trainers.inherited import model_parallel_mode
 from paddle_trainers.trainers.llama import LlamaTrainer
 from paddle_trainers.trainers.parallel_heads import ParallelHeadsTrainer
 from paddle_trainers.trainers.seq2seq import Seq2SeqTrainer

@@ -9,15 +9,15 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.callbacks.reporters import check_reporters
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.adapters import AdapterSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.tasks import TaskSettings
+from paddle_trainers.config.trainer import TASKS, JobSettings, TrainerSettings, key, require
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.metrics import TextScores
 from paddle_trainers.optim.schedules import schedule_name
-from paddle_trainers.trainers.adapter_settings import AdapterSettings
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 from paddle_trainers.trainers.selection import prefers_lower
-from paddle_trainers.trainers.settings import TASKS, JobSettings, TrainerSettings, key, require
-from paddle_trainers.trainers.task_settings import TaskSettings
 
 _LORA_KEYS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_target_modules", "rslora", "lora_plus_scale")
 _CHOICES = {

@@ -18,25 +18,26 @@ from paddlenlp.trainer.trainer_utils import TrainOutput
 
 from paddle_trainers.callbacks.benchmark import BenchmarkCallback
 from paddle_trainers.callbacks.progress import TerminalProgress
-from paddle_trainers.callbacks.reporters import check_reporters, mended
+from paddle_trainers.callbacks.reporters import check_reporters, patch_reporter
 from paddle_trainers.callbacks.run_log import RunLog
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import contents, folder, manifest
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
-from paddle_trainers.data.loaders import MicroBatch, PlannedSteps, StreamSteps, is_stream
-from paddle_trainers.data.plan import Plan
+from paddle_trainers.data.batching.loaders import MicroBatch, PlannedSteps, StreamSteps, is_stream
+from paddle_trainers.data.batching.plan import Plan
 from paddle_trainers.errors import UserError
-from paddle_trainers.models.norms import mend_layer_norms
+from paddle_trainers.models.norms import patch_layer_norms
 from paddle_trainers.optim import factory
 from paddle_trainers.optim.adamw import FusedAdamW, gradient_norm
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers import selection
 from paddle_trainers.trainers.evaluating import EvaluatingTrainer
-from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, model_parallel_mode, on_cpu
+from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, on_cpu
 from paddle_trainers.trainers.interruption import Interruption, exit_for
 from paddle_trainers.trainers.persistence import Progress, unless_model_parallel
-from paddle_trainers.trainers.settings import TrainerSettings
 
 
 class _BeforeUpdate(TrainerCallback):
@@ -78,7 +79,7 @@ class BaseTrainer(EvaluatingTrainer):
             notice("A lower perplexity is taken as better, whatever greater_is_better says.")
             args.greater_is_better = False
         args.unified_checkpoint = args.unified_checkpoint and bool(model_parallel_mode(args))
-        mend_layer_norms(model)
+        patch_layer_norms(model)
         self.threads = process.use_threads(self.settings.threads)
         self.progress, self._interruption, self._quiet = Progress(), Interruption(), bool(args.disable_tqdm)
         self.last_evaluation: tuple[int, dict[str, float]] | None = None
@@ -87,7 +88,7 @@ class BaseTrainer(EvaluatingTrainer):
 
     def _add_own_callbacks(self) -> None:
         callbacks = self.callback_handler.callbacks
-        callbacks[:] = [mended(c) for c in callbacks if not isinstance(c, PrinterCallback | ProgressCallback)]
+        callbacks[:] = [patch_reporter(c) for c in callbacks if not isinstance(c, PrinterCallback | ProgressCallback)]
         given = [callback for callback in callbacks if isinstance(callback, BenchmarkCallback)]
         self.benchmark = given[0] if given else BenchmarkCallback(profiler_options=self.settings.profiler_options)
         self.benchmark.attach(self)

@@ -10,8 +10,8 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput, EvalPrediction
 
-from paddle_trainers.data.batches import IGNORED
-from paddle_trainers.data.loaders import EvaluationBatches
+from paddle_trainers.data.batching.batches import IGNORE_INDEX
+from paddle_trainers.data.batching.loaders import EvaluationBatches
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer, joined, run_evaluation
 from paddle_trainers.trainers.persistence import PersistentTrainer
@@ -19,7 +19,7 @@ from paddle_trainers.trainers.persistence import PersistentTrainer
 
 class EvaluatingTrainer(PersistentTrainer):
     has_perplexity = True
-    prediction_fill = IGNORED  # pads the batches' predictions and labels to one length
+    prediction_fill = IGNORE_INDEX  # pads the batches' predictions and labels to one length
     _quiet: bool
 
     def count(self, batch: Mapping[str, Any]) -> Totals:

@@ -12,8 +12,8 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from paddle_trainers.console import is_first_rank, progress
-from paddle_trainers.data.batches import IGNORED, as_array
-from paddle_trainers.data.loaders import EvaluationBatches
+from paddle_trainers.data.batching.batches import IGNORE_INDEX, as_array
+from paddle_trainers.data.batching.loaders import EvaluationBatches
 from paddle_trainers.errors import UserError
 from paddle_trainers.parallel.ranks import gather, on_first_rank
 from paddle_trainers.storage import staged
@@ -56,7 +56,7 @@ class Outcome:
     labels: list[np.ndarray] = field(default_factory=list)
 
 
-def joined(batches: list[np.ndarray], fill: int = IGNORED) -> np.ndarray | None:
+def joined(batches: list[np.ndarray], fill: int = IGNORE_INDEX) -> np.ndarray | None:
     """The batches' rows in one array, padded along the second axis."""
     if not batches or batches[0].ndim < 2:
         return np.concatenate(batches) if batches else None

@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.checkpoint.split_model import pipeline_evaluation
 from paddle_trainers.console import notice
-from paddle_trainers.data.batches import IGNORED, Collator, as_array, padded, real_positions
-from paddle_trainers.data.example import Example
-from paddle_trainers.data.packed import NotPackable
-from paddle_trainers.data.row_accuracy import right_rows
+from paddle_trainers.data.batching.batches import IGNORE_INDEX, Collator, as_array, padded, real_positions
+from paddle_trainers.data.batching.row_accuracy import right_rows
+from paddle_trainers.data.batching.unpadded import NotPackable
+from paddle_trainers.data.text.example import Example
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.generation.writer import Writer
-from paddle_trainers.models import paths
+from paddle_trainers.generation.generator import Generator
 from paddle_trainers.models.config import context_length
-from paddle_trainers.models.llama_layers import obstacle
-from paddle_trainers.models.task_models import TaskModel
-from paddle_trainers.parallel.split_model import pipeline_evaluation
+from paddle_trainers.runners import causal_lm as paths
+from paddle_trainers.runners.llama_layers import unsupported_reason
+from paddle_trainers.runners.task_model import TaskModel
+from paddle_trainers.tasks.text_outputs import TextScorer, decode, text_file, text_record
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
-from paddle_trainers.trainers.text_outputs import TextScorer, decode, text_file, text_record
 from paddle_trainers.trainers.two_paths import TwoPathTrainer
 
 PROMPTS = "prompts"  # in a batch from our own data: each row's prompt, beside its teacher-forced tokens
@@ -75,8 +75,8 @@ class LlamaTrainer(TwoPathTrainer):
         if self.do_generation and self.args.pipeline_parallel_degree > 1:
             raise UserError("Generation does not run under pipeline parallelism. Turn eval_with_do_generation off.")
 
-    def obstacle(self) -> str | None:
-        return "the loss is a custom one" if self._custom_loss else obstacle(self.model)
+    def unsupported_reason(self) -> str | None:
+        return "the loss is a custom one" if self._custom_loss else unsupported_reason(self.model)
 
     def count(self, batch: Mapping[str, Any]) -> Totals:
         if "input_ids" not in batch or "labels" not in batch:
@@ -89,7 +89,7 @@ class LlamaTrainer(TwoPathTrainer):
                 f"input_ids is {list(ids.shape)} and labels is {list(labels.shape)}. Both must be [rows, length], with "
                 "the label at position t holding token t + 1, or -100."
             )
-        real, targets = real_positions(batch), labels[labels != IGNORED]
+        real, targets = real_positions(batch), labels[labels != IGNORE_INDEX]
         for name, values in (("input_ids", ids[real]), ("labels", targets)):
             if values.size and self._vocabulary and not 0 <= values.min() <= values.max() < self._vocabulary:
                 raise UserError(
@@ -104,14 +104,19 @@ class LlamaTrainer(TwoPathTrainer):
     def model_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return paths.stock_inputs(batch)
 
-    def _run(self, batch: Mapping[str, Any], how: paths.Pass) -> tuple[Totals, np.ndarray]:
-        how = replace(how, dtype=self._dtype(), autocast=self.autocast_smart_context_manager, team=self.team)
+    def _run(self, batch: Mapping[str, Any], options: paths.ForwardOptions) -> tuple[Totals, np.ndarray]:
+        options = replace(
+            options,
+            dtype=self._dtype(),
+            autocast=self.autocast_smart_context_manager,
+            sequence_group=self.sequence_group,
+        )
         if self._fast:
             try:
-                return paths.run_fast(self.model, batch, how)
+                return paths.run_fast(self.model, batch, options)
             except NotPackable as reason:
                 notice(f"Batches with {reason} take the stock path.")
-        return paths.run_stock(self.model_wrapped if self.model_parallel else self.model, batch, how)
+        return paths.run_stock(self.model_wrapped if self.model_parallel else self.model, batch, options)
 
     def _judged(self, batch: Mapping[str, Any], totals: Totals, best: np.ndarray) -> Totals:
         """The sums, with the accuracy's counts in the unit that was asked for."""
@@ -137,12 +142,14 @@ class LlamaTrainer(TwoPathTrainer):
         if self._custom_loss:
             return self._custom_sums(batch, scale)
         noise = self.settings.neftune_noise_alpha if self.settings.neftune else 0.0
-        how = paths.Pass(scale, self.settings.label_smoothing, noise, self.args.recompute, clock=self.clock)
-        return self._judged(batch, *self._run(batch, how))
+        options = paths.ForwardOptions(
+            scale, self.settings.label_smoothing, noise, self.args.recompute, clock=self.clock
+        )
+        return self._judged(batch, *self._run(batch, options))
 
     def _teacher_forced(self, batch: Mapping[str, Any], predict: bool) -> tuple[Totals, np.ndarray]:
         counts = self.count(batch)
-        totals, best = self._run(batch, paths.Pass(predict=predict))
+        totals, best = self._run(batch, paths.ForwardOptions(predict=predict))
         totals = self._judged(batch, totals, best)
         if self._custom_loss:
             custom = self._custom_sums(batch, None)
@@ -154,7 +161,7 @@ class LlamaTrainer(TwoPathTrainer):
         real = ids != self._pad_id if batch.get("attention_mask") is None else real_positions(batch)
         references = []
         for row in as_array(batch["labels"]) if batch.get("labels") is not None else ids[:, :0]:
-            row = row[row != IGNORED]
+            row = row[row != IGNORE_INDEX]
             ended = len(row) and row[-1] == self._pad_id and self._pad_id in self._eos_ids  # EOS, though it also pads
             references.append([*row[row != self._pad_id].tolist(), *([self._pad_id] if ended else [])])
         return [row[kept].tolist() for row, kept in zip(ids, real, strict=True)], references
@@ -162,7 +169,7 @@ class LlamaTrainer(TwoPathTrainer):
     def _generate(self, prompts: Sequence[Sequence[int]], stop_ids: Sequence[int]) -> list[list[int]]:
         with self.autocast_smart_context_manager():
             settings = replace(self.settings, fast_path=self._fast)
-            return Writer(self.model, settings, self.args.seed, self._dtype()).write(prompts, stop_ids)
+            return Generator(self.model, settings, self.args.seed, self._dtype()).write(prompts, stop_ids)
 
     @paddle.no_grad()
     def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
@@ -184,14 +191,14 @@ class LlamaTrainer(TwoPathTrainer):
             rows = zip(prompts, references, strict=True)
             batch = Collator(self._pad_id)([_joined(prompt, reference) for prompt, reference in rows])
         elif self.do_generation:
-            prompts, references = examples, [row[row != IGNORED].tolist() for row in as_array(batch["labels"])]
+            prompts, references = examples, [row[row != IGNORE_INDEX].tolist() for row in as_array(batch["labels"])]
         totals, best = self._teacher_forced(batch, predict=not (prediction_loss_only or self.do_generation))
         loss = paddle.to_tensor(totals.loss) if totals.supervised else None
         if prediction_loss_only:
             return Prediction.of(totals, loss)
         if self.do_generation:
-            predictions = padded(self._generate(prompts, stop_ids), IGNORED)
-            labels = padded([[token for token in row if token != self._pad_id] for row in references], IGNORED)
+            predictions = padded(self._generate(prompts, stop_ids), IGNORE_INDEX)
+            labels = padded([[token for token in row if token != self._pad_id] for row in references], IGNORE_INDEX)
         else:
             labels = as_array(batch["labels"])
             predictions = np.full((*labels.shape, 1), self._pad_id, dtype=np.int64)
@@ -228,5 +235,5 @@ def _joined(prompt: list[int], reference: list[int]) -> dict[str, list[int]]:
     """A teacher-forced row, trained on the reference alone."""
     if not prompt:
         raise UserError("An evaluation row has an empty prompt, so there is nothing to generate from. Remove the row.")
-    labels = [IGNORED] * (len(prompt) - 1) + (reference or [IGNORED])
+    labels = [IGNORE_INDEX] * (len(prompt) - 1) + (reference or [IGNORE_INDEX])
     return {"input_ids": (prompt + reference)[: len(labels)], "labels": labels}

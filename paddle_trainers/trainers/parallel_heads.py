@@ -10,8 +10,8 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput
 
 from paddle_trainers.adapters.composition import last_name
-from paddle_trainers.adapters.manage import held_by
-from paddle_trainers.data.loaders import MicroBatch
+from paddle_trainers.adapters.manage import ensure_adapters
+from paddle_trainers.data.batching.loaders import MicroBatch
 from paddle_trainers.errors import UserError
 from paddle_trainers.parallel import ranks
 from paddle_trainers.totals import Totals
@@ -25,7 +25,7 @@ class ParallelHeadsTrainer(TaskTrainer):
         if getattr(trainer_kwargs.get("args"), "label_names", None):
             raise UserError("Under Parallel each head names its own labels. Pass label_names to add_head instead.")
         self._single = False  # whether one member is running alone
-        self._names = list(map(last_name, held_by(model).branches))
+        self._names = list(map(last_name, ensure_adapters(model).branches))
         super().__init__(model, **trainer_kwargs)
         self._jobs = [self.job_for(model.heads[name].spec, self.args) for name in self._names]
         self.runs_empty_batches = any(objective.batch_wide for _, objective in self._jobs)
@@ -35,7 +35,7 @@ class ParallelHeadsTrainer(TaskTrainer):
 
     def _each_member(self) -> Iterator[int]:
         for number, job in enumerate(self._jobs):
-            with held_by(self.model).branch(number, self.model):
+            with ensure_adapters(self.model).branch(number, self.model):
                 self._single, (self.task, self.objective) = True, job
                 try:
                     yield number

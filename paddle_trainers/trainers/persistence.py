@@ -19,14 +19,14 @@ from paddlenlp.trainer import EarlyStoppingCallback, Trainer
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.checkpoint import contents, folder, manifest
 from paddle_trainers.checkpoint.manifest import GENERATION_FILE, PROGRESS_FILE, SETTINGS_FILE, STATE_FILE
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import is_first_rank, notice, say
-from paddle_trainers.data.loaders import is_stream
+from paddle_trainers.data.batching.loaders import is_stream
 from paddle_trainers.errors import UserError
 from paddle_trainers.parallel.ranks import on_first_rank, together
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers.inherited import model_parallel_mode
-from paddle_trainers.trainers.settings import TrainerSettings
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _SECRETS = ("wandb_api_key", "wandb_http_proxy")

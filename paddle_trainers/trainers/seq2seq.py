@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.console import notice
-from paddle_trainers.data.batches import IGNORED, Collator, padded
-from paddle_trainers.data.packed import NotPackable
-from paddle_trainers.data.pairs import PairCollator, PairTokens
+from paddle_trainers.data.batching.batches import IGNORE_INDEX, Collator, padded
+from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator, Seq2SeqTokens
+from paddle_trainers.data.batching.unpadded import NotPackable
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models import paths, seq2seq_layers, seq2seq_paths
 from paddle_trainers.models.config import decoder_start_id
+from paddle_trainers.runners import causal_lm as paths
+from paddle_trainers.runners import seq2seq as seq2seq_paths
+from paddle_trainers.runners import seq2seq_layers
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction
-from paddle_trainers.trainers.inherited import model_parallel_mode
 from paddle_trainers.trainers.llama import PROMPTS, LlamaTrainer
 
 
@@ -58,11 +60,11 @@ class Seq2SeqTrainer(LlamaTrainer):
                 "told from text. Set pad_token_id or eos_token_id in the config."
             )
         self._pad_id = self._eos_ids[0] if pad is None else pad
-        self.prediction_fill = self._pad_id if generates else IGNORED
-        self._tokens = PairTokens(decoder_start_id(self.model.config), self._pad_id, self._pad_id in self._eos_ids)
+        self.prediction_fill = self._pad_id if generates else IGNORE_INDEX
+        self._tokens = Seq2SeqTokens(decoder_start_id(self.model.config), self._pad_id, self._pad_id in self._eos_ids)
         if trainer_kwargs.get("data_collator") is None:
-            fill = IGNORED if self.ignore_padding else self._pad_id
-            self.data_collator = PairCollator(Collator(self._pad_id), fill)
+            fill = IGNORE_INDEX if self.ignore_padding else self._pad_id
+            self.data_collator = Seq2SeqCollator(Collator(self._pad_id), fill)
 
     def _take_data_args(self) -> None:
         names = {"val_max_target_length": "tgt_length", "eval_beams": "num_beams"}
@@ -77,8 +79,8 @@ class Seq2SeqTrainer(LlamaTrainer):
         token = getattr(self.model_config, f"{name}_token_id", None)
         return super()._special_id(name) if token is None else token
 
-    def obstacle(self) -> str | None:
-        return super().obstacle() if self._custom_loss else seq2seq_layers.obstacle(self.model)
+    def unsupported_reason(self) -> str | None:
+        return super().unsupported_reason() if self._custom_loss else seq2seq_layers.unsupported_reason(self.model)
 
     def _complete(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return self._tokens.complete(batch, self.ignore_padding)
@@ -86,7 +88,7 @@ class Seq2SeqTrainer(LlamaTrainer):
     def count(self, batch: Mapping[str, Any]) -> Totals:
         batch = self._complete(batch)
         labels, sources, targets = batch["labels"], batch["attention_mask"] > 0, seq2seq_paths.target_positions(batch)
-        ids = {"input_ids": batch["input_ids"][sources], "labels": labels[labels != IGNORED]}
+        ids = {"input_ids": batch["input_ids"][sources], "labels": labels[labels != IGNORE_INDEX]}
         for name, values in {**ids, "decoder_input_ids": batch["decoder_input_ids"][targets]}.items():
             if values.size and not 0 <= values.min() <= values.max() < self.model.config.vocab_size:
                 raise UserError(
@@ -100,26 +102,26 @@ class Seq2SeqTrainer(LlamaTrainer):
     def model_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return paths.stock_inputs(self._complete(batch))
 
-    def _run(self, batch: Mapping[str, Any], how: paths.Pass) -> tuple[Totals, np.ndarray]:
+    def _run(self, batch: Mapping[str, Any], options: paths.ForwardOptions) -> tuple[Totals, np.ndarray]:
         batch = self._complete(batch)
-        how = replace(how, dtype=self._dtype(), autocast=self.autocast_smart_context_manager)
+        options = replace(options, dtype=self._dtype(), autocast=self.autocast_smart_context_manager)
         if self._fast:
             try:
-                return seq2seq_paths.run_fast(self.model, batch, how)
+                return seq2seq_paths.run_fast(self.model, batch, options)
             except NotPackable as reason:
                 notice(f"Batches with {reason} take the stock path.")
-        if how.recompute:  # PaddleNLP's own fails on a CPU, and gives no gradient above a frozen embedding
+        if options.recompute:  # PaddleNLP's own fails on a CPU, and gives no gradient above a frozen embedding
             raise UserError(
                 "recompute needs the fast path for an encoder-decoder, and this batch cannot take it. Turn it off."
             )
-        return seq2seq_paths.run_stock(self.model, batch, how)
+        return seq2seq_paths.run_stock(self.model, batch, options)
 
     def _prompts_and_references(self, batch: Mapping[str, Any]) -> tuple[list[list[int]], list[list[int]]]:
         batch = self._tokens.complete(batch, ignore_padding=True)
         sources = [
             row[kept > 0].tolist() for row, kept in zip(batch["input_ids"], batch["attention_mask"], strict=True)
         ]
-        return sources, [row[row != IGNORED].tolist() for row in batch["labels"]]
+        return sources, [row[row != IGNORE_INDEX].tolist() for row in batch["labels"]]
 
     def _at_full_length(self, rows: Sequence[Sequence[int]]) -> np.ndarray:
         return padded(rows, self._pad_id, max(self.settings.tgt_length, *map(len, rows)))

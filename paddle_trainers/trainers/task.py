@@ -12,20 +12,21 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-from paddle_trainers.data.batches import as_array
-from paddle_trainers.data.task_batches import Sequences, TaskCollator
-from paddle_trainers.data.task_dataset import Groups, TaskDataset
+from paddle_trainers.config.tasks import ROW_TASKS, TaskSettings
+from paddle_trainers.data.batching.batches import as_array
+from paddle_trainers.data.batching.sequences import Sequences, TaskCollator
+from paddle_trainers.data.labelled.dataset import Groups, TaskDataset
 from paddle_trainers.errors import UserError
-from paddle_trainers.models import paths, task_paths
 from paddle_trainers.models.encoders import longest_input
 from paddle_trainers.models.head_spec import KINDS, HeadSpec
-from paddle_trainers.models.task_models import TaskModel
 from paddle_trainers.parallel import ranks
-from paddle_trainers.tasks.choice import choose_objective
-from paddle_trainers.tasks.objective import Objective
+from paddle_trainers.runners import causal_lm as paths
+from paddle_trainers.runners import labelled as task_paths
+from paddle_trainers.runners.task_model import TaskModel
+from paddle_trainers.tasks.objectives.base import Objective
+from paddle_trainers.tasks.objectives.choice import choose_objective
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
-from paddle_trainers.trainers.task_settings import ROW_TASKS, TaskSettings
 from paddle_trainers.trainers.two_paths import TwoPathTrainer
 
 Tensor: TypeAlias = paddle.Tensor
@@ -96,11 +97,11 @@ class TaskTrainer(TwoPathTrainer):
             **chosen,
         }
 
-    def obstacle(self) -> str | None:
-        return task_paths.obstacle(self.model)
+    def unsupported_reason(self) -> str | None:
+        return task_paths.unsupported_reason(self.model)
 
     def _choose_path(self) -> None:
-        if self.team and not self.model.causal:
+        if self.sequence_group and not self.model.causal:
             raise UserError("sequence_parallel_size splits a Llama's sequences, and this is an encoder. Remove it.")
         if self.args.recompute and (reason := self.why_stock_path()):
             raise UserError(f"With task={self.task}, recompute needs the fast path, and {reason}. Remove recompute.")
@@ -126,15 +127,22 @@ class TaskTrainer(TwoPathTrainer):
             raise UserError(f"A row has {length} positions, and the model has {self._longest}. Cut the rows shorter.")
         return Totals(rows=len(rows.sizes), real_tokens=len(rows.ids), supervised=self.objective.units(rows))
 
-    def _outputs(self, rows: Sequences, batch: Mapping[str, Any], how: paths.Pass) -> tuple[Tensor, Totals]:
-        how.clock.switch("forward")
-        how = replace(how, dtype=self._dtype(), autocast=self.autocast_smart_context_manager, team=self.team)
+    def _outputs(
+        self, rows: Sequences, batch: Mapping[str, Any], options: paths.ForwardOptions
+    ) -> tuple[Tensor, Totals]:
+        options.clock.switch("forward")
+        options = replace(
+            options,
+            dtype=self._dtype(),
+            autocast=self.autocast_smart_context_manager,
+            sequence_group=self.sequence_group,
+        )
         if self._fast:
-            outputs, flops = task_paths.run_fast(self.model, rows, how)
+            outputs, flops = task_paths.run_fast(self.model, rows, options)
             return outputs, Totals(flops=flops)
         width = as_array(batch["input_ids"]).shape[1]
         padding = Totals(padded_tokens=width * len(rows.lengths) - len(rows.ids))
-        return task_paths.run_stock(self.model, rows, how, width), padding
+        return task_paths.run_stock(self.model, rows, options, width), padding
 
     def _groups(self, rows: Sequences) -> list[Sequences]:
         """On a CPU the fast path runs some rows at a time, and holds only their activations."""
@@ -147,26 +155,26 @@ class TaskTrainer(TwoPathTrainer):
         return total, replace(sums, objective=value, nll=sums.nll if self.settings.label_smoothing else value)
 
     def run_batch(self, batch: Mapping[str, Any], scale: float) -> Totals:
-        how, sums = paths.Pass(recompute=self.args.recompute, clock=self.clock), Totals()
+        options, sums = paths.ForwardOptions(recompute=self.args.recompute, clock=self.clock), Totals()
         if self.objective.batch_wide:
-            return self._run_with_other_ranks(batch, how, scale)
+            return self._run_with_other_ranks(batch, options, scale)
         for rows in filter(self.objective.units, self._groups(self._sequences(batch))):
-            outputs, work = self._outputs(rows, batch, how)
+            outputs, work = self._outputs(rows, batch, options)
             total, own = self._loss(outputs, rows)
             self.clock.switch("backward")
             (total * scale).backward()
             sums += work + own
         return sums
 
-    def _run_with_other_ranks(self, batch: Mapping[str, Any], how: paths.Pass, scale: float) -> Totals:
+    def _run_with_other_ranks(self, batch: Mapping[str, Any], options: paths.ForwardOptions, scale: float) -> Totals:
         """Every rank finds the loss of all ranks' outputs together, and sends the gradient back through its own."""
         outputs: Tensor = None
         rows, sums = self._sequences(batch) if batch else None, Totals()
         if rows is not None:
-            outputs, sums = self._outputs(rows, batch, how)
+            outputs, sums = self._outputs(rows, batch, options)
         self.clock.switch("communication")
         own = None if rows is None else (outputs.numpy(), rows)
-        parts = ranks.gather(own)[:: self.team.size if self.team else 1]
+        parts = ranks.gather(own)[:: self.sequence_group.size if self.sequence_group else 1]
         self.clock.switch("forward")
         mine, present = self.args.dataset_rank, [(number, *part) for number, part in enumerate(parts) if part]
         if not present or not self.objective.units(joined := Sequences.joined([part for *_, part in present])):
@@ -188,7 +196,7 @@ class TaskTrainer(TwoPathTrainer):
         batch = dict(inputs)
         examples, records = batch.pop(_EXAMPLES, (None, None))
         rows, totals = self._sequences(batch), self.count(batch)
-        outputs = paddle.concat([self._outputs(part, batch, paths.Pass())[0] for part in self._groups(rows)])
+        outputs = paddle.concat([self._outputs(part, batch, paths.ForwardOptions())[0] for part in self._groups(rows)])
         if not np.isfinite(values := outputs.numpy()).all():
             raise UserError("The model's outputs are not finite, so its weights are unusable. Lower learning_rate.")
         if totals.supervised:

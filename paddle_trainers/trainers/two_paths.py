@@ -2,36 +2,36 @@
 
 from typing import Any
 
-from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.slots import kernels_for
-from paddle_trainers.parallel.sequence import team_of
+from paddle_trainers.kernels.dispatch import kernels_for
+from paddle_trainers.parallel.sequence import sequence_parallel_group
 from paddle_trainers.trainers.base import BaseTrainer
 
 
 class TwoPathTrainer(BaseTrainer):
-    """A subclass supplies `obstacle`. `team` is this rank's under sequence parallelism."""
+    """A subclass supplies `unsupported_reason`. `team` is this rank's under sequence parallelism."""
 
     trains_adapters = False
 
     def __init__(self, **trainer_kwargs: Any) -> None:
         super().__init__(**trainer_kwargs)
-        self.team, self._announced = team_of(self.args), False
+        self.sequence_group, self._announced = sequence_parallel_group(self.args), False
 
-    def obstacle(self) -> str | None:
+    def unsupported_reason(self) -> str | None:
         """What keeps this model and this loss off the fast path."""
         raise NotImplementedError
 
     def why_stock_path(self) -> str | None:
         """None if the fast path runs."""
-        return self.model_parallel or self.obstacle() if self.settings.fast_path else "fast_path is false"
+        return self.model_parallel or self.unsupported_reason() if self.settings.fast_path else "fast_path is false"
 
     def _choose_path(self) -> None:
         """Looks at the model as it is now, and says once what runs."""
         reason = self.why_stock_path()
-        if reason and self.team:
+        if reason and self.sequence_group:
             raise UserError(f"sequence_parallel_size needs the fast path, and {reason}. Remove it.")
         self._fast = reason is None
         if self._announced:
@@ -41,7 +41,7 @@ class TwoPathTrainer(BaseTrainer):
         if reason:
             say(f"Running the stock path on {place}: {reason}.")
             return
-        split = f" Each sequence is split over {self.team.size} ranks." if self.team else ""
+        split = f" Each sequence is split over {self.sequence_group.size} ranks." if self.sequence_group else ""
         fused = len(kernels_for(self._dtype() or "float32").fused)
         say(f"Running the fast path on {place}, with {fused} fused operations.{split}")
 

@@ -1,13 +1,13 @@
 import numpy as np
 
-from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Spans
-from paddle_trainers.models.encoder_layers import EncoderLayers
-from paddle_trainers.models.llama_layers import LlamaLayers
-from paddle_trainers.models.seq2seq_layers import layers_of
 from paddle_trainers.models.tensors import assign
+from paddle_trainers.runners.encoder_layers import EncoderLayers
+from paddle_trainers.runners.llama_layers import LlamaLayers
+from paddle_trainers.runners.seq2seq_layers import layers_of
 from tests.references import adapter_cases as cases
 from tests.references.task_cases import probe
 
@@ -44,8 +44,8 @@ def states(model, fast=False, recompute=False):
     return layers.decoder.hidden(*_unpadded(batch["decoder_input_ids"]), (memory, spans), recompute)
 
 
-def gradients(model, **how):
-    outputs = states(model, **how)
+def gradients(model, **options):
+    outputs = states(model, **options)
     paddle.autograd.backward(outputs, paddle.to_tensor(probe(outputs.shape)))
     found = {path: p.grad.numpy() for path, p in model.named_parameters() if p.grad is not None and not p.stop_gradient}
     model.clear_gradients()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from paddle_trainers import Fuse, Stack, load_model
-from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.cli.main import main
 from tests import runs, tiny_tasks
 from tests.faults import stop_at

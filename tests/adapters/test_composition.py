@@ -20,14 +20,14 @@ from paddle_trainers import (
     train_adapter,
     watch_fusion,
 )
-from paddle_trainers.adapters.held import adapters_of, adapting
 from paddle_trainers.adapters.lora import lora_layers
-from paddle_trainers.data.task_batches import Sequences
+from paddle_trainers.adapters.modules import adapter_context, adapters_of
+from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.slots import kernels_for
-from paddle_trainers.models import task_paths
-from paddle_trainers.models.paths import Pass
+from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.models.tensors import assign
+from paddle_trainers.runners import labelled as task_paths
+from paddle_trainers.runners.causal_lm import ForwardOptions
 from tests import tiny_tasks
 from tests.adapters.support import assert_close, gradients, randomise, states
 from tests.references import task_cases
@@ -85,7 +85,7 @@ def test_compositions_follow_their_formulas(model):
         (Fuse("p", "q"), fused("p,q", adapter("p", f), adapter("q", f))),
         ("deep", fused("deep", adapter("a", f + adapter("b", f)), adapter("p", f))),
     ]:
-        view = adapting(set_active_adapters(model, setup), kernels_for())
+        view = adapter_context(set_active_adapters(model, setup), kernels_for())
         assert_close(view(SITE, paddle.to_tensor(x), paddle.to_tensor(f)), wanted)
 
 
@@ -124,7 +124,7 @@ def test_a_gate_leaves_out_padding(bases):
     batch, rows = task_cases.batch("roberta"), Sequences.of(task_cases.batch("roberta"), None)
     alone = [model([ids]).item() for ids in rows.by_sequence(rows.ids)]
     assert_close(model(**batch), alone)
-    assert_close(task_paths.run_fast(model, rows, Pass())[0], alone)
+    assert_close(task_paths.run_fast(model, rows, ForwardOptions())[0], alone)
 
 
 @pytest.mark.parametrize("kind", ["bert", "llama", "t5"])

@@ -17,7 +17,7 @@ from paddle_trainers import (
     save_adapter,
     set_active_adapters,
 )
-from paddle_trainers.adapters.held import adapters_of
+from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.checkpoint import contents
 from paddle_trainers.models.tensors import assign
 from tests import tiny

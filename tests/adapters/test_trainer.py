@@ -19,8 +19,8 @@ from paddle_trainers import (
     set_active_adapters,
     train_adapter,
 )
-from paddle_trainers.adapters.held import adapters_of
-from paddle_trainers.data.batches import padded
+from paddle_trainers.adapters.modules import adapters_of
+from paddle_trainers.data.batching.batches import padded
 from tests import runs, tiny, tiny_seq2seq
 from tests.adapters.support import assert_close, randomise
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.bench.record import write_benchmark
-from paddle_trainers.bench.runs import Run, read_record
-from paddle_trainers.bench.steps import StepSample
+from paddle_trainers.bench.records.record import write_benchmark
+from paddle_trainers.bench.records.runs import Run, read_record
+from paddle_trainers.timing import StepSample
 
 PHASE_SECONDS = {"reader": 0.01, "forward": 0.03, "backward": 0.05, "optimizer": 0.01, "communication": 0.0}
 

@@ -59,7 +59,7 @@ def test_verdicts(judge, flags, changes, status, says):
 
 
 def test_another_machine_is_named(judge, monkeypatch):
-    monkeypatch.setattr("paddle_trainers.bench.environment._cpu_model", lambda: "Abacus")
+    monkeypatch.setattr("paddle_trainers.bench.records.environment._cpu_model", lambda: "Abacus")
     status, printed = judge()
     assert status == 2
     assert '-> "Abacus"' in printed

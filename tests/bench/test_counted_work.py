@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from paddle_trainers.bench.counts import MEASURES, compare_counts
+from paddle_trainers.bench.gate.counts import MEASURES, compare_counts
 from paddle_trainers.callbacks.counted_work import CountedWorkCallback
 from paddle_trainers.cli.main import main
 from paddle_trainers.errors import UserError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from paddle_trainers.bench.runs import read_record
+from paddle_trainers.bench.records.runs import read_record
 from paddle_trainers.cli.main import main
 from paddle_trainers.errors import UserError
 from tests.bench.fakes import sample, write_record

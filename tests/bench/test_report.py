@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from benchmarks.gate_pictures import browser_command
-from paddle_trainers.bench import charts
-from paddle_trainers.bench.outputs import best_and_worst
-from paddle_trainers.bench.report import write_run_report
+from paddle_trainers.bench.records.outputs import best_and_worst
+from paddle_trainers.bench.reports import charts
+from paddle_trainers.bench.reports.report import write_run_report
 from paddle_trainers.cli.main import main
 from tests.bench.fakes import log_text, sample, write_record, write_runs
 

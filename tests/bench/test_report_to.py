@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from paddle_trainers.bench.builtin import write_builtin_job
+from paddle_trainers.bench.launch.builtin import write_builtin_job
 
 FIGURES = ("loss", "ppl", "ips", "tokens_per_second", "avg_reader_cost", "avg_batch_cost", "peak_memory_mb")
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from paddle_trainers.bench.runs import find_runs, read_log
+from paddle_trainers.bench.records.runs import find_runs, read_log
 from paddle_trainers.errors import UserError
 from tests.bench.fakes import log_text, step_line, write_runs
 

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from benchmarks.gate_simulated import Scenario, trial
-from paddle_trainers.bench.ab import alternate
-from paddle_trainers.bench.compare import Rules, compare
-from paddle_trainers.bench.intervals import difference, runs_needed
+from paddle_trainers.bench.gate.ab import alternate
+from paddle_trainers.bench.gate.compare import Rules, compare
+from paddle_trainers.bench.gate.intervals import difference, runs_needed
 from tests.bench.fakes import run_of
 
 
@@ -91,7 +91,7 @@ def test_a_loss_that_only_varies_between_runs_rarely_raises_an_alarm():
 @pytest.mark.parametrize(("budget", "pairs"), [({"max_runs": 6}, 6), ({"max_seconds": 95}, 4), ({"max_seconds": 1}, 3)])
 def test_sides_take_turns_until_the_budget_is_spent(monkeypatch, budget, pairs):
     order = []
-    monkeypatch.setattr("paddle_trainers.bench.ab.time.monotonic", lambda: 10.0 * len(order))
+    monkeypatch.setattr("paddle_trainers.bench.gate.ab.time.monotonic", lambda: 10.0 * len(order))
 
     def run_side(side, number):
         order.append(side[0])

@@ -10,13 +10,13 @@ import pytest
 from safetensors.numpy import load_file
 
 from paddle_trainers import load_model
-from paddle_trainers.adapters.lora_files import load_lora
+from paddle_trainers.checkpoint import export
+from paddle_trainers.checkpoint.adapters.lora_files import load_lora
 from paddle_trainers.checkpoint.contents import save_weights
 from paddle_trainers.cli.main import main
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.prompts import encode_prompt
-from paddle_trainers.data.settings import DataSettings
-from paddle_trainers.models import export
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.text.prompts import encode_prompt
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from tests import tiny
 from tests.faults import stop_at
 from tests.references.export_cases import CASES, export_case, logits
@@ -27,7 +27,7 @@ REFERENCES = Path(__file__).parent.parent / "references"
 KILLED_AFTER_THE_WEIGHTS = """
 import os, sys
 from paddle_trainers.cli.main import main
-from paddle_trainers.models import export
+from paddle_trainers.checkpoint import export
 export.write_json = lambda *_: os.kill(os.getpid(), 9)
 main(sys.argv[1:])
 """
@@ -68,7 +68,7 @@ def test_exports_are_what_transformers_and_peft_read(name, tmp_path, recorded):
 
 def test_the_chat_template_and_its_stop_token_are_carried(tmp_path, recorded):
     folder = export_chat_run(tmp_path)
-    assert encode_prompt("é !", DataSettings(), Codec.from_folder(folder), chat=True) == recorded["chat"]["ids"]
+    assert encode_prompt("é !", DataSettings(), TextTokenizer.from_folder(folder), chat=True) == recorded["chat"]["ids"]
     assert read(folder / "generation_config.json")["eos_token_id"] == recorded["chat"]["stop"] == [1, 0]
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.prepare import prepare
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.text.prepare import prepare
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 
 TEMPLATE = (
     "{% for m in messages %}<|open|>{{ m.role }}:{{ m.content }}<|close|>;{% endfor %}"
@@ -15,7 +15,7 @@ TEMPLATE = (
 )
 
 
-def byte_codec(template: str | None = None, bos: bool = False) -> Codec:
+def byte_codec(template: str | None = None, bos: bool = False) -> TextTokenizer:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -23,7 +23,7 @@ def byte_codec(template: str | None = None, bos: bool = False) -> Codec:
     backend.add_special_tokens(["<s>", "</s>", "<|open|>", "<|close|>"])
     if bos:
         backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 256)])
-    return Codec(backend, {"bos_token": "<s>", "eos_token": "</s>"}, template)
+    return TextTokenizer(backend, {"bos_token": "<s>", "eos_token": "</s>"}, template)
 
 
 def write_rows(path: Path, rows: list) -> Path:
@@ -37,7 +37,7 @@ def prepared(path, codec=None, splits=("train",), seed=0, generation=False, **ke
     return prepare(settings, codec or byte_codec(), splits, seed=seed, generation=generation)
 
 
-def marked(dataset, index: int, codec: Codec) -> str:
+def marked(dataset, index: int, codec: TextTokenizer) -> str:
     """A row as text with its trained tokens in brackets, made from what the trainer gets. The last token of a row is
     in it only if it is trained."""
     item = dataset[index]

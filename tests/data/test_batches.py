@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from paddle_trainers.data.batches import ROW_ENDS, Collator, dense_mask
-from paddle_trainers.data.packed import NotPackable, unpad
+from paddle_trainers.data.batching.batches import ROW_ENDS, Collator, dense_mask
+from paddle_trainers.data.batching.unpadded import NotPackable, unpad
 
 
 def random_item(random):

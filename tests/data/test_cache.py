@@ -5,16 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from paddle_trainers.data.cache import cached_rows
-from paddle_trainers.data.codec import Codec
+from paddle_trainers.data.io.cache import cached_rows
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from tests.data.support import byte_codec, prepared, write_rows
 
 ROWS = [{"src": "abc", "tgt": "def"}, {"src": "g", "tgt": "h"}]
 RANK = """
 import sys
-from paddle_trainers.data import prepare, prompts
-from paddle_trainers.data.cache import cached_rows
+from paddle_trainers.data.text import prepare
+from paddle_trainers.data.text import prompts
+from paddle_trainers.data.io.cache import cached_rows
 
 def build(writer):
     print("built")
@@ -42,7 +43,7 @@ def test_the_key_is_content_tokenizer_and_settings(tmp_path, monkeypatch):
     (tmp_path / "b.csv").write_text("src,tgt\nabc,def\ng,h\n")
     assert prepared(tmp_path / "b.csv")["train"].fingerprint == first.fingerprint
 
-    monkeypatch.setattr(Codec, "encode_many", lambda *_: pytest.fail("tokenised again"))
+    monkeypatch.setattr(TextTokenizer, "encode_many", lambda *_: pytest.fail("tokenised again"))
     assert prepared(write_rows(tmp_path / "moved.json", ROWS), lazy=True)["train"].fingerprint == first.fingerprint
 
 

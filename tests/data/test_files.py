@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from paddle_trainers.data import json_rows
-from paddle_trainers.data.fields import as_text
-from paddle_trainers.data.files import read_records
-from paddle_trainers.data.records import MAX_NESTING, MAX_ROW_CHARACTERS, BadRows, ReadOptions, RowError
+from paddle_trainers.data.io import json_rows
+from paddle_trainers.data.io.fields import as_text
+from paddle_trainers.data.io.files import read_records
+from paddle_trainers.data.io.records import MAX_NESTING, MAX_ROW_CHARACTERS, BadRows, ReadOptions, RowError
 from paddle_trainers.errors import UserError
 
 WESTERN = [("Où est le café, Zoë?", "007"), ('Say "hi"; it’s €5', "NA"), ("two\nlines", "1.50")]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.pair_rows import prepare_pairs
-from paddle_trainers.data.pairs import PairTokens
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.batching.seq2seq import Seq2SeqTokens
+from paddle_trainers.data.text.seq2seq import prepare_seq2seq
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from tests import tiny, tiny_seq2seq
 
@@ -15,8 +15,8 @@ def read(tmp_path):
 
     def read(rows, kind="t5", split="train", positions=None, **settings):
         tiny_seq2seq.write_tokenizer(tmp_path, kind)
-        codec, folder = Codec.from_folder(tmp_path), tiny.write_data(tmp_path / "data", rows, rows, rows)
-        (dataset,) = prepare_pairs(
+        codec, folder = TextTokenizer.from_folder(tmp_path), tiny.write_data(tmp_path / "data", rows, rows, rows)
+        (dataset,) = prepare_seq2seq(
             DataSettings(str(folder), **settings), codec, [split], seed=0, positions=positions
         ).values()
         return [
@@ -65,7 +65,7 @@ def test_plain_text_is_refused_with_its_line(read):
     ],
 )
 def test_padding_among_labels(pad_ends, ignore, labels, inputs):
-    batch = PairTokens(9, 0, pad_ends).complete({"input_ids": [[7, 0, 0]], "labels": [[5, 1, 0, 0]]}, ignore)
+    batch = Seq2SeqTokens(9, 0, pad_ends).complete({"input_ids": [[7, 0, 0]], "labels": [[5, 1, 0, 0]]}, ignore)
     assert (batch["labels"].tolist(), batch["decoder_input_ids"].tolist()) == ([labels], [inputs])
     assert batch["attention_mask"].tolist() == [[1, pad_ends, 0]]
 
@@ -83,4 +83,4 @@ def test_padding_among_labels(pad_ends, ignore, labels, inputs):
 )
 def test_a_batch_that_cannot_be_read_is_refused(changes, message):
     with pytest.raises(UserError, match=message):
-        PairTokens(9, 0, False).complete({"input_ids": [[7, 1]], "labels": [[5, 1]], **changes}, True)
+        Seq2SeqTokens(9, 0, False).complete({"input_ids": [[7, 1]], "labels": [[5, 1]], **changes}, True)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from paddle_trainers.data.plan import Plan
+from paddle_trainers.data.batching.plan import Plan
 
 
 def test_any_split_of_a_global_batch_takes_the_same_rows_once_each():

@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from paddle_trainers.data.example import Example
-from paddle_trainers.data.prompts import encode_prompt, read_prompts
-from paddle_trainers.data.settings import DataSettings
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.text.example import Example
+from paddle_trainers.data.text.prompts import encode_prompt, read_prompts
 from paddle_trainers.errors import UserError
 from tests.data.support import TEMPLATE, byte_codec, marked, prepared, turns, write_rows
 

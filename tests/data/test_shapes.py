@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from paddle_trainers.data.records import BadRows
-from paddle_trainers.data.settings import DataSettings
-from paddle_trainers.data.shapes import SHAPES, TEXT, ConversationFile
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.io.records import BadRows
+from paddle_trainers.data.text.shapes import SHAPES, TEXT, ConversationFile
 from paddle_trainers.errors import UserError
 from tests.data.support import turns, write_rows
 

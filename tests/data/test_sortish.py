@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pytest
 
-from paddle_trainers.data.batches import Collator
-from paddle_trainers.data.loaders import PlannedSteps, StreamSteps
-from paddle_trainers.data.pairs import PairCollator
-from paddle_trainers.data.plan import Plan
+from paddle_trainers.data.batching.batches import Collator
+from paddle_trainers.data.batching.loaders import PlannedSteps, StreamSteps
+from paddle_trainers.data.batching.plan import Plan
+from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator
 from paddle_trainers.errors import UserError
 from tests import runs
 
@@ -48,7 +48,7 @@ def test_the_reported_padding_is_that_of_the_batches(capsys):
 
     def padding(sortish):
         plan = Plan(4, 2, sortish=sortish)
-        batches = PlannedSteps(rows, PairCollator(Collator(0)), plan, lambda: 0, lambda: None)
+        batches = PlannedSteps(rows, Seq2SeqCollator(Collator(0)), plan, lambda: 0, lambda: None)
         cells = np.concatenate([batch[key].ravel() for batch in batches if batch for key in ("input_ids", "labels")])
         return f"{np.mean(cells != 5):.1%}"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from paddle_trainers.data.splits import find_splits
+from paddle_trainers.data.io.splits import find_splits
 from paddle_trainers.errors import UserError
 
 

@@ -5,13 +5,13 @@ import pytest
 from tokenizers import Tokenizer
 
 from paddle_trainers import UserError
-from paddle_trainers.data.codec import Codec
-from paddle_trainers.data.settings import DataSettings
-from paddle_trainers.data.task_batches import Sequences, TaskCollator
-from paddle_trainers.data.task_dataset import Groups, Questions
-from paddle_trainers.data.task_encoder import TaskLayout
-from paddle_trainers.data.task_labels import LabelReader, infer_problem
-from paddle_trainers.data.task_store import read_splits
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.batching.sequences import Sequences, TaskCollator
+from paddle_trainers.data.labelled.dataset import Groups, Questions
+from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
+from paddle_trainers.data.labelled.store import read_splits
+from paddle_trainers.data.labelled.tokenizing import TaskLayout
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from tests import tiny_tasks
 
 
@@ -23,7 +23,7 @@ def read(tmp_path):
         text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
         (path := tmp_path / name).write_text(text)
         settings, layout = DataSettings(str(path), columns=columns), TaskLayout(task, max_length, **layout)
-        return read_splits(settings, layout, Codec.from_folder(tmp_path), ["train"], 0)["train"]
+        return read_splits(settings, layout, TextTokenizer.from_folder(tmp_path), ["train"], 0)["train"]
 
     return split
 

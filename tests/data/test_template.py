@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from paddle_trainers.data.codec import Codec
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import model_folder
 from tests.data.support import TEMPLATE, byte_codec, marked, prepared, turns, write_rows
@@ -38,7 +38,7 @@ def show(tmp_path):
 @pytest.mark.hub
 def test_ids_equal_those_of_transformers_and_only_answers_are_trained(tmp_path):
     reference = json.loads((Path(__file__).parents[1] / "references/chat.json").read_text("utf-8"))
-    codec = Codec.from_folder(model_folder(reference["model"], weights=False))
+    codec = TextTokenizer.from_folder(model_folder(reference["model"], weights=False))
     dev = prepared(write_rows(tmp_path / "a.json", reference["cases"]), codec, ["dev"])["dev"]
     for index, case in enumerate(reference["cases"]):
         assert dev[index]["input_ids"].tolist() == case["ids"][:-1]
@@ -139,7 +139,7 @@ def test_one_conversation_gives_all_splits_the_default_template_which_is_saved(t
     assert marked(data["train"], 0, codec) == "<s>### User:\na\n\n### Assistant:\n[b</s>]\n"
     assert marked(data["dev"], 0, codec) == "<s>### User:\ng\n\n### Assistant:\n[h</s>]\n"
     codec.save_pretrained(tmp_path / "run")
-    again = prepared(tmp_path, Codec.from_folder(tmp_path / "run"), ["dev"])
+    again = prepared(tmp_path, TextTokenizer.from_folder(tmp_path / "run"), ["dev"])
     assert again["dev"].fingerprint == data["dev"].fingerprint
 
 

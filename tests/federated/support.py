@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from tokenizers import BertWordPieceTokenizer
 
 from paddle_trainers.cli.federate import parse
-from paddle_trainers.federated.client import Client
+from paddle_trainers.federated.client.handler import Client
 from paddle_trainers.federated.messages import InProcess
 from paddle_trainers.federated.run import Run
 from tests import tiny
@@ -22,7 +22,7 @@ TASKS = {"paint": "classification", "asker": "span_qa", "writer": "seq2seq"}
 
 def write_model(folder, width=16, layers=2, dropout=0.1, seed=0):
     from paddle_trainers import load_model
-    from paddle_trainers.models.task_files import write_transformers
+    from paddle_trainers.checkpoint.task_files import write_transformers
     from paddle_trainers.models.tensors import assign
 
     folder.mkdir(parents=True, exist_ok=True)

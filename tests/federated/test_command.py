@@ -7,7 +7,7 @@ import pytest
 
 from paddle_trainers.cli.federate import parse
 from paddle_trainers.cli.main import main
-from paddle_trainers.federated.settings import TASKS, ClientSettings, RunSettings
+from paddle_trainers.config.federated import TASKS, ClientSettings, RunSettings
 from tests.federated.support import write_config
 from tests.runs import ROOT, results
 

@@ -18,14 +18,14 @@ import pytest
 
 from paddle_trainers.cli.federate import parse
 from paddle_trainers.cli.main import main
-from paddle_trainers.federated import deployment
 from paddle_trainers.federated.messages import PROTOCOL, Message, Rejected
-from paddle_trainers.federated.workplace import FLOWER_OFFLINE, Workplace
+from paddle_trainers.federated.network import deployment
+from paddle_trainers.federated.network.app_dir import FLOWER_OFFLINE, AppDir
 from tests.federated.support import at, federate, final_weights, write_config
 from tests.runs import ROOT, free_port, json_lines, results
 
 os.environ.update(FLOWER_OFFLINE)
-flower = pytest.importorskip("paddle_trainers.federated.flower", exc_type=ModuleNotFoundError)
+flower = pytest.importorskip("paddle_trainers.federated.network.flower", exc_type=ModuleNotFoundError)
 
 
 def write_certificate(folder):
@@ -197,7 +197,7 @@ def test_a_nodes_error_stays_on_its_machine(settings, tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"question": "what?", "context": "red", "answers": ["a secret"]}\n')
     client = {**settings["clients"][1], "dataset_name_or_path": str(tmp_path / "rows.jsonl"), "dev_fraction": 0.5}
     federation = parse([write_config(settings, clients=[client], connect="127.0.0.1:1", client="asker")])
-    with Workplace.made_for(federation) as place:
+    with AppDir.made_for(federation) as place:
         replies = [
             flower.answer(place, flower.to_records(Message({"protocol": PROTOCOL, "action": action, "agreed": ""})))
             for action in ("describe", "train")

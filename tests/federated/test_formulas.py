@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from paddle_trainers.federated import aggregation, losses
+from paddle_trainers.federated import losses
+from paddle_trainers.federated.server import aggregation
 from paddle_trainers.framework import paddle
 
 

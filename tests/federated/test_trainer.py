@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from paddle_trainers import ATCTrainer, FinetuneArguments, UserError, load_model
-from paddle_trainers.federated.client_data import read_client_data
+from paddle_trainers.config.federated import ClientSettings
+from paddle_trainers.federated.client.data import read_client_data
 from paddle_trainers.federated.losses import Contrast
 from paddle_trainers.federated.model import ATCModel
-from paddle_trainers.federated.settings import ClientSettings
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.framework import paddle
 from tests.federated.support import BEGIN, END, TASKS, TOKENS, rows

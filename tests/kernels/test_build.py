@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from paddle_trainers.kernels import build, native, slots
+from paddle_trainers.kernels import build, native
+from paddle_trainers.kernels import dispatch as slots
 from tests.runs import curve, finetune
 
 
@@ -44,7 +45,7 @@ def test_narrower_vectors_get_their_own_build_and_are_right(rebuilt, monkeypatch
     widest = build.build_library()
     monkeypatch.setenv("PADDLE_TRAINERS_CXXFLAGS", flags)
     rebuilt()
-    assert build.build_library() != widest and slots.kernels_for().fused == list(slots.SLOTS)
+    assert build.build_library() != widest and slots.kernels_for().fused == list(slots.OPS)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])

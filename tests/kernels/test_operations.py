@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels import cpu, cuda, native, probes, twins
+from paddle_trainers.kernels import cpu, cuda, native, probes, reference
+from paddle_trainers.kernels.dispatch import OPS, Kernels, kernels_for
 from paddle_trainers.kernels.operands import Attending, Cursor, Heads, Projection, Spans
 from paddle_trainers.kernels.probes import Sizes
-from paddle_trainers.kernels.slots import SLOTS, Kernels, kernels_for
 
 SIZES = [
     Sizes((1,), 2, (1,), Heads(1, 1, 2), 1),
@@ -23,17 +23,17 @@ def one_thread_afterwards():
 
 
 @pytest.mark.parametrize(("sizes", "threads"), list(zip(SIZES, (1, 3, 2), strict=True)))
-@pytest.mark.parametrize("slot", SLOTS)
+@pytest.mark.parametrize("slot", OPS)
 def test_values_and_gradients_equal_the_twins(slot, sizes, threads):
     native.set_threads(threads)
-    probes.compare(slot, getattr(cpu, slot), getattr(twins, slot), "float32", sizes)
+    probes.compare(slot, getattr(cpu, slot), getattr(reference, slot), "float32", sizes)
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("slot", [slot for slot in SLOTS if hasattr(cuda, slot)])
+@pytest.mark.parametrize("slot", [slot for slot in OPS if hasattr(cuda, slot)])
 def test_cuda_values_and_gradients_equal_the_twins(slot, dtype):
-    probes.compare(slot, getattr(cuda, slot), getattr(twins, slot), dtype, Sizes())
+    probes.compare(slot, getattr(cuda, slot), getattr(reference, slot), dtype, Sizes())
 
 
 def test_random_products_equal_numpys_and_touch_only_their_columns():
@@ -73,7 +73,7 @@ def test_the_twin_of_attention_is_the_formula():
         )
         expected[i, head] = weights @ values / weights.sum()
     q, kv, bias = map(paddle.to_tensor, (q, kv, bias))
-    found = twins.general_attention(q, kv, Spans([2]), Spans([5]), heads, Attending(0.4, causal=True), bias)
+    found = reference.general_attention(q, kv, Spans([2]), Spans([5]), heads, Attending(0.4, causal=True), bias)
     np.testing.assert_allclose(found.numpy(), expected.reshape(2, 12), atol=1e-5)
 
 
@@ -126,16 +126,16 @@ def test_an_operation_that_disagrees_or_fails_is_dropped_with_a_notice(capsys):
         linear = cpu.linear
 
         def swiglu(gate_up):
-            return twins.swiglu(gate_up).detach() + 0 * gate_up.sum()  # right values, wrong gradient
+            return reference.swiglu(gate_up).detach() + 0 * gate_up.sum()  # right values, wrong gradient
 
         def rotary(*arguments):
             raise RuntimeError("no such kernel")
 
     kernels = Kernels(Faulty)
-    assert kernels.fused == ["linear"] and kernels.swiglu is twins.swiglu and kernels.rotary is twins.rotary
+    assert kernels.fused == ["linear"] and kernels.swiglu is reference.swiglu and kernels.rotary is reference.rotary
     notices = capsys.readouterr().err
     assert (
         "fused swiglu is not used (its result 1 differs" in notices
         and "fused rotary is not used (no such kernel)" in notices
     )
-    assert kernels_for().fused == list(SLOTS)
+    assert kernels_for().fused == list(OPS)

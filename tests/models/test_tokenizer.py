@@ -5,7 +5,7 @@ import json
 import pytest
 import sentencepiece
 
-from paddle_trainers.data.codec import Codec
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.tokenizer import load_tokenizer
 from tests.data.support import TEMPLATE, byte_codec
@@ -40,7 +40,7 @@ def test_a_saved_or_copied_tokenizer_keeps_its_template(folder):
     tokenizer.save_pretrained(folder / "saved")
     for other in (load_tokenizer(folder / "saved"), copy.deepcopy(tokenizer)):
         assert other.apply_chat_template("hi", tokenize=False) == "<|open|>user:hi<|close|>;<|open|>assistant:"
-        assert other("hello")["input_ids"] == Codec.from_folder(folder).encode("hello")
+        assert other("hello")["input_ids"] == TextTokenizer.from_folder(folder).encode("hello")
 
 
 def test_a_paddlenlp_folder_gives_sentencepieces_ids(tmp_path):

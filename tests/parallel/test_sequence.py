@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from paddle_trainers import add_adapter, load_model, save_adapter
-from paddle_trainers.bench.clock import StepClock
-from paddle_trainers.parallel.sequence import Share, Team
+from paddle_trainers.parallel.sequence import SequenceParallelGroup, SequenceShard
+from paddle_trainers.timing import StepClock
 from tests import runs, tiny, tiny_tasks
 from tests.adapters.support import randomise
 from tests.parallel.sequence_worker import keeping_gradients
@@ -85,7 +85,7 @@ def test_shares_cover_each_token_once_with_equal_causal_work(size):
     random = np.random.RandomState(size)
     for _ in range(20):
         lengths = random.randint(1, 70, random.randint(1, 5))
-        shares = [Share(lengths, Team(size, rank, None), StepClock()) for rank in range(size)]
+        shares = [SequenceShard(lengths, SequenceParallelGroup(size, rank, None), StepClock()) for rank in range(size)]
         real = np.concatenate([share.tokens[share.real] for share in shares])
         assert sorted(real) == list(range(lengths.sum()))
         gathered = np.concatenate([share.tokens for share in shares])

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_softmax
 
-from paddle_trainers.data.task_batches import Sequences
+from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.head_spec import KINDS, HeadSpec
-from paddle_trainers.tasks.choice import choose_objective
-from paddle_trainers.tasks.span_search import best_span, owners
+from paddle_trainers.tasks.objectives.choice import choose_objective
+from paddle_trainers.tasks.objectives.span_search import best_span, owners
 
 WIDTH = 6
 GROUPS = [[1, 0, 0], [1], [1, 0], [1, 0, 0, 0]]

@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
-from paddle_trainers.data.dataset import TokenDataset
-from paddle_trainers.trainers.text_outputs import TextScorer
+from paddle_trainers.data.text.dataset import TokenDataset
+from paddle_trainers.tasks.text_outputs import TextScorer
 from tests import tiny
 from tests.faults import assert_same_run, crash_at, during_step, stop_at
 from tests.runs import curve, finetune, results, weight_gap

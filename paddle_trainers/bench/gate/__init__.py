@@ -1,0 +1,1 @@
+"""The statistics that judge a candidate against a base."""

@@ -1,0 +1,1 @@
+"""Folders of adapters and of LoRA weights."""

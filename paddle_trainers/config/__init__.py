@@ -1,0 +1,1 @@
+"""Every config key, declared once. Nothing here imports Paddle."""

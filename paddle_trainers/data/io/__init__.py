@@ -1,0 +1,1 @@
+"""From files to rows, and the cache of tokenised rows."""

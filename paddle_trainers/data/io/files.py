@@ -1,0 +1,156 @@
+"""Files to records. The format is told from the content; the name only settles what the content leaves open."""
+
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from gzip import GzipFile
+from pathlib import Path
+
+from paddle_trainers.data.io.binary_tables import read_parquet, read_workbook
+from paddle_trainers.data.io.encodings import check_text, detect_encoding, open_bytes, open_text, read_lines
+from paddle_trainers.data.io.json_rows import is_json_lines, looks_like_json, read_json_document, read_json_lines
+from paddle_trainers.data.io.records import (
+    EXPANSION_ALLOWANCE,
+    BadRows,
+    ReadOptions,
+    Record,
+    RowError,
+    column_name,
+    place,
+)
+from paddle_trainers.data.io.tables import DELIMITERS, find_dialect, read_delimited
+from paddle_trainers.errors import UserError
+
+PLAIN_TEXT = "plain text"
+_HEAD_CHARACTERS = 2**17
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_BINARY = {b"PAR1": "Parquet", b"PK\x03\x04": "xlsx"}
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password. Save it as plain .xlsx or CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
+    b"\x1f\x8b": "compressed twice. Unpack it",
+    b"ARROW1": "an Arrow file. Save it as Parquet",
+    b"\xff\xff\xff\xff": "an Arrow file. Save it as Parquet",
+    b"%PDF-": "a PDF. Save its text as a text file",
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
+}
+
+
+@dataclass
+class Records:
+    """The rows of one file, to be iterated once, and how the file is being read."""
+
+    format: str
+    encoding: str | None
+    rows: Iterator[Record]
+
+    def __iter__(self) -> Iterator[Record]:
+        return self.rows
+
+    @property
+    def description(self) -> str:
+        return self.format if self.encoding in (None, "utf-8") else f"{self.format} in {self.encoding}"
+
+
+def read_records(
+    path: str | Path, known: Collection[str] = (), options: ReadOptions | None = None, bad: BadRows | None = None
+) -> Records:
+    """Open a data file of any supported format. A line of plain text is a record with the one field `text`.
+
+    `known` are the column names that the caller looks for, which mark a table's header. Rows that cannot be parsed
+    go to `bad`; without it they raise one UserError after the last good row.
+    """
+    path, options = Path(path), options or ReadOptions()
+    check_is_file(path)
+    problems = BadRows() if bad is None else bad
+    records = _open(path, {column_name(name) for name in known}, options, problems)
+    if bad is None:
+        records.rows = _then_refuse(records.rows, problems)
+    return records
+
+
+def check_is_file(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file in it.")
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is a pipe or a device, which cannot be read twice. Save the data to a file.")
+
+
+def data_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _then_refuse(rows: Iterator[Record], bad: BadRows) -> Iterator[Record]:
+    yield from rows
+    bad.refuse()
+
+
+def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Records:
+    with open_bytes(path) as stream:
+        start = stream.read(512)
+        # Unpacking is far quicker than parsing, so a bomb is met here, in a fraction of a second.
+        while isinstance(stream, GzipFile) and stream.tell() < 2 * EXPANSION_ALLOWANCE and stream.read(2**20):
+            pass
+    for magic, kind in _BINARY.items():
+        if start.startswith(magic):
+            return Records(kind, None, _read_binary(path, kind, known, options.sheet, bad))
+    for magic, problem in _UNREADABLE.items():
+        if start.startswith(magic):
+            raise UserError(f"{path} is {problem}.")
+    if start[257:263] in (b"ustar\0", b"ustar "):
+        raise UserError(f"{path} is a tar archive. Unpack it, and name the file or folder inside.")
+
+    encoding = options.encoding or detect_encoding(path)
+    with open_text(path, encoding) as text:
+        head = text.read(_HEAD_CHARACTERS).lstrip("\ufeff")
+        if text.read(1) and "\n" in head.strip():
+            head = head.rpartition("\n")[0]
+    form, suffix = options.format, data_suffix(path)
+    if form == "auto" and looks_like_json(head):
+        form = "json"
+    if form in ("auto", "csv") and (dialect := find_dialect(head, known)):
+        delimiter, header = dialect
+        named = header.known > 1 or (header.known and header.regular)
+        if form == "csv" or named or suffix in (".csv", ".tsv"):
+            return Records(DELIMITERS[delimiter], encoding, read_delimited(path, encoding, delimiter, header, bad))
+        # Prose has a space after its commas, and several words between them.
+        prose = f"{header.cells[0]}{delimiter} " in head and any(" " in cell.strip() for cell in header.cells)
+        if header.regular and not prose and suffix not in _JSON_SUFFIXES:
+            raise UserError(
+                f"{path} reads both as plain text and as a table with the columns {list(header.cells)[:30]}. "
+                'Set data_format to text, or name the columns: columns={"src": ..., "tgt": ...}.'
+            )
+    if form == "json" or (form == "auto" and suffix in _JSON_SUFFIXES):
+        if is_json_lines(head):
+            return Records("JSON Lines", encoding, read_json_lines(path, encoding, bad))
+        return Records("JSON array", encoding, read_json_document(path, encoding, bad))
+    if form == "auto" and suffix in (".parquet", ".xlsx"):
+        raise UserError(f"{path} is not the {suffix} file that its name says. Save or download it again.")
+    return Records(PLAIN_TEXT, encoding, _read_plain(path, encoding, bad))
+
+
+def _read_binary(path: Path, kind: str, known: set[str], sheet: str | None, bad: BadRows) -> Iterator[Record]:
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_bytes(path))
+        if isinstance(stream, GzipFile):  # These formats are read in jumps, each of which would unpack it again.
+            unpacked = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, unpacked)
+            stream = unpacked
+        if kind == "Parquet":
+            yield from read_parquet(path, stream, bad)
+        else:
+            yield from read_workbook(path, stream, known, sheet, bad)
+
+
+def _read_plain(path: Path, encoding: str, bad: BadRows) -> Iterator[Record]:
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if line.strip():
+            try:
+                check_text(line)
+                yield Record({"text": line.rstrip()}, path, number)
+            except RowError as error:
+                bad.add(place(path, number), error)

@@ -1,0 +1,1 @@
+"""Rows with a label, for classification, reranking, embedding and span QA."""

@@ -1,0 +1,1 @@
+"""Rows of text, for causal language models and encoder-decoders."""

@@ -1,0 +1,78 @@
+"""Where a chat template's Jinja source comes from: a model's folder, a file, or the setting itself."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from paddle_trainers.data.io.encodings import detect_encoding, open_text
+from paddle_trainers.errors import UserError
+from paddle_trainers.storage import read_json_object
+
+DEFAULT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{{ '### ' + message['role'] | capitalize + ':\\n' + message['content'] }}"
+    "{{ eos_token if message['role'] == 'assistant' else '' }}{{ '\\n\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '### Assistant:\\n' }}{% endif %}"
+)
+
+
+def folder_template(folder: Path) -> str | None:
+    for name in ("chat_template.jinja", "chat_template.json", "tokenizer_config.json"):
+        if (folder / name).is_file() and (source := _file_template(folder / name)):
+            return source
+    return None
+
+
+def named_template(setting: str | dict[str, Any]) -> str:
+    """The template that the `chat_template` setting spells out or points to."""
+    if isinstance(setting, dict):
+        return _from_rounds(setting)
+    if "{{" in setting or "{%" in setting:
+        return setting
+    path = Path(setting).expanduser()
+    if os.path.isdir(path):
+        source = folder_template(path)
+    elif os.path.isfile(path):
+        source = _file_template(path)
+    else:
+        raise UserError(f"chat_template {setting[:200]!r} is not a file, a Jinja template, 'default' or 'none'.")
+    if not source:
+        raise UserError(f"chat_template names {path}, which holds no chat template.")
+    return source
+
+
+def _file_template(path: Path) -> str | None:
+    if path.suffix.lower() != ".json":
+        with open_text(path, detect_encoding(path, advice="Convert it from its encoding")) as stream:
+            return stream.read().lstrip("\ufeff")
+    config = read_json_object(path)
+    source = config if "conversation" in config else config.get("chat_template")
+    try:
+        if isinstance(source, list):
+            return _from_named({entry["name"]: entry["template"] for entry in source})
+        if isinstance(source, dict):
+            return _from_rounds(source) if "conversation" in source else _from_named(source)
+        return None if source is None else "" + source
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"The chat template in {path} is in no known form. Give it as one Jinja string.") from error
+
+
+def _from_named(templates: dict[str, str]) -> str:
+    """Of several templates, `transformers` takes `tool_use` for a row with tools and `default` otherwise."""
+    if "tool_use" not in templates:
+        return templates["default"]
+    return "{% if tools %}" + templates["tool_use"] + "{% else %}" + templates["default"] + "{% endif %}"
+
+
+def _from_rounds(config: dict[str, Any]) -> str:
+    """PaddleNLP's older form, a system text and a (user, bot) pair of templates, as one template."""
+    user, bot = config["conversation"]
+    # The empty expressions keep Jinja from trimming the white space at each part's edges.
+    system, user, bot = ("{{ '' }}" + part + "{{ '' }}" for part in (config.get("system") or "", user, bot))
+    return (
+        system + "{% for message in messages %}{% set index = loop.index0 // 2 %}{% set is_first = index == 0 %}"
+        "{% set is_last = loop.revindex <= 2 %}{% set length = (loop.length + 1) // 2 %}"
+        "{% if message['role'] == 'user' %}{% set user = message['content'] %}" + user + "{% endif %}"
+        "{% if message['role'] == 'assistant' %}{% set bot = message['content'] %}" + bot + "{% endif %}{% endfor %}"
+    )

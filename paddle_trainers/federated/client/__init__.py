@@ -1,0 +1,1 @@
+"""A client: its data, and its answer to each request."""

@@ -1,0 +1,1 @@
+"""The server: the exchanges of a round, and their arithmetic."""

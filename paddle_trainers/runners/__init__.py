@@ -1,0 +1,1 @@
+"""A model on a batch: the fast path or the stock path."""

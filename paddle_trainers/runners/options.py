@@ -1,0 +1,24 @@
+"""What a runner is asked to do with a batch."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+from paddle_trainers.parallel.sequence import SequenceParallelGroup
+from paddle_trainers.timing import StepClock
+
+
+@dataclass(frozen=True)
+class ForwardOptions:
+    """What to do with a batch. Unless `scale` is None, the gradient of `scale` x the summed objective is added up."""
+
+    scale: float | None = None
+    smoothing: float = 0.0
+    noise: float = 0.0  # NEFTune's alpha
+    recompute: bool = False
+    predict: bool = False  # also find the most likely token at every real position
+    dtype: str | None = None  # of mixed precision
+    autocast: Callable[[], AbstractContextManager[object]] = nullcontext
+    clock: StepClock = field(default_factory=StepClock)
+    sequence_group: SequenceParallelGroup | None = None  # the ranks that each row is split over
+    fast: bool = True  # as `choose_path` decided
