@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.comparable import check_comparable
 from paddle_trainers.bench.gate.intervals import ERROR_RATE, MOST_RUNS_QUOTED, difference, runs_needed
 from paddle_trainers.bench.gate.stalls import phase_times
 from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, UNCLEAR, Comparison, Finding
 from paddle_trainers.bench.records.runs import Run
-from paddle_trainers.bench.reports.figures import number
 
 ASSUMED_SPREAD = 0.03  # between runs; used only to say how many runs to make when each side has one
 LOSS_PARTS = 10
@@ -80,7 +80,7 @@ class _Test:
         limit = math.log1p(tolerance)
         status = REGRESSION if low > limit else PASS if high <= limit else UNCLEAR
         ratio, old = math.exp(estimate.value), math.exp(np.log(base).mean())
-        text = f"{number(old)} -> {number(old * ratio)} {unit}, ratio {ratio:.3f}"
+        text = f"{format_number(old)} -> {format_number(old * ratio)} {unit}, ratio {ratio:.3f}"
         finding = Finding(name, status, "", ratio, tolerance=tolerance if tolerance < math.inf else None)
         if estimate.error is None:
             text += " (one run a side gives no interval)"

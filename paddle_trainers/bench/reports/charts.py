@@ -1,119 +1,177 @@
-"""The geometry of the report's charts. The template turns it into SVG, so the page needs no script."""
+"""The geometry of a line chart. parts.html.jinja turns it into SVG, so the page needs no script."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from paddle_trainers.bench.gate.verdict import Finding
+from paddle_trainers.bench.reports.ticks import linear_ticks, logarithmic_ticks, tick_label
 
-LEFT, RIGHT, TOP, BOTTOM = 50, 330, 10, 160  # the plot area, in a picture of 344 x 196
-MOST_POINTS = 280
+MAX_POINTS = 280
+_MAX_MARKS = 40
+
+
+@dataclass(frozen=True)
+class PlotArea:
+    left: int
+    right: int
+    top: int
+    bottom: int
+
+
+PLOT_AREA = PlotArea(left=50, right=330, top=10, bottom=160)  # in a picture of 344 x 196
 
 
 @dataclass(frozen=True)
 class Series:
+    """What to draw. `colour` is an index into the page's palette."""
+
     label: str
     colour: int
     steps: np.ndarray
     values: np.ndarray
     weights: np.ndarray | None = None  # seconds, for a rate: a stretch then shows its count over its time
-    marked: bool = False
+    marked: bool = False  # with a dot at each point
 
 
-def line_chart(title: str, series: Sequence[Series], *, from_zero: bool = False) -> dict[str, Any] | None:
+@dataclass(frozen=True)
+class ThinnedSeries:
+    """At most MAX_POINTS points, each of which stands for a stretch of steps."""
+
+    series: Series
+    steps: np.ndarray
+    means: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+
+
+@dataclass(frozen=True)
+class ChartLine:
+    label: str
+    colour: int
+    points: str  # of an SVG polyline
+    band: str  # of an SVG polygon around the extremes; empty if no point stands for several values
+    marks: list[tuple[float, float, float]]  # x, y and value
+
+
+@dataclass(frozen=True)
+class LineChart:
+    title: str
+    remark: str
+    lines: list[ChartLine]
+    x_ticks: list[tuple[float, str]]  # position and label
+    y_ticks: list[tuple[float, str]]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Maps the values from `low` to `high` onto the picture's coordinates from `start` to `end`."""
+
+    low: float
+    high: float
+    start: int
+    end: int
+    ticks: list[float]
+    logarithmic: bool = False
+
+    def positions(self, values: np.ndarray) -> np.ndarray:
+        limits = np.array([self.low, self.high])
+        if self.logarithmic:
+            values = np.log10(values)
+            limits = np.log10(limits)
+        return np.interp(values, limits, (self.start, self.end)).round(1)
+
+    def labelled_ticks(self) -> list[tuple[float, str]]:
+        positions = self.positions(np.array(self.ticks))
+        return [(position, tick_label(tick)) for position, tick in zip(positions, self.ticks, strict=True)]
+
+
+def line_chart(title: str, series: Sequence[Series], *, from_zero: bool = False) -> LineChart | None:
     """None if there is nothing to draw. A long series becomes the mean of each stretch, in a band of its extremes."""
-    thinned = [(item, points) for item in series if (points := _thin(item)).size]
-    if not thinned:
+    thinned = [thin(item) for item in series]
+    drawn = [item for item in thinned if item.steps.size]
+    if not drawn:
         return None
-    steps, _, lows, highs = np.concatenate([points for _, points in thinned], axis=1)
-    low, high = float(lows.min()), float(highs.max())
-    logarithmic = not from_zero and low > 0 and high > 50 * low
-    if logarithmic:
-        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-        stride = math.ceil((last - first) / 5)
-        y_ticks = [10.0**power for power in range(first, last + stride, stride)]
-    else:
-        y_ticks = _ticks(min(low, 0) if from_zero else low, high)
-    x_range = (steps.min(), steps.max()) if steps.max() > steps.min() else (steps[0] - 1, steps[0] + 1)
-    x_ticks = [tick for tick in _ticks(*x_range) if x_range[0] <= tick <= x_range[1] and tick == int(tick)]
-    warp = np.log10 if logarithmic else np.asarray
+    x_axis = _step_axis(drawn)
+    y_axis = _value_axis(drawn, from_zero=from_zero)
 
-    def x_of(values: Any) -> Any:
-        return np.interp(values, x_range, (LEFT, RIGHT)).round(1)
+    remarks = []
+    if y_axis.logarithmic:
+        remarks.append("log scale")
+    not_finite = sum(np.count_nonzero(~np.isfinite(item.values)) for item in series)
+    if not_finite:
+        remarks.append(f"{not_finite:,} not finite")
 
-    def y_of(values: Any) -> Any:
-        return np.interp(warp(values), warp([y_ticks[0], y_ticks[-1]]), (BOTTOM, TOP)).round(1)
-
-    def path(xs: np.ndarray, ys: np.ndarray) -> str:
-        return " ".join(f"{x:g},{y:g}" for x, y in zip(x_of(xs), y_of(ys), strict=True))
-
-    lines = []
-    for item, (at, means, least, most) in thinned:
-        marked = len(at) == 1 or (item.marked and len(at) <= 40)
-        lines.append(
-            {
-                "label": item.label,
-                "colour": item.colour,
-                "points": path(at, means),
-                "band": path(np.r_[at, at[::-1]], np.r_[least, most[::-1]]) if (least < most).any() else "",
-                "marks": list(zip(x_of(at), y_of(means), means, strict=True)) if marked else [],
-            }
-        )
-    gaps = sum(int((~np.isfinite(item.values)).sum()) for item in series)
-    return {
-        "title": title,
-        "remark": ", ".join(filter(None, ["log scale" if logarithmic else "", f"{gaps:,} not finite" if gaps else ""])),
-        "lines": lines,
-        "x_ticks": [(x_of(tick), _label(tick)) for tick in x_ticks],
-        "y_ticks": [(y_of(tick), _label(tick)) for tick in y_ticks],
-    }
+    return LineChart(
+        title=title,
+        remark=", ".join(remarks),
+        lines=[_line(item, x_axis, y_axis) for item in drawn],
+        x_ticks=x_axis.labelled_ticks(),
+        y_ticks=y_axis.labelled_ticks(),
+    )
 
 
-def interval_plot(finding: Finding) -> dict[str, Any] | None:
-    """A ratio and its interval beside "no change" and the limit, as positions from 0 to 100."""
-    if finding.ratio is None or finding.tolerance is None:
-        return None
-    ratio, limit = finding.ratio, 1 + finding.tolerance
-    low, high = (ratio, ratio) if finding.low is None or finding.high is None else (finding.low, finding.high)
-    # An interval far wider than the question at hand runs off the edge.
-    ends = [1 - finding.tolerance, limit + finding.tolerance, ratio, max(low, ratio / 2), min(high, ratio * 2)]
-    margin = (max(ends) - min(ends)) * 0.06 or 0.01
-    span = (min(ends) - margin, max(ends) + margin)
-    places = {"same": 1, "limit": limit, "ratio": ratio, "low": low, "high": high}
-    return {name: round(float(np.interp(value, span, (0, 100))), 2) for name, value in places.items()}
+def thin(series: Series) -> ThinnedSeries:
+    """Drop the values that cannot be drawn, and merge the rest into stretches if they are too many."""
+    drawable = np.isfinite(series.values) & (np.abs(series.values) < 1e200)
+    steps = series.steps[drawable]
+    values = series.values[drawable]
+    if len(steps) <= MAX_POINTS:
+        return ThinnedSeries(series, steps, means=values, lows=values, highs=values)
+
+    weights = np.ones(len(steps)) if series.weights is None else series.weights[drawable]
+    starts = np.linspace(0, len(steps), MAX_POINTS, endpoint=False).astype(int)
+    ends = np.append(starts[1:], len(steps))
+    return ThinnedSeries(
+        series,
+        steps=(steps[starts] + steps[ends - 1]) / 2,
+        means=np.add.reduceat(values * weights, starts) / np.add.reduceat(weights, starts),
+        lows=np.minimum.reduceat(values, starts),
+        highs=np.maximum.reduceat(values, starts),
+    )
 
 
-def _thin(series: Series) -> np.ndarray:
-    """Rows of step, mean, least and most."""
-    kept = np.isfinite(series.values) & (np.abs(series.values) < 1e200)
-    steps, values = series.steps[kept], series.values[kept]
-    if len(steps) <= MOST_POINTS:
-        return np.array([steps, values, values, values])
-    weights = np.ones(len(steps)) if series.weights is None else series.weights[kept]
-    starts = np.linspace(0, len(steps), MOST_POINTS, endpoint=False).astype(int)
-    middles = (steps[starts] + steps[np.r_[starts[1:], len(steps)] - 1]) / 2
-    means = np.add.reduceat(values * weights, starts) / np.add.reduceat(weights, starts)
-    return np.array([middles, means, np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)])
+def _step_axis(drawn: Sequence[ThinnedSeries]) -> _Axis:
+    first = min(float(item.steps.min()) for item in drawn)
+    last = max(float(item.steps.max()) for item in drawn)
+    if first == last:
+        first -= 1
+        last += 1
+    ticks = [tick for tick in linear_ticks(first, last) if first <= tick <= last and tick.is_integer()]
+    return _Axis(first, last, PLOT_AREA.left, PLOT_AREA.right, ticks)
 
 
-def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers, evenly spaced, from at most `low` to at least `high`."""
-    if high - low <= 1e-4 * abs(high):
-        low, high = (low - abs(low) / 10, high + abs(high) / 10) if high else (0, 1)
-    rough = (high - low) / 5
-    unit = 10.0 ** math.floor(math.log10(rough))
-    stride = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * (1 - 1e-9))
-    first, last = math.floor(low / stride + 1e-9), math.ceil(high / stride - 1e-9)
-    return [float(f"{count * stride:.12g}") for count in range(first, last + 1)]
+def _value_axis(drawn: Sequence[ThinnedSeries], *, from_zero: bool) -> _Axis:
+    low = min(float(item.lows.min()) for item in drawn)
+    high = max(float(item.highs.max()) for item in drawn)
+    if from_zero:
+        low = min(low, 0)
+    logarithmic = low > 0 and high > 50 * low
+    ticks = logarithmic_ticks(low, high) if logarithmic else linear_ticks(low, high)
+    return _Axis(ticks[0], ticks[-1], PLOT_AREA.bottom, PLOT_AREA.top, ticks, logarithmic)
 
 
-def _label(value: float) -> str:
-    if 1e4 <= abs(value) < 1e9:
-        return f"{value / 1e3:g}k" if abs(value) < 1e6 else f"{value / 1e6:g}M"
-    if value and not 1e-3 <= abs(value) < 1e9:
-        digits, _, power = f"{value:.3e}".partition("e")
-        return f"{float(digits):g}e{int(power)}"
-    return f"{value:g}"
+def _line(thinned: ThinnedSeries, x_axis: _Axis, y_axis: _Axis) -> ChartLine:
+    xs = x_axis.positions(thinned.steps)
+    ys = y_axis.positions(thinned.means)
+
+    band = ""
+    if (thinned.lows < thinned.highs).any():
+        # Along the lows, and back along the highs.
+        outline = np.concatenate([thinned.lows, thinned.highs[::-1]])
+        band = _svg_points(np.concatenate([xs, xs[::-1]]), y_axis.positions(outline))
+
+    marks = []
+    if len(xs) == 1 or (thinned.series.marked and len(xs) <= _MAX_MARKS):
+        marks = list(zip(xs, ys, thinned.means, strict=True))
+    return ChartLine(thinned.series.label, thinned.series.colour, _svg_points(xs, ys), band, marks)
+
+
+def _svg_points(xs: np.ndarray, ys: np.ndarray) -> str:
+    return " ".join(f"{x:g},{y:g}" for x, y in zip(xs, ys, strict=True))
+
+
+# MIGRATE: use render_page, which gives templates their `area`
+left = PLOT_AREA.left
+right = PLOT_AREA.right
+bottom = PLOT_AREA.bottom

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.intervals import ERROR_RATE, mean
 from paddle_trainers.bench.records.runs import Group, Run
 
@@ -22,9 +23,7 @@ class Figure:
         return number(self.value) + ("" if spread == " ± 0.0%" else spread)
 
 
-def number(value: float) -> str:
-    """Four significant digits, or every digit of a larger whole part."""
-    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:.4g}"
+number = format_number  # MIGRATE: use bench.formatting.format_number
 
 
 def _scaled(value: float | None, factor: float) -> float | None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from paddle_trainers.bench.gate.verdict import Comparison
@@ -15,6 +14,8 @@ from paddle_trainers.bench.records.runs import Group, Run, read_record
 from paddle_trainers.bench.reports import charts
 from paddle_trainers.bench.reports.exports import job_name, phase_table
 from paddle_trainers.bench.reports.figures import MEASURES, figures, number, table
+from paddle_trainers.bench.reports.interval_plot import interval_plot
+from paddle_trainers.bench.reports.page import TEMPLATE_FOLDER, render_page
 from paddle_trainers.storage import write_text
 
 REPORT_NAME = "report.html"
@@ -45,25 +46,18 @@ def render_report(groups: Sequence[Group], comparison: Comparison | None = None)
     timed = [group for group in groups if group.runs and group.runs[0].measured("step").size]
     results = [outputs.final_results(group.folder) for group in groups]
     alone = len(groups) == 1
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = environment.get_template("report.html.jinja").render(
+    return render_page(
+        TEMPLATE_FOLDER / "report.html.jinja",
         title=groups[0].label if alone else "Comparison" if comparison else "Benchmark",
         subtitle=_subtitle(timed[-1]) if timed else "",
         comparison=comparison,
-        interval_plot=charts.interval_plot,
+        interval_plot=interval_plot,
         phase_table=phase_table(comparison) if comparison and comparison.phases else None,
         tiles=_tiles(groups[0], results[0]) if alone else [],
         table=table(timed) if timed else None,
         alone=alone,
         legend=[] if alone else [group.label for group in groups],
         charts=_charts(groups),
-        area=charts,
         phases=_phases(timed),
         scores=_side_by_side("score", groups, results),
         fusions=[
@@ -86,8 +80,6 @@ def render_report(groups: Sequence[Group], comparison: Comparison | None = None)
             )
         },
     )
-    # Half of a surrogate pair, which JSON and file names allow, has no UTF-8.
-    return page.encode("utf-8", "replace").decode()
 
 
 def _subtitle(group: Group) -> str:
@@ -114,7 +106,7 @@ def _tiles(group: Group, results: dict[str, Any]) -> list[tuple[str, str]]:
     return (scores[:4] + speeds)[:8]
 
 
-def _charts(groups: Sequence[Group]) -> list[dict[str, Any]]:
+def _charts(groups: Sequence[Group]) -> list[charts.LineChart]:
     alone = len(groups) == 1
     logged = [outputs.logged_curves(group.folder) for group in groups]
     drawn = []
