@@ -13,8 +13,8 @@ from typing import IO, Any
 from paddle_trainers.data.io.records import (
     MAX_ROW_CHARACTERS,
     BadRows,
-    Record,
     RowError,
+    SourceRow,
     check_expansion,
     check_nesting,
     named_fields,
@@ -43,7 +43,7 @@ def _parsing(path: Path, kind: str) -> Iterator[None]:
         raise UserError(f"{path} is not a readable {kind} file ({str(error)[:200]!r}). Save it again.") from error
 
 
-def read_parquet(path: Path, stream: IO[bytes], bad: BadRows) -> Iterator[Record]:
+def read_parquet(path: Path, stream: IO[bytes], bad: BadRows) -> Iterator[SourceRow]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -69,7 +69,7 @@ def read_parquet(path: Path, stream: IO[bytes], bad: BadRows) -> Iterator[Record
                     check_nesting(row)
                     if any(value is not None for value in row.values()):
                         fields = {name: _without_nulls(value) for name, value in named_fields(row).items()}
-                        yield Record(fields, path, number, "row")
+                        yield SourceRow(fields, path, number, "row")
                 except RowError as error:
                     bad.add(place(path, number, "row"), error)
 
@@ -83,7 +83,7 @@ def _without_nulls(value: Any) -> Any:
 
 def read_workbook(
     path: Path, stream: IO[bytes], known: Collection[str], sheet: str | None, bad: BadRows
-) -> Iterator[Record]:
+) -> Iterator[SourceRow]:
     import openpyxl
 
     with _parsing(path, "xlsx"):

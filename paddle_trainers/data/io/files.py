@@ -15,8 +15,8 @@ from paddle_trainers.data.io.records import (
     EXPANSION_ALLOWANCE,
     BadRows,
     ReadOptions,
-    Record,
     RowError,
+    SourceRow,
     column_name,
     place,
 )
@@ -41,14 +41,14 @@ _UNREADABLE = {
 
 
 @dataclass
-class Records:
+class RowSource:
     """The rows of one file, to be iterated once, and how the file is being read."""
 
     format: str
     encoding: str | None
-    rows: Iterator[Record]
+    rows: Iterator[SourceRow]
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[SourceRow]:
         return self.rows
 
     @property
@@ -58,7 +58,7 @@ class Records:
 
 def read_records(
     path: str | Path, known: Collection[str] = (), options: ReadOptions | None = None, bad: BadRows | None = None
-) -> Records:
+) -> RowSource:
     """Open a data file of any supported format. A line of plain text is a record with the one field `text`.
 
     `known` are the column names that the caller looks for, which mark a table's header. Rows that cannot be parsed
@@ -84,12 +84,12 @@ def data_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _then_refuse(rows: Iterator[Record], bad: BadRows) -> Iterator[Record]:
+def _then_refuse(rows: Iterator[SourceRow], bad: BadRows) -> Iterator[SourceRow]:
     yield from rows
     bad.refuse()
 
 
-def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Records:
+def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> RowSource:
     with open_bytes(path) as stream:
         start = stream.read(512)
         # Unpacking is far quicker than parsing, so a bomb is met here, in a fraction of a second.
@@ -97,7 +97,7 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Re
             pass
     for magic, kind in _BINARY.items():
         if start.startswith(magic):
-            return Records(kind, None, _read_binary(path, kind, known, options.sheet, bad))
+            return RowSource(kind, None, _read_binary(path, kind, known, options.sheet, bad))
     for magic, problem in _UNREADABLE.items():
         if start.startswith(magic):
             raise UserError(f"{path} is {problem}.")
@@ -116,7 +116,7 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Re
         delimiter, header = dialect
         named = header.known > 1 or (header.known and header.regular)
         if form == "csv" or named or suffix in (".csv", ".tsv"):
-            return Records(DELIMITERS[delimiter], encoding, read_delimited(path, encoding, delimiter, header, bad))
+            return RowSource(DELIMITERS[delimiter], encoding, read_delimited(path, encoding, delimiter, header, bad))
         # Prose has a space after its commas, and several words between them.
         prose = f"{header.cells[0]}{delimiter} " in head and any(" " in cell.strip() for cell in header.cells)
         if header.regular and not prose and suffix not in _JSON_SUFFIXES:
@@ -126,14 +126,14 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Re
             )
     if form == "json" or (form == "auto" and suffix in _JSON_SUFFIXES):
         if is_json_lines(head):
-            return Records("JSON Lines", encoding, read_json_lines(path, encoding, bad))
-        return Records("JSON array", encoding, read_json_document(path, encoding, bad))
+            return RowSource("JSON Lines", encoding, read_json_lines(path, encoding, bad))
+        return RowSource("JSON array", encoding, read_json_document(path, encoding, bad))
     if form == "auto" and suffix in (".parquet", ".xlsx"):
         raise UserError(f"{path} is not the {suffix} file that its name says. Save or download it again.")
-    return Records(PLAIN_TEXT, encoding, _read_plain(path, encoding, bad))
+    return RowSource(PLAIN_TEXT, encoding, _read_plain(path, encoding, bad))
 
 
-def _read_binary(path: Path, kind: str, known: set[str], sheet: str | None, bad: BadRows) -> Iterator[Record]:
+def _read_binary(path: Path, kind: str, known: set[str], sheet: str | None, bad: BadRows) -> Iterator[SourceRow]:
     with ExitStack() as stack:
         stream = stack.enter_context(open_bytes(path))
         if isinstance(stream, GzipFile):  # These formats are read in jumps, each of which would unpack it again.
@@ -146,11 +146,11 @@ def _read_binary(path: Path, kind: str, known: set[str], sheet: str | None, bad:
             yield from read_workbook(path, stream, known, sheet, bad)
 
 
-def _read_plain(path: Path, encoding: str, bad: BadRows) -> Iterator[Record]:
+def _read_plain(path: Path, encoding: str, bad: BadRows) -> Iterator[SourceRow]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
                 check_text(line)
-                yield Record({"text": line.rstrip()}, path, number)
+                yield SourceRow({"text": line.rstrip()}, path, number)
             except RowError as error:
                 bad.add(place(path, number), error)

@@ -11,8 +11,8 @@ from paddle_trainers.data.io.records import (
     MAX_NESTING,
     MAX_ROW_CHARACTERS,
     BadRows,
-    Record,
     RowError,
+    SourceRow,
     check_nesting,
     named_fields,
     place,
@@ -97,23 +97,23 @@ def is_json_lines(head: str) -> bool:
     return not _WRAPPER.match(head) and (not first.startswith("{") or first.rstrip(",").endswith("}"))
 
 
-def read_json_lines(path: Path, encoding: str, bad: BadRows) -> Iterator[Record]:
+def read_json_lines(path: Path, encoding: str, bad: BadRows) -> Iterator[SourceRow]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         if (text := line.strip()) and not text.startswith(_REMARKS):
             try:
-                yield Record(named_fields(parse_json(text.removesuffix(","))), path, number)
+                yield SourceRow(named_fields(parse_json(text.removesuffix(","))), path, number)
             except RowError as error:
                 bad.add(place(path, number), error)
 
 
-def read_json_document(path: Path, encoding: str, bad: BadRows) -> Iterator[Record]:
+def read_json_document(path: Path, encoding: str, bad: BadRows) -> Iterator[SourceRow]:
     """An array of rows, an object that wraps one, or objects one after another."""
     with open_text(path, encoding) as stream:
         cursor = _Cursor(path, stream)
         for item, (line, text) in enumerate(cursor.rows(), 1):
             unit = f"item {item}, line"
             try:
-                yield Record(named_fields(parse_json(text)), path, line, unit)
+                yield SourceRow(named_fields(parse_json(text)), path, line, unit)
             except RowError as error:
                 bad.add(place(path, line, unit), error)
 

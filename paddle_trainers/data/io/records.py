@@ -31,7 +31,7 @@ def read_options(settings: DataSettings) -> ReadOptions:
     return ReadOptions(settings.data_format, settings.data_encoding, settings.data_sheet)
 
 
-class Record(NamedTuple):
+class SourceRow(NamedTuple):
     """One row of a file. Field names have been through `column_name`."""
 
     fields: dict[str, Any]
@@ -42,6 +42,9 @@ class Record(NamedTuple):
     @property
     def where(self) -> str:
         return place(self.path, self.line, self.unit)
+
+
+Record = SourceRow  # MIGRATE: use SourceRow
 
 
 class RowError(ValueError):

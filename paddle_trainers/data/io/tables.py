@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.data.io.encodings import check_text, read_lines
-from paddle_trainers.data.io.records import MAX_ROW_CHARACTERS, BadRows, Record, RowError, column_name, place
+from paddle_trainers.data.io.records import MAX_ROW_CHARACTERS, BadRows, RowError, SourceRow, column_name, place
 from paddle_trainers.errors import UserError
 
 DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
@@ -62,7 +62,7 @@ def find_dialect(head: str, known: Collection[str]) -> tuple[str, Header] | None
 
 def name_cells(
     path: Path, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]], unit: str, bad: BadRows
-) -> Iterator[Record]:
+) -> Iterator[SourceRow]:
     """Records from the rows below a header. Blank rows, repeats of the header, fences and unnamed index columns go."""
     names = [column_name(cell) for cell in header]
     while not names[-1]:
@@ -77,10 +77,10 @@ def name_cells(
             reason = f"{len(cells)} cells under a header of {len(names)}; a cell that holds the delimiter needs quotes"
             bad.add(place(path, number, unit), reason if unit == "line" else "a cell lies right of the last header")
         else:
-            yield Record({name: cell for name, cell in zip(names, cells, strict=False) if name}, path, number, unit)
+            yield SourceRow({name: cell for name, cell in zip(names, cells, strict=False) if name}, path, number, unit)
 
 
-def read_delimited(path: Path, encoding: str, delimiter: str, header: Header, bad: BadRows) -> Iterator[Record]:
+def read_delimited(path: Path, encoding: str, delimiter: str, header: Header, bad: BadRows) -> Iterator[SourceRow]:
     lines = _Lines(read_lines(path, encoding))
     above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for _ in range(header.index + 1):

@@ -5,13 +5,12 @@ from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from paddle_trainers.data.io.records import RowError
-from paddle_trainers.data.text.turns import Message, as_json, is_trained
+from paddle_trainers.data.tokenizer.messages import Message, Tools, as_json, is_trained
 from paddle_trainers.data.tokenizer.sandbox import compile_template
 from paddle_trainers.data.tokenizer.template_files import DEFAULT_TEMPLATE, named_template
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 
-Tools = list[dict[str, Any]]
 _MARK = "Q7zMARKz7Q"
 _USER, _ANSWER = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": _MARK}
 
