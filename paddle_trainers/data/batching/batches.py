@@ -6,17 +6,32 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.errors import UserError
+
 IGNORE_INDEX = -100
 ROW_ENDS = "attn_mask_startend_row_indices"  # for each position of joined rows, where its own row ends
 
+# What a collator returns. A field is an array, a tensor or nested lists, as that collator chose.
+Batch = Mapping[str, Any]
+# One row of a dataset, as the collators of this package take it: the same fields, without the batch dimension.
+TokenRow = Mapping[str, Any]
 
-def as_array(value: Any) -> np.ndarray:
+
+def as_array(value: object) -> np.ndarray:
     """A tensor, an array or nested lists, as an array."""
     return value.numpy() if hasattr(value, "numpy") else np.asarray(value)
 
 
-def padded(rows: Sequence[Any], fill: int, width: int | None = None, *, left: bool = False) -> np.ndarray:
-    width = max(map(len, rows)) if width is None else width
+def round_up(length: int, multiple: int) -> int:
+    return (length + multiple - 1) // multiple * multiple
+
+
+def padded(
+    rows: Sequence[Sequence[int] | np.ndarray], fill: int, width: int | None = None, *, left: bool = False
+) -> np.ndarray:
+    """The rows as one int64 matrix, `width` wide or else as wide as the longest."""
+    if width is None:
+        width = max(len(row) for row in rows)
     result = np.full((len(rows), width), fill, dtype=np.int64)
     for target, row in zip(result, rows, strict=True):
         start = width - len(row) if left else 0
@@ -24,30 +39,53 @@ def padded(rows: Sequence[Any], fill: int, width: int | None = None, *, left: bo
     return result
 
 
-def real_positions(batch: Mapping[str, Any]) -> np.ndarray:
+def real_positions(batch: Batch) -> np.ndarray:
     """Which positions are not padding, as booleans [rows, length].
 
     Without a mask, whatever follows a row's last label is padding, since it cannot change the loss.
     """
-    if batch.get("attention_mask") is not None:
-        mask = visible(batch["attention_mask"])
-        return (
-            mask if mask.ndim == 2 else mask.diagonal(axis1=-2, axis2=-1).reshape(len(mask), -1, mask.shape[-1])[:, 0]
-        )
-    labelled = as_array(batch["labels"]) != IGNORE_INDEX
-    return np.logical_or.accumulate(labelled[:, ::-1], axis=1)[:, ::-1]
+    if batch.get("attention_mask") is None:
+        labelled = as_array(batch["labels"]) != IGNORE_INDEX
+        return np.logical_or.accumulate(labelled[:, ::-1], axis=1)[:, ::-1]
+    mask = visible(batch["attention_mask"])
+    if mask.ndim == 2:
+        return mask
+    sees_itself = mask.diagonal(axis1=-2, axis2=-1)
+    by_head = sees_itself.reshape(len(mask), -1, mask.shape[-1])
+    return by_head[:, 0]
 
 
-def visible(mask: Any) -> np.ndarray:
+def visible(mask: object) -> np.ndarray:
     """A mask as booleans, whether it holds ones and zeros or is to be added to the scores."""
-    mask = as_array(mask)
-    return mask > -1 if mask.dtype.kind == "f" and mask.min() < 0 else mask.astype(bool)
+    values = as_array(mask)
+    is_additive = values.dtype.kind == "f" and values.min() < 0
+    return values > -1 if is_additive else values.astype(bool)
 
 
 def dense_mask(row_ends: np.ndarray) -> np.ndarray:
     """The mask [rows, 1, query, key] that keeps joined rows apart."""
-    steps = np.arange(row_ends.shape[-1])
-    return (steps <= steps[:, None]) & (steps[:, None] < row_ends.reshape(-1, 1, 1, len(steps)))
+    keys = np.arange(row_ends.shape[-1])
+    queries = keys[:, None]
+    return (keys <= queries) & (queries < row_ends.reshape(-1, 1, 1, len(keys)))
+
+
+def check_ids(name: str, values: np.ndarray, size: int | None) -> None:
+    """Refuses ids outside an embedding table of `size` rows. A model that does not say its size is not checked."""
+    if not size or not values.size:
+        return
+    lowest = values.min()
+    highest = values.max()
+    if lowest < 0 or highest >= size:
+        raise UserError(
+            f"{name} holds ids from {lowest} to {highest}, and the model has {size} tokens. Use the model's own "
+            "tokenizer, and -100 for labels that are not trained."
+        )
+
+
+def check_length(length: int, limit: int | None) -> None:
+    """Refuses a row with more positions than the model has. A model without a limit takes any."""
+    if limit and length > limit:
+        raise UserError(f"A row has {length} positions, and the model has {limit}. Cut the rows shorter.")
 
 
 @dataclass(frozen=True)
@@ -58,9 +96,9 @@ class Collator:
     length: int | None = None
     multiple: int = 1
 
-    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    def __call__(self, rows: Sequence[TokenRow]) -> dict[str, np.ndarray]:
         lengths = np.array([len(row["input_ids"]) for row in rows])
-        width = -(-max(lengths.max(), self.length or 1) // self.multiple) * self.multiple
+        width = round_up(max(lengths.max(), self.length or 1), self.multiple)
         fills = {"input_ids": self.pad_id, "labels": IGNORE_INDEX, "position_ids": 0, ROW_ENDS: width}
         batch = {key: padded([row[key] for row in rows], fill, width) for key, fill in fills.items() if key in rows[0]}
         batch["attention_mask"] = (np.arange(width) < lengths[:, None]).astype(np.int64)

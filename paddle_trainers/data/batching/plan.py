@@ -1,5 +1,6 @@
 """Decides which rows make each optimizer step, and only then deals them to ranks and micro-batches."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -12,6 +13,7 @@ _SORTED_STEPS = 50
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of `size` items; the last may be shorter."""
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
@@ -34,7 +36,7 @@ class Plan:
         return self.batch_size * self.accumulation * self.ranks
 
     def steps_per_epoch(self, rows: int) -> int:
-        return rows // self.rows_per_step if self.drop_last else -(-rows // self.rows_per_step)
+        return rows // self.rows_per_step if self.drop_last else math.ceil(rows / self.rows_per_step)
 
     def epoch(
         self, rows: int, epoch: int, first_step: int = 0, lengths: np.ndarray | None = None
@@ -53,7 +55,8 @@ class Plan:
 
         The rows of a short last step stay out of it, or `drop_last` would always drop the shortest ones.
         """
-        full, window = order[: len(order) - len(order) % self.rows_per_step], _SORTED_STEPS * self.rows_per_step
+        full = order[: len(order) - len(order) % self.rows_per_step]
+        window = _SORTED_STEPS * self.rows_per_step
         for start in range(0, len(full), window):
             rows = full[start : start + window]
             rows[:] = rows[np.argsort(-lengths[rows], kind="stable")]
@@ -63,8 +66,12 @@ class Plan:
         """How much of all ranks' micro-batches is padding. `sizes` has each row's length in each padded field."""
         plans = [replace(self, rank=rank) for rank in range(self.ranks)]
         batches = (sizes[rows] for step in steps for plan in plans for rows in plan.deal(step) if rows)
-        real, whole = np.sum([(batch.sum(), batch.max(axis=0).sum() * len(batch)) for batch in batches], axis=0)
-        return float(1 - real / max(whole, 1))
+        real_tokens = 0
+        padded_tokens = 0
+        for batch in batches:
+            real_tokens += batch.sum()
+            padded_tokens += batch.max(axis=0).sum() * len(batch)
+        return float(1 - real_tokens / max(padded_tokens, 1))
 
     def deal(self, step: Sequence[T]) -> list[list[T]]:
         """This rank's micro-batches: always `accumulation` of them, some empty in a short step."""

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from paddle_trainers.data.batching.batches import ROW_ENDS, Collator, dense_mask
+from paddle_trainers.data.batching.batches import ROW_ENDS, Collator, check_ids, check_length, dense_mask
 from paddle_trainers.data.batching.unpadded import NotPackable, unpad
+from paddle_trainers.errors import UserError
 
 
 def random_item(random):
@@ -43,3 +44,19 @@ def test_the_collator_pads_to_a_length_and_a_multiple():
 def test_a_batch_that_means_more_is_not_unpadded(extra):
     with pytest.raises(NotPackable):
         unpad({"input_ids": [[1, 2]], "labels": [[2, 3]], **extra})
+
+
+def test_ids_must_be_inside_the_table():
+    check_ids("input_ids", np.array([0, 9]), 10)
+    check_ids("input_ids", np.array([], int), 10)
+    check_ids("input_ids", np.array([99]), None)
+    for ids in ([0, 10], [-1, 3]):
+        with pytest.raises(UserError, match=f"labels holds ids from {ids[0]} to {ids[1]}, and the model has 10 tokens"):
+            check_ids("labels", np.array(ids), 10)
+
+
+def test_a_row_must_fit_the_models_positions():
+    check_length(512, 512)
+    check_length(9999, None)
+    with pytest.raises(UserError, match="513 positions, and the model has 512"):
+        check_length(513, 512)
