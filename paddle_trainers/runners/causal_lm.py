@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,67 +11,23 @@ from paddle_trainers.console import notice
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, ROW_ENDS, as_array, dense_mask, real_positions
 from paddle_trainers.data.batching.unpadded import NotPackable, UnpaddedBatch, unpad
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels import reference
-from paddle_trainers.kernels.dispatch import Kernels
-from paddle_trainers.kernels.operands import Projection, Spans, TokenLosses
+from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.parallel.sequence import SequenceParallelGroup, SequenceShard
 from paddle_trainers.runners.llama_layers import LlamaLayers, unsupported_reason
 from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.runners.token_loss import loss_from_hidden, loss_from_logits
 from paddle_trainers.totals import Totals
 
 Tensor: TypeAlias = paddle.Tensor
 # A CPU gains nothing from more tokens at once, so a larger batch runs in groups of rows, to hold less memory.
 CPU_GROUP_TOKENS = 768
-CPU_LOGITS, GPU_LOGITS = 2**24, 2**27  # how many logits exist at once
-
-
-class WithHead(Protocol):
-    """A fast path's layers, as far as the loss needs them."""
-
-    head: list[Projection]
-
-    @property
-    def ops(self) -> Kernels: ...
-
-    def logits(self, hidden: Tensor) -> Tensor: ...
-
-
-def _sums(losses: TokenLosses, labels: np.ndarray) -> Totals:
-    counted = labels != IGNORE_INDEX
-    objective, nll = (float(part.numpy()[counted].sum(dtype=np.float64)) for part in (losses.objective, losses.nll))
-    correct = int((losses.best.numpy() == labels).sum())
-    return Totals(objective=objective, nll=nll, judged=int(counted.sum()), correct=correct)
+CPU_LOGITS = 2**24  # MIGRATE: use runners.token_loss
 
 
 def _noisy(embedded: Tensor, lengths: np.ndarray, alpha: float) -> Tensor:
     """NEFTune: adds uniform noise of size alpha / sqrt(row length x width)."""
     size = paddle.to_tensor(alpha / np.sqrt(np.maximum(lengths, 1) * embedded.shape[-1]), dtype="float32")
     return embedded + (paddle.uniform(embedded.shape, "float32") * size).astype(embedded.dtype)
-
-
-def run_head(
-    layers: WithHead, hidden: Tensor, labels: np.ndarray, options: ForwardOptions
-) -> tuple[Totals, np.ndarray]:
-    """Takes the head and the loss forward and backward a chunk at a time, then the layers backward."""
-    limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
-    chunks = min(len(labels), -(-len(labels) * layers.head[0].width // limit))
-    totals, best, gradients, start = Totals(), [], [], 0
-    for targets in np.array_split(labels, chunks):
-        options.clock.switch("forward")
-        chunk = hidden.detach()[start : (start := start + len(targets))].clone()
-        chunk.stop_gradient = options.scale is None
-        with options.autocast():
-            logits = layers.logits(chunk)
-        losses = layers.ops.cross_entropy(logits, paddle.to_tensor(targets.clip(0)), options.smoothing, options.scale)
-        totals += _sums(losses, targets)
-        best.append(losses.best.numpy())
-        if options.scale is not None:
-            options.clock.switch("backward")
-            paddle.autograd.backward(logits, losses.gradient)
-            gradients.append(chunk.grad)
-    if gradients and not hidden.stop_gradient:
-        paddle.autograd.backward(hidden, paddle.concat(gradients))
-    return totals, np.concatenate(best)
 
 
 def _embedded(layers: LlamaLayers, rows: UnpaddedBatch, options: ForwardOptions) -> Tensor:
@@ -97,7 +53,7 @@ def _run_share(
         )
     totals, best = Totals(), wanted
     if len(wanted):  # the ranks' gradients are parts of a sum, and will be averaged
-        totals, best = run_head(
+        totals, best = loss_from_hidden(
             layers,
             hidden,
             labels[wanted],
@@ -119,7 +75,7 @@ def _run_group(layers: LlamaLayers, rows: UnpaddedBatch, options: ForwardOptions
     with options.autocast():
         x, attend = _embedded(layers, rows, options), layers.within(Spans(rows.lengths))
         hidden = layers.hidden(x, rows.positions, attend, wanted, options.recompute)
-    return run_head(layers, hidden, rows.labels[wanted], options)
+    return loss_from_hidden(layers, hidden, rows.labels[wanted], options)
 
 
 def _work(layers: LlamaLayers, rows: UnpaddedBatch, options: ForwardOptions) -> Totals:
@@ -154,21 +110,6 @@ def logits_of(outputs: Any) -> Tensor:
     return outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
 
 
-def run_logits(
-    logits: Tensor, labels: np.ndarray, wanted: np.ndarray, options: ForwardOptions
-) -> tuple[Totals, np.ndarray]:
-    """Takes the loss of a stock model's logits at the `wanted` flat positions, and its backward pass."""
-    if not len(wanted):
-        return Totals(), wanted
-    logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
-    losses = reference.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), options.smoothing)
-    totals = _sums(losses, labels[wanted])
-    if options.scale is not None:
-        options.clock.switch("backward")
-        (losses.objective.sum() * options.scale).backward()
-    return totals, losses.best.numpy()
-
-
 def run_stock(model: Any, batch: Mapping[str, Any], options: ForwardOptions) -> tuple[Totals, np.ndarray]:
     """The same as `run_fast`, through the model's own `forward`."""
     inputs, real = stock_inputs(batch), real_positions(batch)
@@ -186,7 +127,7 @@ def run_stock(model: Any, batch: Mapping[str, Any], options: ForwardOptions) -> 
     if options.scale is not None and unsupported_reason(model) is None:
         with suppress(NotPackable):
             padding += _work(LlamaLayers(model), unpad(batch), options)
-    totals, best = run_logits(logits, labels, wanted, options)
+    totals, best = loss_from_logits(logits, labels, wanted, options)
     return padding + totals, best[real.ravel()[wanted]]
 
 

@@ -18,6 +18,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Spans, token_flops
 from paddle_trainers.runners import causal_lm as paths
 from paddle_trainers.runners.seq2seq_layers import layers_of
+from paddle_trainers.runners.token_loss import loss_from_hidden, loss_from_logits
 from paddle_trainers.totals import Totals
 
 # A token passes through one of the two stacks, so twice a Llama's tokens hold about as much.
@@ -56,7 +57,7 @@ def _run_group(model: Any, batch: Mapping[str, np.ndarray], options: paths.Forwa
         hidden = layers.decoder.hidden(*target, (memory, source[2]), options.recompute)
     if len(wanted) < len(labels):
         hidden = paddle.gather(hidden, paddle.to_tensor(wanted))
-    totals, best = paths.run_head(layers, hidden, labels[wanted], options)
+    totals, best = loss_from_hidden(layers, hidden, labels[wanted], options)
     if options.scale is not None:
         stacks = layers.encoder.training_flops(source[2]) + layers.decoder.training_flops(target[2], source[2])
         totals += Totals(flops=stacks + token_flops(layers.head) * len(wanted))
@@ -84,7 +85,7 @@ def run_stock(model: Any, batch: Mapping[str, Any], options: paths.ForwardOption
     wanted = np.flatnonzero((labels != IGNORE_INDEX) | (real.ravel() & options.predict))
     with options.autocast():
         logits = paths.logits_of(model(**inputs, use_cache=False, return_dict=True))
-    totals, best = paths.run_logits(logits, labels, wanted, options)
+    totals, best = loss_from_logits(logits, labels, wanted, options)
     return padding + totals, best
 
 

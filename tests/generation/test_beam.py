@@ -29,17 +29,17 @@ def case(request, tmp_path_factory, tiny_llama):
 def test_a_batch_gets_the_texts_that_transformers_writes_one_at_a_time(case, fast):
     kind, model, prompts = case
     for search, expected in zip(tiny.SEARCHES, RECORDED[kind]["texts"], strict=True):
-        writer = Generator(model, TrainerSettings(fast_path=fast, tgt_length=tiny.NEW_TOKENS, **search), seed=0)
-        assert writer.fast == fast
-        assert writer.write(prompts, tiny.STOP_IDS) == expected, search
+        generator = Generator(model, TrainerSettings(fast_path=fast, tgt_length=tiny.NEW_TOKENS, **search), seed=0)
+        assert generator.path.fast == fast
+        assert generator.generate(prompts, tiny.STOP_IDS) == expected, search
 
 
 def test_sampling_is_seeded_keeps_the_rules_and_ignores_the_batch(case):
     _, model, prompts = case
     settings = TrainerSettings(tgt_length=12, top_k=20, min_new_tokens=9, no_repeat_ngram_size=1)
-    texts = Generator(model, settings, seed=1).write(prompts, tiny.STOP_IDS)
-    assert texts[1:2] == Generator(model, settings, seed=1).write(prompts[1:2], tiny.STOP_IDS)
-    assert texts != Generator(model, settings, seed=2).write(prompts, tiny.STOP_IDS)
+    texts = Generator(model, settings, seed=1).generate(prompts, tiny.STOP_IDS)
+    assert texts[1:2] == Generator(model, settings, seed=1).generate(prompts[1:2], tiny.STOP_IDS)
+    assert texts != Generator(model, settings, seed=2).generate(prompts, tiny.STOP_IDS)
     assert all(len(text) > 9 and len(set(text[:-1])) == len(text) - 1 for text in texts)
 
 

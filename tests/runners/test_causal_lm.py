@@ -29,7 +29,7 @@ def with_random_lora(model, **options):
 @pytest.mark.parametrize("case", ["tied", "untied", "llama3_5", "linear_4"])
 def test_sums_and_gradients_agree_in_groups_and_chunks(tmp_path, monkeypatch, case, lora, recompute):
     monkeypatch.setattr(paths, "CPU_GROUP_TOKENS", 40)
-    monkeypatch.setattr(paths, "CPU_LOGITS", 258 * 16)
+    monkeypatch.setattr("paddle_trainers.runners.token_loss.CPU_LOGITS", 258 * 16)
     folder, found = tiny.write_model(tmp_path, **TINY[case]), []
     for run in (paths.run_fast, paths.run_stock):
         model = with_random_lora(load_model(folder)) if lora else load_model(folder)

@@ -1,0 +1,115 @@
+"""The loss over the vocabulary. The fast path takes it in chunks of tokens, so that few logits exist at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from paddle_trainers.data.batching.batches import IGNORE_INDEX
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels import reference
+from paddle_trainers.kernels.dispatch import Kernels
+from paddle_trainers.kernels.operands import Projection, TokenLosses
+from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.totals import Totals
+
+Tensor: TypeAlias = paddle.Tensor
+Result = TypeVar("Result")
+
+# How many logits exist at once.
+CPU_LOGITS = 2**24
+GPU_LOGITS = 2**27
+
+
+class WithHead(Protocol):
+    """A fast path's layers, as far as the loss needs them."""
+
+    head: list[Projection]
+
+    @property
+    def ops(self) -> Kernels: ...
+
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+def run_in_chunks(
+    hidden: Tensor,
+    label_chunks: Sequence[np.ndarray],
+    chunk_loss: Callable[[Tensor, np.ndarray], Result],
+    *,
+    backward: bool,
+) -> list[Result]:
+    """Calls `chunk_loss(states, labels)` on each chunk of the tokens, and returns the results.
+
+    `hidden` has a row for each label. With `backward`, `chunk_loss` must run its own backward pass, which stops at the
+    states that it was given. Their gradients then go through the layers that made `hidden`, in one pass.
+    """
+    results = []
+    gradients = []
+    start = 0
+    for labels in label_chunks:
+        states = hidden.detach()[start : start + len(labels)].clone()
+        states.stop_gradient = not backward
+        results.append(chunk_loss(states, labels))
+        gradients.append(states.grad)
+        start += len(labels)
+    if backward and not hidden.stop_gradient:
+        paddle.autograd.backward(hidden, paddle.concat(gradients))
+    return results
+
+
+def _totals(losses: TokenLosses, labels: np.ndarray) -> Totals:
+    counted = labels != IGNORE_INDEX
+    return Totals(
+        objective=float(losses.objective.numpy()[counted].sum(dtype=np.float64)),
+        nll=float(losses.nll.numpy()[counted].sum(dtype=np.float64)),
+        judged=int(counted.sum()),
+        correct=int((losses.best.numpy() == labels).sum()),
+    )
+
+
+def loss_from_hidden(
+    layers: WithHead, hidden: Tensor, labels: np.ndarray, options: ForwardOptions
+) -> tuple[Totals, np.ndarray]:
+    """The fast path's summed cross-entropy and most likely tokens. Runs the backward pass if `options` ask for it."""
+
+    def chunk_loss(states: Tensor, targets: np.ndarray) -> tuple[Totals, np.ndarray]:
+        options.clock.switch("forward")
+        with options.autocast():
+            logits = layers.logits(states)
+        losses = layers.ops.cross_entropy(logits, paddle.to_tensor(targets.clip(0)), options.smoothing, options.scale)
+        totals = _totals(losses, targets)
+        if options.scale is not None:
+            options.clock.switch("backward")
+            paddle.autograd.backward(logits, losses.gradient)
+        return totals, losses.best.numpy()
+
+    limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
+    chunk_count = min(len(labels), math.ceil(len(labels) * layers.head[0].width / limit))
+    label_chunks = np.array_split(labels, chunk_count)
+    return combine(run_in_chunks(hidden, label_chunks, chunk_loss, backward=options.scale is not None))
+
+
+def loss_from_logits(
+    logits: Tensor, labels: np.ndarray, wanted: np.ndarray, options: ForwardOptions
+) -> tuple[Totals, np.ndarray]:
+    """The same for the stock path, from the logits of a whole padded batch, at the `wanted` flat positions."""
+    if not len(wanted):
+        return Totals(), wanted
+    logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
+    losses = reference.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), options.smoothing)
+    totals = _totals(losses, labels[wanted])
+    if options.scale is not None:
+        options.clock.switch("backward")
+        (losses.objective.sum() * options.scale).backward()
+    return totals, losses.best.numpy()
+
+
+def combine(results: Sequence[tuple[Totals, np.ndarray]]) -> tuple[Totals, np.ndarray]:
+    """Adds up the sums of consecutive parts of a batch, and joins their predictions."""
+    if not results:
+        return Totals(), np.zeros(0, np.int64)
+    totals = sum((part for part, _ in results), Totals())
+    predictions = np.concatenate([part for _, part in results])
+    return totals, predictions
