@@ -1,54 +1,96 @@
 """Writes a model as transformers reads it, and its LoRA weights as peft reads them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from huggingface_hub import split_state_dict_into_shards_factory
 
 from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.adapters.manage import keep_only_lora
+from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.adapters.lora_files import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
+from paddle_trainers.checkpoint.loading import base_model_of, config_of, load_model, tokenizer_folder
+from paddle_trainers.checkpoint.task_layout import HEAD_FILE, torch_class_name, torch_head_layers, torch_head_names
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.tasks import PROBLEM_TYPES
+from paddle_trainers.console import notice, printable
+from paddle_trainers.data.text.prompts import stop_ids
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models import layout
-from paddle_trainers.models.config import CONVERTIBLE
+from paddle_trainers.models.families import family_of, family_of_model
+from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight
+from paddle_trainers.models.head_spec import describe_heads, write_pooling
 from paddle_trainers.models.tensors import assign, to_array, unique_weights
-from paddle_trainers.models.weights import MODEL_FILES, write_weights
-from paddle_trainers.storage import write_json
+from paddle_trainers.models.weights import GENERATION_CONFIG_FILE, MODEL_FILES, write_weights
+from paddle_trainers.runners.task_model import TaskModel
+from paddle_trainers.storage import read_json_object, write_json
 
 SHARD_BYTES = 4 * 2**30
-_SAME_KEYS = (
-    *("model_type", "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
-    *("num_key_value_heads", "max_position_embeddings", "rms_norm_eps", "initializer_range"),
-)
-# Left out, these would take the defaults of transformers.
-_OWN_KEYS: dict[str, dict[str, Any]] = {"mistral": {"sliding_window": None}, "qwen2": {"use_sliding_window": False}}
 
 
-def check_expressible(config: Mapping[str, Any]) -> None:
-    """Refuses a causal language model that transformers would compute differently."""
-    if config["model_type"] not in CONVERTIBLE:
-        raise UserError(
-            f"A {config['model_type']!r} model cannot be exported; those of type {', '.join(CONVERTIBLE)} can. "
-            "Load the run with PaddleNLP instead."
-        )
-    features = [key for key in ("alibi", "use_long_sequence_strategies") if config.get(key)]
-    features += ["rope_scaling_type"] * (config.get("rope_scaling_type") not in (None, "linear"))
-    if features:
-        raise UserError(
-            f"The model has {features[0]}={config[features[0]]!r}, which transformers cannot express. "
-            "Load the run with PaddleNLP instead."
-        )
+def export_run(run: Path, folder: Path, *, adapter: bool = False, chat: bool | None = None) -> None:
+    """Writes a run into `folder` with its tokenizer: for transformers with LoRA merged, or its `adapter` for peft.
+
+    `chat` says whether the run's rows went through a chat template, if that is known.
+    """
+    settings = config_of(str(run))
+    family = family_of(settings)
+    is_causal_lm = family.is_decoder and not family.is_task_model(settings)
+    has_base_model = base_model_of(run) is not None
+    if adapter and not has_base_model:
+        raise UserError(f"{run} holds full weights, so it has no adapter to write. Remove --adapter.")
+    if adapter and not is_causal_lm:
+        raise UserError("Only a causal language model's adapter can be written for peft. Remove --adapter to merge it.")
+    family.check_exportable(settings)
+
+    tokenizer = TextTokenizer.from_folder(tokenizer_folder(str(run)))
+    # In half precision, the sum of a weight and its LoRA term would lose the term's small values.
+    model = load_model(run, dtype="float32" if has_base_model else _stored_dtype(run))
+    keep_only_lora(model)
+    tokenizer.save_pretrained(folder)
+    if is_causal_lm:
+        token_ids = _generation_token_ids(tokenizer, chat)
+    elif family.is_decoder:
+        token_ids = {"pad_token_id": tokenizer.pad_id}  # by which transformers finds a row's last token
+    else:
+        token_ids = {}
+
+    if adapter:
+        write_peft(model, folder)
+        _mention_base_run(str(model.base_name))
+    else:
+        merge_lora(model)
+        write_transformers(model, folder, token_ids)
+    if is_causal_lm:
+        write_json(folder / GENERATION_CONFIG_FILE, token_ids)
 
 
-def _rope_scaling(config: Any) -> dict[str, Any] | None:
-    if config.model_type != "llama":  # PaddleNLP's other models never scale
-        return None
-    linear = {"rope_type": "linear", "factor": float(config.rope_scaling_factor)} if config.rope_scaling_type else None
-    return getattr(config, "rope_scaling", None) or linear
+def _mention_base_run(base_name: str) -> None:
+    if (Path(base_name) / manifest.MANIFEST).exists():
+        notice(f"The adapter's base model is the run {printable(base_name)}. Export that too, for peft to load.")
 
 
-def merge_lora(model: Any) -> None:
+def _stored_dtype(run: Path) -> str:
+    dtype = read_json_object(run / "config.json").get("dtype")
+    return dtype if dtype in ("float16", "bfloat16") else "float32"
+
+
+def _generation_token_ids(tokenizer: TextTokenizer, chat: bool | None) -> dict[str, Any]:
+    """With the tokens that end an answer here, so that it ends at the same place in transformers."""
+    if chat is None:
+        chat = tokenizer.chat_template is not None
+    stops = stop_ids(DataSettings(), tokenizer, chat=chat)
+    bos_token = tokenizer.special_tokens.get("bos_token")
+    return {
+        "bos_token_id": tokenizer.backend.token_to_id(bos_token) if bos_token else None,
+        "eos_token_id": stops[0] if len(stops) == 1 else list(stops),
+        "pad_token_id": tokenizer.pad_id,
+    }
+
+
+def merge_lora(model: paddle.nn.Layer) -> None:
     """Puts a plain linear layer with the weight W + scale A B in the place of each LoRA layer."""
     layers = dict(model.named_sublayers(include_self=True))
     for path, layer in lora_layers(model).items():
@@ -57,70 +99,133 @@ def merge_lora(model: Any) -> None:
         setattr(layers[parent], name, layer.plain())
 
 
-def _shards(tensors: Mapping[str, paddle.Tensor]) -> Iterator[list[str]]:
-    names: list[str] = []
-    used = 0
-    for name, tensor in tensors.items():
-        size = int(tensor.size) * tensor.element_size()
-        if names and used + size > SHARD_BYTES:
-            yield names
-            names, used = [], 0
-        names.append(name)
-        used += size
-    yield names
+def write_transformers(model: paddle.nn.Layer, folder: Path, token_ids: Mapping[str, Any] | None = None) -> None:
+    """The weights and config.json of any model that `load_model` gives. `token_ids` win over those of its config.
+
+    Of a task model's heads, the active one is written.
+    """
+    family = family_of_model(model)
+    config = model.config
+    family.check_exportable(config.to_dict())
+    if isinstance(model, TaskModel):
+        architecture = torch_class_name(model)
+        weights = _task_model_weights(model, architecture)
+        tied = config.tie_word_embeddings if model.lm_head is None else LM_HEAD_WEIGHT not in unique_weights(model)
+        task_settings = _task_settings(model)
+        _write_head_files(model, folder)
+    else:
+        architecture = type(model).__name__
+        weights = family.to_torch_layout(unique_weights(model), architecture)
+        tied = LM_HEAD_WEIGHT not in weights
+        task_settings = {}
+    _write_shards(weights, folder)
+
+    settings = {"architectures": [architecture], **family.torch_settings(config, tied), "torch_dtype": config.dtype}
+    write_json(folder / "config.json", {**settings, **task_settings, **(token_ids or {})})
+    generation_settings = family.generation_settings(config)
+    if generation_settings:
+        write_json(folder / GENERATION_CONFIG_FILE, generation_settings)
 
 
-def _write_shards(model: Any, tensors: Mapping[str, paddle.Tensor], tied: bool, folder: Path) -> None:
+def _write_shards(weights: dict[str, ExportedWeight], folder: Path) -> None:
     """A file at a time, since transposing and writing each make a copy."""
-    shards, total = list(_shards(tensors)), 0
-    places: dict[str, str] = {}
-    for number, names in enumerate(shards, 1):
-        file = MODEL_FILES[0] if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
-        arrays = dict(layout.to_torch(name, to_array(tensors[name]), model.base_model_prefix, tied) for name in names)
-        write_weights(folder / file, arrays, "pt")
-        places |= dict.fromkeys(arrays, file)
-        total += sum(array.nbytes for array in arrays.values())
-    if len(shards) > 1:
-        write_json(folder / f"{MODEL_FILES[0]}.index.json", {"metadata": {"total_size": total}, "weight_map": places})
+    split = split_state_dict_into_shards_factory(
+        weights,
+        get_storage_size=lambda weight: int(weight.tensor.size) * weight.tensor.element_size(),
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=SHARD_BYTES,
+    )
+    for filename, names in split.filename_to_tensors.items():
+        arrays = {}
+        for name in names:
+            array = to_array(weights[name].tensor)
+            arrays[name] = array.T if weights[name].transposed else array
+        write_weights(folder / filename, arrays, "pt")
+    if split.is_sharded:
+        index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
+        write_json(folder / f"{MODEL_FILES[0]}.index.json", index)
 
 
-def causal_config(config: Any, tied: bool) -> dict[str, Any]:
-    """In the keys of transformers 4, which 5 reads too."""
-    settings = {key: getattr(config, key) for key in _SAME_KEYS} | _OWN_KEYS.get(config.model_type, {})
-    settings |= {"rope_theta": float(config.rope_theta), "rope_scaling": _rope_scaling(config), "hidden_act": "silu"}
-    return settings | {"tie_word_embeddings": tied, "torch_dtype": config.dtype}
+def _task_model_weights(model: TaskModel, architecture: str) -> dict[str, ExportedWeight]:
+    """The weights that this class of transformers has."""
+    family = family_of_model(model)
+    weights = unique_weights(model)
+    kept = {name: tensor for name, tensor in weights.items() if name.startswith(f"{family.backbone_name}.")}
+    if family.is_encoder:
+        # Only the backbone's own class keeps the pooler. Where a classifier has one, it is the head's first layer.
+        keeps_pooler = architecture == f"{family.class_prefix}Model" and model.backbone.pooler.is_trained
+        kept = {name: tensor for name, tensor in kept.items() if keeps_pooler or ".pooler." not in name}
+    if architecture.endswith("ForCausalLM") and LM_HEAD_WEIGHT in weights:
+        kept[LM_HEAD_WEIGHT] = weights[LM_HEAD_WEIGHT]
+
+    exported = family.to_torch_layout(kept, architecture)
+    for name, torch_name in torch_head_names(model).items():
+        exported[torch_name] = ExportedWeight(weights[name], transposed=weights[name].ndim == 2)
+    return exported
 
 
-def write_transformers(model: Any, folder: Path, token_ids: Mapping[str, Any]) -> None:
-    """The weights and config.json of a causal language model."""
-    tensors = unique_weights(model)
-    tied = "lm_head.weight" not in tensors
-    _write_shards(model, tensors, tied, folder)
-    settings = {**causal_config(model.config, tied), **token_ids}
-    write_json(folder / "config.json", {"architectures": [type(model).__name__], **settings})
+def _task_settings(model: TaskModel) -> dict[str, Any]:
+    """What a task model adds to its family's part of config.json."""
+    settings: dict[str, Any] = {}
+    if model.causal:
+        for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
+            settings[key] = getattr(model.config, key)
+    if not model.heads:
+        return settings
+    spec = model.head.spec
+    settings["task_head"] = describe_heads({model.active_head: spec}, model.active_head)
+    if spec.kind in (*PROBLEM_TYPES, "tagging"):
+        labels = spec.labels or ("LABEL_0",)
+        settings["id2label"] = dict(enumerate(labels))
+        settings["label2id"] = {label: number for number, label in enumerate(labels)}
+        settings["problem_type"] = PROBLEM_TYPES.get(spec.kind)
+    return settings
 
 
-def write_peft(model: Any, folder: Path) -> None:
+def _write_head_files(model: TaskModel, folder: Path) -> None:
+    """For a head that transformers has no class for."""
+    if torch_head_layers(model) is None:
+        weights = unique_weights(model)
+        names = [name for name in weights if name.startswith(f"heads.{model.active_head}.")]
+        write_weights(folder / HEAD_FILE, {name: to_array(weights[name]) for name in names})
+        notice(f"transformers has no class for this head, so it loads the backbone. The head is {HEAD_FILE}.")
+    if model.heads and model.head.spec.kind == "embedding":
+        write_pooling(folder, model.head.spec.pooling, model.config.hidden_size)
+
+
+def write_peft(model: paddle.nn.Layer, folder: Path) -> None:
     """The adapter of a causal language model. peft stores A as [rank, in] and B as [out, rank]."""
-    layers, arrays = lora_layers(model), dict[str, np.ndarray]()
-    paths = {path: layout.torch_name(path, model.base_model_prefix) for path in layers}
+    family = family_of_model(model)
+    layers = lora_layers(model)
+    arrays = {}
     for path, layer in layers.items():
-        for part in ("lora_A", "lora_B"):
-            arrays[f"{PEFT_PREFIX}{paths[path]}.{part}.weight"] = to_array(getattr(layer, part)).T
+        peft_path = PEFT_PREFIX + family.torch_name(path)
+        arrays[f"{peft_path}.lora_A.weight"] = to_array(layer.lora_A).T
+        arrays[f"{peft_path}.lora_B.weight"] = to_array(layer.lora_B).T
     write_weights(folder / PEFT_WEIGHTS_FILE, arrays, "pt")
-    names = {path.rpartition(".")[2] for path in layers}
-    in_every_block = all(path in layers for path, _ in model.named_sublayers() if path.rpartition(".")[2] in names)
-    spec = next(iter(layers.values())).spec
-    config = {
+
+    lora = next(iter(layers.values())).spec
+    settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": model.base_name,
-        "r": spec.rank,
-        "lora_alpha": int(spec.alpha) if spec.alpha == int(spec.alpha) else spec.alpha,
-        "lora_dropout": spec.dropout,
-        "use_rslora": spec.rslora,
-        "target_modules": sorted(names if in_every_block else paths.values()),
+        "r": lora.rank,
+        "lora_alpha": int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
+        "lora_dropout": lora.dropout,
+        "use_rslora": lora.rslora,
+        "target_modules": _peft_target_modules(model),
         "bias": "none",
         "inference_mode": True,
     }
-    write_json(folder / PEFT_CONFIG_FILE, config)
+    write_json(folder / PEFT_CONFIG_FILE, settings)
+
+
+def _peft_target_modules(model: paddle.nn.Layer) -> list[str]:
+    """Short names, such as q_proj, if every layer of those names has LoRA; or else whole paths."""
+    paths = lora_layers(model).keys()
+    short_names = {path.rpartition(".")[2] for path in paths}
+    same_named = [path for path, _ in model.named_sublayers() if path.rpartition(".")[2] in short_names]
+    if all(path in paths for path in same_named):
+        return sorted(short_names)
+    family = family_of_model(model)
+    return sorted(family.torch_name(path) for path in paths)

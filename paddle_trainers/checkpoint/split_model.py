@@ -6,64 +6,98 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.checkpoint.loading import model_class
+from paddle_trainers.framework import paddle
+
+# isort: split
+from paddlenlp import transformers
+from paddlenlp.trainer import Trainer, TrainingArguments
+from paddlenlp.transformers import PretrainedConfig, PretrainedModel
+from paddlenlp.transformers.model_utils import dtype_guard
+
 from paddle_trainers.data.batching.batches import as_array
 from paddle_trainers.errors import UserError
-from paddle_trainers.framework import paddle
-from paddle_trainers.models import layout
-from paddle_trainers.models.config import CONVERTIBLE, read_model_config
+from paddle_trainers.models.config import read_model_config
+from paddle_trainers.models.families import family_of, model_types
+from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily, ModelKind
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import fill
-from paddle_trainers.models.weights import is_torch_layout, read_weights, weight_files
+from paddle_trainers.models.weights import NamedArray, StoredWeights
 
-_FROM_ARGUMENTS = (
-    *("tensor_parallel_degree", "tensor_parallel_rank", "pipeline_parallel_degree", "sequence_parallel"),
-    *("fuse_sequence_parallel_allreduce", "recompute", "refined_recompute", "use_flash_attention"),
+# The arguments of the trainer that the model's config needs too.
+_CONFIG_KEYS = (
+    "tensor_parallel_degree",
+    "tensor_parallel_rank",
+    "pipeline_parallel_degree",
+    "sequence_parallel",
+    "fuse_sequence_parallel_allreduce",
+    "recompute",
+    "refined_recompute",
+    "use_flash_attention",
 )
 
 
-def _whole_weights(folder: Path, settings: Mapping[str, Any], tied: bool) -> Iterator[tuple[str, np.ndarray]]:
-    files, kind = weight_files(folder), settings["model_type"]
-    from_torch = is_torch_layout(files)
-    if from_torch and kind not in CONVERTIBLE:
-        raise UserError(f"{folder} holds Hugging Face weights of a {kind!r} model. Use a folder saved by PaddleNLP.")
-    for stored in read_weights(files):
-        name, array = layout.from_torch(*stored, kind, tied) if from_torch else stored
-        yield from layout.unfused(name, array, settings) if kind in CONVERTIBLE else [(name, array)]
-        if tied and name.endswith("embed_tokens.weight"):  # a pipeline's last stage has its own copy
-            yield "lm_head.weight", array
-
-
-def load_part(args: Any, dtype: str) -> Any:
+def load_part(args: TrainingArguments, dtype: str) -> PretrainedModel:
     """This rank's layers and slices of the model, cut by PaddleNLP's rules, with every weight accounted for.
 
     PaddleNLP's own loader does not slice Hugging Face weights, and leaves a pipeline's layers random on them.
     """
-    from paddlenlp.transformers.model_utils import dtype_guard
-
     folder = model_folder(args.model_name_or_path, weights=args.continue_training)
     settings = read_model_config(folder)
-    if settings["model_type"] in CONVERTIBLE:
-        settings.update(fuse_attention_qkv=False, fuse_attention_ffn=False)
-    cls = model_class(settings, folder, "Pipe" if args.pipeline_parallel_degree > 1 else "")
-    options = {name: getattr(args, name) for name in _FROM_ARGUMENTS}
-    # Evaluation needs each token's whole row of logits.
-    options |= {"dtype": dtype, "tensor_parallel_output": False, "seq_length": args.max_length}
-    config = cls.config_class(**{**settings, **options})
+    family = family_of(settings)
+    family.check_loadable(folder, with_heads=False, pretrained=args.continue_training)
+    model_class = _model_class(family, folder, pipeline=args.pipeline_parallel_degree > 1)
+
+    overrides = {key: getattr(args, key) for key in _CONFIG_KEYS}
+    overrides["dtype"] = dtype
+    overrides["seq_length"] = args.max_length
+    overrides["tensor_parallel_output"] = False  # Evaluation needs each token's whole row of logits.
+    config = family.paddle_config(settings, folder, overrides)
     with dtype_guard(dtype):
-        model = cls(config)
+        model = model_class(config)
     if args.continue_training:
-        mine, cuts = model.state_dict(), {}
-        if config.tensor_parallel_degree > 1:
-            cuts = cls.get_tensor_parallel_convert_actions(config, list(mine), ignore_error=True)
-        arrays = ((name, x) for name, x in _whole_weights(folder, settings, config.tie_word_embeddings) if name in mine)
-        fill(mine, ((name, cuts[name](x) if name in cuts else x) for name, x in arrays), folder)
+        _fill_part(model, _whole_weights(family, folder, config), config, folder)
     return model
 
 
-def pipeline_evaluation(trainer: Any, inputs: Mapping[str, Any]) -> tuple[Any, dict[str, paddle.Tensor]]:
+def _model_class(family: ModelFamily, folder: Path, *, pipeline: bool) -> type[PretrainedModel]:
+    suffix = "ForCausalLMPipe" if pipeline else "ForCausalLM"
+    prefix = family.model_class().__name__.removesuffix("ForCausalLM")
+    model_class = getattr(transformers, prefix + suffix, None)
+    if model_class is None:
+        raise UserError(
+            f"{folder} holds a {family.model_type!r} model, for which PaddleNLP has no {suffix} class. "
+            f"Choose a model of one of these types: {', '.join(model_types(ModelKind.DECODER))}."
+        )
+    return model_class
+
+
+def _whole_weights(family: ModelFamily, folder: Path, config: PretrainedConfig) -> Iterator[NamedArray]:
+    for name, array in family.read_weights(StoredWeights.find(folder), config):
+        yield name, array
+        if config.tie_word_embeddings and name.endswith("embed_tokens.weight"):
+            yield LM_HEAD_WEIGHT, array  # a pipeline's last stage has its own copy
+
+
+def _fill_part(model: PretrainedModel, arrays: Iterator[NamedArray], config: PretrainedConfig, folder: Path) -> None:
+    targets = model.state_dict()
+    slicers = {}
+    if config.tensor_parallel_degree > 1:
+        slicers = model.get_tensor_parallel_convert_actions(config, list(targets), ignore_error=True)
+
+    def own_slices() -> Iterator[NamedArray]:
+        for name, array in arrays:
+            if name in targets:
+                yield name, slicers[name](array) if name in slicers else array
+
+    fill(targets, own_slices(), folder)
+
+
+def pipeline_evaluation(
+    trainer: Trainer, inputs: Mapping[str, Any]
+) -> tuple[paddle.nn.Layer, dict[str, paddle.Tensor]]:
     """The wrapped model, and the batch with rows repeated up to the one size that a pipeline takes."""
     if trainer.model_wrapped is trainer.model:  # nothing has been trained
         trainer.model_wrapped = paddle.distributed.fleet.distributed_model(trainer.model)
     rows = np.arange(trainer.args.per_device_eval_batch_size) % len(inputs["input_ids"])
-    return trainer.model_wrapped, trainer.model_inputs({name: as_array(x)[rows] for name, x in inputs.items()})
+    repeated = {name: as_array(values)[rows] for name, values in inputs.items()}
+    return trainer.model_wrapped, trainer.model_inputs(repeated)

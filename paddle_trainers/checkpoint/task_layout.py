@@ -1,69 +1,56 @@
-"""How transformers names a task model's class and weights."""
+"""How transformers names a task model's class, and the weights of its head."""
 
-from paddle_trainers.models.encoders import torch_name
-from paddle_trainers.models.families import ENCODERS
+from collections.abc import Iterable, Iterator
+
+from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.head_spec import HeadSpec
-from paddle_trainers.models.tensors import unique_weights
+from paddle_trainers.models.weights import NamedArray
 from paddle_trainers.runners.task_model import TaskModel
 
-POOLER = "bert.pooler."
-_CLASSES = {"span": "QuestionAnswering", "tagging": "TokenClassification", "multiple_choice": "MultipleChoice"}
+HEAD_FILE = "head.safetensors"  # a head for which transformers has no class
+_CLASS_SUFFIXES = {
+    "span": "ForQuestionAnswering",
+    "tagging": "ForTokenClassification",
+    "multiple_choice": "ForMultipleChoice",
+}
 
 
-def native_layers(model: TaskModel) -> list[str] | None:
+def torch_head_layers(model: TaskModel) -> list[str] | None:
     """What transformers calls each layer of the active head; None if none of its classes computes this head."""
-    if not model.heads:
+    if not model.heads or not model.head.spec.depth:
         return []
-    spec, config = model.head.spec, model.config.to_dict()
-    if not spec.depth:
-        return []
-    usual = HeadSpec.usual(config, spec.kind, labels=spec.labels)
-    if len({(x.depth, x.pooling, x.has_bias(model.causal)) for x in (spec, usual)}) > 1:
+    spec = model.head.spec
+    usual = HeadSpec.usual(model.config.to_dict(), spec.kind, labels=spec.labels)
+    same_bias = spec.has_bias(model.causal) == usual.has_bias(model.causal)
+    if spec.depth != usual.depth or spec.pooling != usual.pooling or not same_bias:
         return None
-    if spec.kind == "multiple_choice" and config["model_type"] != "bert":
-        return None
-    if spec.kind == "tagging":
-        return ["score" if model.causal else "classifier"]
-    if spec.kind == "span" or model.causal:
-        return ["qa_outputs" if spec.kind == "span" else "score"]
-    return (
-        ["pooler.dense", "classifier"]
-        if config["model_type"] == "bert"
-        else ["classifier.dense", "classifier.out_proj"]
-    )
+    return family_of_model(model).torch_head_layers(spec.kind)
 
 
-def torch_places(model: TaskModel) -> dict[str, tuple[str, bool]]:
-    """Each weight's name in transformers, less the backbone's prefix, and whether it is stored transposed there."""
-    prefix, places = f"{model.base_model_prefix}.", {}
-    layers, weights = native_layers(model) or [], unique_weights(model)
-    for name, tensor in weights.items():
-        inner, is_matrix = name.removeprefix(prefix), tensor.ndim == 2
-        if name.startswith(f"heads.{model.active_head}.") and layers:
-            *_, number, part = name.split(".")
-            places[name] = f"{layers[int(number)]}.{part}", is_matrix
-        elif name == "lm_head.weight":
-            places[name] = name, not model.lm_head.transpose_y
-        elif name.startswith(prefix) and not (name.startswith(POOLER) and "pooler.dense" in layers):
-            places[name] = inner if model.causal else torch_name(inner), is_matrix and "embed" not in name
-    return places
+def torch_head_names(model: TaskModel) -> dict[str, str]:
+    """From the name of each weight of the active head to its name in transformers, if it has one there."""
+    names = {}
+    for number, layer_name in enumerate(torch_head_layers(model) or []):
+        for part in model.head.layers[number].state_dict():
+            names[f"heads.{model.active_head}.layers.{number}.{part}"] = f"{layer_name}.{part}"
+    return names
 
 
-def class_name(model: TaskModel) -> str:
-    family = ENCODERS.get(model.config.model_type) or type(model.backbone).__name__.removesuffix("Model")
-    kind = model.head.spec.kind if model.heads else None
-    if kind == "yes_no":
-        return f"{family}ForCausalLM"
-    if not native_layers(model):
-        return f"{family}Model"
-    return f"{family}For{_CLASSES.get(str(kind), 'SequenceClassification')}"
+def torch_class_name(model: TaskModel) -> str:
+    prefix = family_of_model(model).class_prefix
+    if model.heads and model.head.spec.kind == "yes_no":
+        return f"{prefix}ForCausalLM"
+    if not torch_head_layers(model):
+        return f"{prefix}Model"
+    return prefix + _CLASS_SUFFIXES.get(model.head.spec.kind, "ForSequenceClassification")
 
 
-def backbone_prefix(model: TaskModel) -> str:
-    """What comes before the names of the backbone's weights, in the class that `class_name` gives."""
-    architecture = class_name(model)
-    if "For" not in architecture:
-        return ""
-    if architecture in ("LlamaForQuestionAnswering", "Qwen2ForQuestionAnswering"):
-        return "transformer."
-    return "model." if model.causal else f"{model.config.model_type.removeprefix('xlm-')}."
+def with_own_head_names(model: TaskModel, arrays: Iterable[NamedArray], from_torch: bool) -> Iterator[NamedArray]:
+    """Gives the head of one of transformers' or PaddleNLP's classes the names of the model's active head."""
+    own_names = {theirs: ours for ours, theirs in torch_head_names(model).items()}
+    if "qa_outputs.weight" in own_names and not from_torch:  # PaddleNLP calls a span head its classifier
+        own_names = {theirs.replace("qa_outputs", "classifier"): ours for theirs, ours in own_names.items()} | own_names
+    for name, array in arrays:
+        if name in own_names:
+            yield own_names[name], array
+        yield name, array  # BERT's pooler is the head's first layer, and stays in the backbone too

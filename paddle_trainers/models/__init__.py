@@ -1,1 +1,1 @@
-"""Loading and exporting models, and the Llama fast path."""
+"""What models are: their families, configs, weight names and heads. runners/ runs them, and checkpoint/ loads them."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from paddle_trainers.config.tasks import POOLINGS, PROBLEM_TYPES
 from paddle_trainers.errors import UserError, nearest
-from paddle_trainers.models.families import is_encoder
+from paddle_trainers.models.families import family_of
 from paddle_trainers.storage import read_json_object, write_json
 
 FORMAT_VERSION = 1
@@ -62,7 +62,7 @@ class HeadSpec:
     @classmethod
     def usual(cls, config: Mapping[str, Any], kind: str, **given: Any) -> "HeadSpec":
         """The head that transformers puts on a model with this config, but for what is `given`."""
-        encoder = is_encoder(config)
+        encoder = family_of(config).is_encoder
         depth = 0 if kind in ("embedding", "yes_no") else 2 if encoder and kind not in PER_TOKEN else 1
         pooling = "last" if not encoder else "mean" if kind == "embedding" else "cls"
         given = {name: tuple(x) if isinstance(x, list) else x for name, x in given.items() if x is not None}

@@ -1,6 +1,6 @@
 """Moves arrays into and out of a model's parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import ml_dtypes
@@ -8,6 +8,7 @@ import numpy as np
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.models.weights import NamedArray
 
 _NUMPY_TYPES = {paddle.float32: np.float32, paddle.float16: np.float16, paddle.bfloat16: ml_dtypes.bfloat16}
 
@@ -23,22 +24,35 @@ def to_array(tensor: paddle.Tensor) -> np.ndarray:
 def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:
     """Copies `array` in, in the tensor's own precision. The tensor may not have been given memory yet."""
     array = np.require(array, _NUMPY_TYPES.get(tensor.dtype, array.dtype), "C")
-    array = array.view(np.uint16) if tensor.dtype == paddle.bfloat16 else array
+    if tensor.dtype == paddle.bfloat16:
+        array = array.view(np.uint16)
     on_host = tensor._is_initialized() and tensor.place.is_cpu_place()
-    tensor.get_tensor().set(array, paddle.CPUPlace() if on_host else paddle.framework._current_expected_place())
+    place = paddle.CPUPlace() if on_host else paddle.framework._current_expected_place()
+    tensor.get_tensor().set(array, place)
+
+
+def all_weights(model: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
+    """The model's stored tensors by path, whatever its class has made of `state_dict`."""
+    return paddle.nn.Layer.state_dict(model)
 
 
 def unique_weights(model: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
     """The model's stored tensors by path. A tied one appears once, under its first path."""
     first_paths: dict[int, tuple[str, paddle.Tensor]] = {}
-    for name, tensor in paddle.nn.Layer.state_dict(model).items():
+    for name, tensor in all_weights(model).items():
         first_paths.setdefault(id(tensor), (name, tensor))
     return dict(first_paths.values())
 
 
-def fill(targets: Mapping[str, paddle.Tensor], arrays: Iterable[tuple[str, np.ndarray]], source: Path) -> list[str]:
-    """Sets every target from `arrays`, or raises UserError. Returns the names of the arrays that had no target."""
-    missing, unused = dict(targets), []
+def fill(
+    targets: Mapping[str, paddle.Tensor], arrays: Iterable[NamedArray], source: Path, optional: Collection[str] = ()
+) -> list[str]:
+    """Sets the targets from `arrays`, and returns the names of the arrays that had no target.
+
+    Raises UserError for a wrong shape, and for a target that is not `optional` and got no array.
+    """
+    filled = set()
+    unused = []
     for name, array in arrays:
         if name not in targets:
             unused.append(name)
@@ -49,10 +63,11 @@ def fill(targets: Mapping[str, paddle.Tensor], arrays: Iterable[tuple[str, np.nd
                 "Use weights and a config that belong together."
             )
         assign(targets[name], array)
-        missing.pop(name, None)
+        filled.add(name)
+    missing = [name for name in targets if name not in filled and name not in optional]
     if missing:
         raise UserError(
-            f"{source} lacks {len(missing)} of the model's weights, such as {', '.join(list(missing)[:3])}. "
+            f"{source} lacks {len(missing)} of the model's weights, such as {', '.join(missing[:3])}. "
             "Fetch the files again, or use weights and a config that belong together."
         )
     return unused
