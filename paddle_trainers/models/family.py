@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.block import FastPathSpec
 from paddle_trainers.models.weight_names import NameTable
 from paddle_trainers.models.weights import NamedArray, StoredWeights
 
@@ -136,6 +137,9 @@ class ModelFamily(ABC):
     def hidden_size(self, config: PretrainedConfig) -> int:
         return config.hidden_size
 
+    def attention_dropout(self, config: PretrainedConfig) -> float:
+        return getattr(config, "attention_dropout", None) or 0.0
+
     def encoder_layer_count(self, config: PretrainedConfig) -> int:
         """How many layers come before an encoder-decoder's decoder; 0 for any other model."""
         return 0
@@ -148,6 +152,10 @@ class ModelFamily(ABC):
 
     def build(self, config: PretrainedConfig) -> PretrainedModel:
         return self.model_class()(config)
+
+    def fast_path(self) -> FastPathSpec | None:
+        """The model's layers as options of the shared block. Without them, the model's own `forward` runs."""
+        return None
 
     @abstractmethod
     def sublayer_ends(self, backbone: Layer) -> list[tuple[SublayerEnds, SublayerEnds]]:

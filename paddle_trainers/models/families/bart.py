@@ -8,6 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from paddle_trainers.models.block import (
+    BackboneSpec,
+    EmbeddingSpec,
+    FastPathSpec,
+    LMHeadSpec,
+    StackSpec,
+    describe_layer_norm,
+    describe_paddle_block,
+    dropout_rate,
+    weight_projection,
+)
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight, SublayerEnds
 from paddle_trainers.models.seq2seq_family import Seq2SeqFamily
 from paddle_trainers.models.weight_names import NameTable
@@ -81,6 +92,28 @@ class BartFamily(Seq2SeqFamily):
             model.lm_head_weight = model.bart.shared.weight
         return model
 
+    def fast_path(self) -> FastPathSpec | None:
+        from paddle import nn
+        from paddlenlp.transformers.bart import modeling
+
+        return FastPathSpec(
+            backbone_class=modeling.BartModel,
+            describe_backbone=_describe_backbone,
+            lm_class=modeling.BartForConditionalGeneration,
+            describe_lm_head=_describe_head,
+            layer_modules=(modeling,),
+            layer_classes=(
+                nn.Dropout,
+                nn.LayerNorm,
+                nn.MultiHeadAttention,
+                nn.TransformerDecoder,
+                nn.TransformerDecoderLayer,
+                nn.TransformerEncoder,
+                nn.TransformerEncoderLayer,
+            ),
+            unsupported_reason=_unsupported_reason,
+        )
+
     def sublayer_ends(self, backbone: Layer) -> list[tuple[SublayerEnds, SublayerEnds]]:
         ends = []
         for layer in backbone.encoder.encoder.layers:
@@ -107,6 +140,46 @@ class BartFamily(Seq2SeqFamily):
         else:  # PaddleNLP's model lists the tied weight as its head.
             exported[_TORCH_EMBEDDING] = exported.pop(LM_HEAD_WEIGHT)
         return exported
+
+
+def _unsupported_reason(model: Layer) -> str | None:
+    activation = model.config.activation_function
+    return None if activation in ("gelu", "relu") else f"its activation is {activation}"
+
+
+def _describe_backbone(bart: Layer) -> BackboneSpec:
+    return BackboneSpec(
+        encoder=_describe_stack(bart.encoder, "encoder"),
+        decoder=_describe_stack(bart.decoder, "decoder"),
+    )
+
+
+def _describe_stack(stack: Layer, side: str) -> StackSpec:
+    """`side` is "encoder" or "decoder", with which the names of the stack's layers begin."""
+    layers = getattr(stack, side).layers
+    positions = getattr(stack, f"{side}_embed_positions")
+    first_attention = layers[0].self_attn
+    activation = stack.config.activation_function
+    return StackSpec(
+        embedding=EmbeddingSpec(
+            tokens=stack.embed_tokens.weight,
+            scale=stack.embed_scale,
+            positions=positions.weight,
+            position_offset=positions.offset,
+            norm=describe_layer_norm(getattr(stack, f"{side}_layernorm_embedding")),
+            dropout=dropout_rate(getattr(stack, f"{side}_dropout")),
+        ),
+        blocks=[describe_paddle_block(layer, activation) for layer in layers],
+        num_heads=first_attention.num_heads,
+        num_kv_heads=first_attention.num_heads,
+        head_dim=first_attention.head_dim,
+        causal=side == "decoder",
+        norm_first=False,
+    )
+
+
+def _describe_head(model: Layer) -> LMHeadSpec:
+    return LMHeadSpec(weight_projection(model.lm_head_weight, transposed=True, bias=model.final_logits_bias[0]))
 
 
 FAMILY = BartFamily()

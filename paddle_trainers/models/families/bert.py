@@ -7,6 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.block import (
+    AttentionSpec,
+    BackboneSpec,
+    BlockSpec,
+    EmbeddingSpec,
+    FastPathSpec,
+    MLPSpec,
+    NormSpec,
+    SeedOrder,
+    StackSpec,
+    projections,
+)
 from paddle_trainers.models.family import ACTIVATIONS, ModelFamily, ModelKind, SublayerEnds, check_sizes
 from paddle_trainers.models.weight_names import NameTable
 
@@ -84,6 +96,9 @@ class BertFamily(ModelFamily):
     def context_length(self, settings: Mapping[str, Any]) -> int | None:
         return super().context_length({**_DEFAULTS, **settings})
 
+    def attention_dropout(self, config: PretrainedConfig) -> float:
+        return config.attention_probs_dropout_prob
+
     def model_class(self) -> type[PretrainedModel]:
         from paddlenlp.transformers import BertModel
 
@@ -93,6 +108,27 @@ class BertFamily(ModelFamily):
         from paddle_trainers.models.encoders import build_encoder
 
         return build_encoder(config)
+
+    def fast_path(self) -> FastPathSpec | None:
+        from paddle import nn
+        from paddlenlp.transformers.bert import modeling
+
+        from paddle_trainers.models.encoders import KeptPooler
+
+        return FastPathSpec(
+            backbone_class=modeling.BertModel,
+            describe_backbone=_describe_backbone,
+            layer_modules=(modeling,),
+            layer_classes=(
+                KeptPooler,
+                nn.Dropout,
+                nn.Layer,
+                nn.LayerNorm,
+                nn.MultiHeadAttention,
+                nn.TransformerEncoder,
+                nn.TransformerEncoderLayer,
+            ),
+        )
 
     def sublayer_ends(self, backbone: Layer) -> list[tuple[SublayerEnds, SublayerEnds]]:
         return [
@@ -129,6 +165,45 @@ def _check(settings: Mapping[str, Any], path: Path) -> None:
     for key, allowed in _CHOICES.items():
         if settings.get(key) not in (None, *allowed):
             raise UserError(f"{path} asks for {key}={settings[key]!r}, which is not offered. Choose another model.")
+
+
+def _describe_backbone(bert: Layer) -> BackboneSpec:
+    config = bert.config
+    epsilon = config.layer_norm_eps
+    activation = ACTIVATIONS[config.hidden_act]
+    hidden_dropout = config.hidden_dropout_prob if bert.training else 0.0
+    attention_dropout = config.attention_probs_dropout_prob if bert.training else 0.0
+
+    def describe_norm(norm: Layer) -> NormSpec:
+        return NormSpec(norm.weight, norm.bias, epsilon)
+
+    def describe_block(layer: Layer) -> BlockSpec:
+        attention = layer.self_attn
+        *qkv, output = projections(attention.q_proj, attention.k_proj, attention.v_proj, attention.out_proj)
+        up, down = projections(layer.linear1, layer.linear2)
+        return BlockSpec(
+            attention=AttentionSpec(describe_norm(layer.norm1), qkv, output, attention_dropout, hidden_dropout),
+            mlp=MLPSpec(describe_norm(layer.norm2), [up], down, activation, output_dropout=hidden_dropout),
+        )
+
+    tables = bert.embeddings
+    encoder = StackSpec(
+        embedding=EmbeddingSpec(
+            tokens=tables.word_embeddings.weight,
+            token_types=tables.token_type_embeddings.weight,
+            positions=tables.position_embeddings.weight,
+            norm=describe_norm(tables.layer_norm),
+            dropout=hidden_dropout,
+        ),
+        blocks=[describe_block(layer) for layer in bert.encoder.layers],
+        num_heads=config.num_attention_heads,
+        num_kv_heads=config.num_attention_heads,
+        head_dim=config.hidden_size // config.num_attention_heads,
+        causal=False,
+        norm_first=False,
+        seed_order=SeedOrder.EMBEDDING_FIRST,
+    )
+    return BackboneSpec(encoder=encoder)
 
 
 FAMILY = BertFamily()

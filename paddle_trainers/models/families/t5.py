@@ -9,6 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.block import (
+    AttentionSpec,
+    BackboneSpec,
+    BlockSpec,
+    EmbeddingSpec,
+    FastPathSpec,
+    LMHeadSpec,
+    MLPSpec,
+    NormSpec,
+    RelativeBiasSpec,
+    StackSpec,
+    dropout_rate,
+    projections,
+    weight_projection,
+)
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, SublayerEnds
 from paddle_trainers.models.seq2seq_family import Seq2SeqFamily
 from paddle_trainers.models.weights import StoredWeights
@@ -56,6 +71,9 @@ class T5Family(Seq2SeqFamily):
         start_id = getattr(config, "decoder_start_token_id", None)
         return config.pad_token_id if start_id is None else start_id
 
+    def attention_dropout(self, config: PretrainedConfig) -> float:
+        return config.dropout_rate
+
     def encoder_layer_count(self, config: PretrainedConfig) -> int:
         return config.num_layers
 
@@ -63,6 +81,20 @@ class T5Family(Seq2SeqFamily):
         from paddlenlp.transformers import T5ForConditionalGeneration
 
         return T5ForConditionalGeneration
+
+    def fast_path(self) -> FastPathSpec | None:
+        from paddle import nn
+        from paddlenlp.transformers import activations
+        from paddlenlp.transformers.t5 import modeling
+
+        return FastPathSpec(
+            backbone_class=modeling.T5Model,
+            describe_backbone=_describe_backbone,
+            lm_class=modeling.T5ForConditionalGeneration,
+            describe_lm_head=_describe_head,
+            layer_modules=(modeling, activations),
+            layer_classes=(nn.Dropout,),
+        )
 
     def sublayer_ends(self, backbone: Layer) -> list[tuple[SublayerEnds, SublayerEnds]]:
         ends = []
@@ -93,6 +125,72 @@ class T5Family(Seq2SeqFamily):
     def is_ignored(self, name: str) -> bool:
         """The first T5 files hold a table for cross-attention, which no version of the model reads."""
         return name == "t5.decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+
+
+def _describe_backbone(t5: Layer) -> BackboneSpec:
+    return BackboneSpec(encoder=_describe_stack(t5.encoder), decoder=_describe_stack(t5.decoder))
+
+
+def _describe_stack(stack: Layer) -> StackSpec:
+    first_attention = stack.block[0].layer[0].SelfAttention
+    activation = _ACTIVATIONS[stack.config.feed_forward_proj]
+    return StackSpec(
+        embedding=EmbeddingSpec(stack.embed_tokens.weight, dropout=dropout_rate(stack.dropout)),
+        blocks=[_describe_block(block, activation) for block in stack.block],
+        num_heads=first_attention.n_heads,
+        num_kv_heads=first_attention.n_heads,
+        head_dim=first_attention.key_value_proj_dim,
+        causal=stack.is_decoder,
+        norm_first=True,
+        attention_scale=1.0,
+        relative_bias=RelativeBiasSpec(first_attention.relative_attention_bias.weight),
+        final_norm=_describe_norm(stack.final_layer_norm),
+        final_dropout=dropout_rate(stack.dropout),
+    )
+
+
+def _describe_block(block: Layer, activation: str) -> BlockSpec:
+    sublayers = list(block.layer)
+    attention = _describe_attention(sublayers[0], sublayers[0].SelfAttention)
+    cross_attention = _describe_attention(sublayers[1], sublayers[1].EncDecAttention) if block.is_decoder else None
+    return BlockSpec(attention, _describe_mlp(sublayers[-1], activation), cross_attention)
+
+
+def _describe_attention(sublayer: Layer, attention: Layer) -> AttentionSpec:
+    *qkv, output = projections(attention.q, attention.k, attention.v, attention.o)
+    return AttentionSpec(
+        norm=_describe_norm(sublayer.layer_norm),
+        qkv=qkv,
+        output=output,
+        weights_dropout=attention.dropout if attention.training else 0.0,
+        output_dropout=dropout_rate(sublayer.dropout),
+    )
+
+
+def _describe_mlp(sublayer: Layer, activation: str) -> MLPSpec:
+    dense = sublayer.DenseReluDense
+    input_layers = [dense.wi] if hasattr(dense, "wi") else [dense.wi_0, dense.wi_1]
+    *inputs, output = projections(*input_layers, dense.wo)
+    return MLPSpec(
+        norm=_describe_norm(sublayer.layer_norm),
+        inputs=inputs,
+        output=output,
+        activation=activation,
+        activation_dropout=dropout_rate(dense.dropout),
+        output_dropout=dropout_rate(sublayer.dropout),
+    )
+
+
+def _describe_norm(norm: Layer) -> NormSpec:
+    return NormSpec(norm.weight, None, norm.variance_epsilon)
+
+
+def _describe_head(model: Layer) -> LMHeadSpec:
+    if model.config.tie_word_embeddings:
+        tied = weight_projection(model.t5.shared.weight, transposed=True)
+        return LMHeadSpec(tied, input_scale=model.config.d_model**-0.5)
+    (projection,) = projections(model.lm_head)
+    return LMHeadSpec(projection)
 
 
 FAMILY = T5Family()
