@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.config.trainer import SEARCH_KEYS, TrainerSettings
+from paddle_trainers.config.keys import Effect, keys_with
+from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import printable, progress
 from paddle_trainers.data.batching.plan import chunks
 from paddle_trainers.data.text.example import Example
@@ -16,6 +17,7 @@ from paddle_trainers.storage import read_json_object
 
 # What a run's own settings give the default for. Its data file's columns and encoding are not among them.
 _FROM_RUN = ("prompt_template", "src_length", "max_length", "tgt_length")
+SEARCH_KEYS = tuple(keys_with(TrainerSettings, Effect.SEARCH))
 _SAMPLING = {"top_k": int, "top_p": float, "temperature": float}
 
 
@@ -110,7 +112,7 @@ def main(argv: list[str]) -> int:
     writer, stop_ids = Generator(load_model(args.model), settings, args.seed), prompts.stop_ids(data, codec, chat=chat)
     with progress("Generating", len(examples), "row") as bar:
         for batch in chunks(examples, args.batch_size):
-            for example, ids in zip(batch, writer.write([x.prompt_ids for x in batch], stop_ids), strict=True):
+            for example, ids in zip(batch, writer.generate([x.prompt_ids for x in batch], stop_ids), strict=True):
                 text = codec.decode(token for token in ids if token not in stop_ids)
                 lines = "\n".join(printable(line) for line in text.split("\n"))
                 print(

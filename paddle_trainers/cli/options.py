@@ -1,48 +1,45 @@
-"""`[CONFIG] [--key value ...]` as the fields of a dataclass. Flags win over the file."""
+"""From key declarations to flags and help, and from flags and config files to typed values. Every command uses it.
 
-import enum
+`finetune` and `federate` take `[CONFIG] [--key value ...]`, which `read_settings` and `typed_values` read. A command
+with arguments of its own is a `KeyParser`.
+"""
+
+import argparse
+import glob
 import json
-import math
-import types
+import os
+import re
 import typing
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import MISSING, fields
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import fields
+from functools import partial
+from typing import Any, NamedTuple
 
 from paddle_trainers.cli.config_file import read_config
+from paddle_trainers.cli.conversion import Words, base_type, convert
+from paddle_trainers.config.keys import KeyGroup, Settings, keys_of
 from paddle_trainers.errors import UserError, nearest
 
-_BOOLEANS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
-}
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    list: "a list",
-    dict: "an object",
-}
+_PAIR = re.compile(r"\w[\w.-]*=")
 
 
-class Words(list[str]):
-    """What follows a flag on the command line."""
+class GivenValue(NamedTuple):
+    value: object  # Words, or what a config file holds
+    source: str  # where it was given, for messages
 
 
-def read_settings(argv: Sequence[str]) -> dict[str, tuple[Any, str]]:
-    """Each key's raw value, and where it was given."""
-    given: dict[str, tuple[Any, str]] = {}
+def read_settings(argv: Sequence[str]) -> dict[str, GivenValue]:
+    """The keys of `[CONFIG] [--key value ...]`. Flags win over the file."""
+    given: dict[str, GivenValue] = {}
     if argv and not argv[0].startswith("--"):
-        given = {key: (value, argv[0]) for key, value in read_config(argv[0]).items()}
+        given = given_in(argv[0], read_config(argv[0]))
         argv = argv[1:]
     words = None
     for word in argv:
         if word.startswith("--"):
-            key, equals, value = word[2:].partition("=")
+            name, equals, value = word.removeprefix("--").partition("=")
             words = Words([value] if equals else [])
-            given[key.replace("-", "_")] = words, "the command line"
+            given[name.replace("-", "_")] = GivenValue(words, "the command line")
         elif words is None:
             raise UserError(f"{word!r} follows no flag. Give one config file, then flags as --key value.")
         else:
@@ -50,70 +47,110 @@ def read_settings(argv: Sequence[str]) -> dict[str, tuple[Any, str]]:
     return given
 
 
-def _scalar(value: Any, kind: type) -> Any:
-    if kind is bool:
-        return _BOOLEANS[str(value).lower()]
-    if kind is str and isinstance(value, str):
-        return value
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise TypeError
-    if kind is str:
-        return str(value)
-    if not math.isfinite(number := float(value)) or (kind is int and not number.is_integer()):
-        raise ValueError
-    return kind(number)
+def given_in(source: str, values: Mapping[str, object]) -> dict[str, GivenValue]:
+    return {name: GivenValue(value, source) for name, value in values.items()}
 
 
-def _converted(value: Any, kind: Any) -> Any:
-    if kind is Any:  # text that reads as JSON stands for that value
-        with suppress(ValueError, TypeError):
-            return json.loads(value)
-        return value
-    origin = typing.get_origin(kind) or kind
-    if isinstance(value, Words):
-        is_json = origin in (list, dict) and len(value) == 1 and value[0].startswith(("[", "{"))
-        if is_json or origin is list:
-            value = json.loads(value[0]) if is_json else list(value)
-        elif origin is dict:
-            value = dict(word.split("=", 1) for word in value)
-        else:
-            (value,) = value or (["true"] if origin is bool else [])
-    if origin is list:
-        return [_converted(item, typing.get_args(kind)[0]) for item in (value if isinstance(value, list) else [value])]
-    if origin is dict:
-        return {name: _converted(item, typing.get_args(kind)[1]) for name, item in value.items()}
-    return _scalar(value, origin)
-
-
-def convert(key: str, value: Any, hint: Any, source: str) -> Any:
-    options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
-    kind = options[0]
-    if isinstance(kind, type) and issubclass(kind, enum.Enum):
-        kind, value = str, "no" if value is False else value  # YAML reads a bare `no` as false
-    if type(None) in options and kind in (int, float, bool) and value in (["None"], ["null"]):
-        return None
+def typed_value(name: str, given: GivenValue, hint: object) -> object:
     try:
-        return _converted(value, kind)
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-        shown = " ".join(value) if isinstance(value, Words) else value
-        raise UserError(
-            f"In {source}, {key} must be {_KINDS[typing.get_origin(kind) or kind]}, not {shown!r}."
-        ) from None
+        return convert(given.value, hint)
+    except ValueError as error:
+        raise UserError(f"In {given.source}, {name} {error}.") from None
 
 
-def typed_values(cls: Any, given: dict[str, tuple[Any, str]]) -> dict[str, Any]:
-    """Keyword arguments for the dataclass. A null in a file leaves the key at its default."""
-    hints, names = typing.get_type_hints(cls), [field.name for field in fields(cls)]
-    for key, (_, source) in given.items():
-        if key not in names:
-            raise UserError(f"In {source}, {key!r} is not a setting.{nearest(key, names)} --help lists them all.")
-    return {key: convert(key, value, hints[key], source) for key, (value, source) in given.items() if value is not None}
+def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> dict[str, Any]:
+    """Keyword arguments for the class. A null in a file leaves the key at its default."""
+    names = [field.name for field in fields(settings)]
+    for name, each in given.items():
+        if name not in names:
+            raise UserError(
+                f"In {each.source}, {name!r} is not a setting.{nearest(name, names)} --help lists them all."
+            )
+    hints = typing.get_type_hints(settings)
+    return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
 
 
-def describe(cls: Any) -> str:
-    """A line of help for each field."""
-    lines = []
-    for field in fields(cls):
-        default = "" if field.default in (MISSING, None) else f" [{json.dumps(field.default)}]"
-        lines.append(f"  --{field.name}{default}\n      {field.metadata.get('help', '')}")
+def config_values(path: str, settings: type[Settings], names: Collection[str]) -> dict[str, Any]:
+    """The typed values of these keys in a config file, whose other keys are left unread."""
+    wanted = {name: value for name, value in read_config(path).items() if name in names}
+    return typed_values(settings, given_in(path, wanted))
+
+
+def wants_help(argv: Sequence[str]) -> bool:
+    return not argv or "--help" in argv or "-h" in argv
+
+
+def help_text(usage: str, groups: Iterable[KeyGroup]) -> str:
+    lines = [usage]
+    for group in groups:
+        lines.append(f"\n{group.title}:")
+        for declared in group.keys:
+            default = "" if declared.default is None else f" [{json.dumps(declared.default)}]"
+            tasks = f" For {', '.join(declared.tasks)}." if declared.tasks else ""
+            lines.append(f"  --{declared.name}{default}")
+            lines.append(f"      {declared.help}{tasks}")
     return "\n".join(lines)
+
+
+def flags_of_pairs(settings: type[Settings]) -> list[str]:
+    """The flags that take NAME=VALUE pairs."""
+    hints = typing.get_type_hints(settings)
+    return [f"--{name}" for name in keys_of(settings) if base_type(hints[name]) is dict]
+
+
+def join_pairs(argv: Sequence[str], flags: Collection[str]) -> list[str]:
+    """Turns `--columns a=b c=d` into `--columns a=b,c=d`, for commands in which a flag takes one word.
+
+    A word that names files is no pair, but the command's own argument.
+    """
+    joined: list[str] = []
+    flag_takes_pairs = False
+    for word in argv:
+        if word.startswith("--"):
+            start = word.partition("=")[0].replace("-", "_").replace("__", "--", 1)
+            flag_takes_pairs = start != "--" and any(flag.startswith(start) for flag in flags)
+        elif flag_takes_pairs and "=" in joined[-1]:
+            if _PAIR.match(word) and not os.path.exists(word) and not glob.glob(word):
+                joined[-1] += f",{word}"
+                continue
+            flag_takes_pairs = False
+        joined.append(word)
+    return joined
+
+
+class KeyParser(argparse.ArgumentParser):
+    """An argparse parser that also has flags for config keys."""
+
+    def __init__(self, prog: str, description: str) -> None:
+        super().__init__(prog=prog, description=description)
+        self._flags_of_pairs: list[str] = []
+
+    def add_keys(self, settings: type[Settings], names: Iterable[str]) -> None:
+        """A flag for each of these keys of the class. Its value is None where it is not given."""
+        keys = keys_of(settings)
+        hints = typing.get_type_hints(settings)
+        for name in names:
+            flag = f"--{name}"
+            read = partial(_flag_value, hint=hints[name])
+            purpose = keys[name].help.replace("%", "%%")
+            if base_type(hints[name]) is bool:
+                self.add_argument(flag, type=read, nargs="?", const=True, metavar="BOOL", help=purpose)
+            else:
+                self.add_argument(flag, type=read, help=purpose)
+            if base_type(hints[name]) is dict:
+                self._flags_of_pairs.append(flag)
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        return self.parse_args(join_pairs(argv, self._flags_of_pairs))
+
+
+def flag_values(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these keys that a KeyParser found on the command line."""
+    return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
+
+
+def _flag_value(text: str, hint: object) -> object:
+    try:
+        return convert(Words([text]), hint)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -1,17 +1,15 @@
-"""The config keys of the tasks whose labels belong to a row, and of sequence parallelism. Imports no Paddle."""
+"""The config keys of the tasks whose labels belong to a row."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
+from paddle_trainers.config.checks import above, at_least, must_be, one_of, require
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.config.trainer import JobSettings, TrainerSettings, key, require
-from paddle_trainers.errors import UserError, nearest
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.keys import Effect, Settings, key, keys_of
+from paddle_trainers.config.task_names import LOSSES, ROW_TASKS, refuse_keys_of_other_tasks
+from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.errors import UserError
 
-ROW_TASKS = ("classification", "reranker", "embedding", "span_qa", "tagging", "multiple_choice")
-LOSSES = {
-    "reranker": ("pointwise", "listwise"),
-    "embedding": ("cosine", "contrastive", "online_contrastive", "infonce"),
-}
 # Each way to pool a row's tokens, and its name in sentence-transformers.
 POOLINGS = {"cls": "cls_token", "last": "lasttoken", "mean": "mean_tokens", "max": "max_tokens"}
 PROBLEM_TYPES = {
@@ -20,125 +18,174 @@ PROBLEM_TYPES = {
     "regression": "regression",
 }
 PAIR_FIELDS = ("{text_a}", "{text_b}")
-# The tasks that read each key.
-_TASKS_OF = {
-    **dict.fromkeys(("problem_type", "label_separator"), ("classification",)),
-    **dict.fromkeys(("head_depth", "pair_template"), ("classification", "reranker", "span_qa")),
-    "pooling": ("classification", "reranker", "embedding"),
-    **dict.fromkeys(("loss_type", "loss_temperature", "max_negatives"), ("reranker", "embedding")),
-    **dict.fromkeys(("reranker_head", "yes_no_tokens"), ("reranker",)),
-    **dict.fromkeys(("contrastive_margin", "max_score", "in_batch_negatives", "false_negative_margin"), ("embedding",)),
-    **dict.fromkeys(("matryoshka_sizes", "matryoshka_weights"), ("embedding",)),
-    **dict.fromkeys(("doc_stride", "max_answer_length", "allow_no_answer", "no_answer_threshold"), ("span_qa",)),
-    "accuracy_unit": ("causal_lm", "seq2seq"),
-    "sequence_parallel_size": ("causal_lm", *ROW_TASKS),
-}
-_LOSSES_OF = {
-    "loss_temperature": ("listwise", "infonce"),
-    "max_negatives": (*LOSSES["reranker"], "infonce"),
-    "contrastive_margin": ("contrastive", "online_contrastive"),
-    **dict.fromkeys(("in_batch_negatives", "false_negative_margin"), ("infonce",)),
-}
-_FOR_LANGUAGE_MODELS = {
-    DataSettings: "prompt_template chat_template src_length autoregressive zero_padding greedy_zero_padding",
-    TrainerSettings: "neftune neftune_noise_alpha tgt_length top_k top_p temperature metric_tokenizer metric_lowercase",
-    JobSettings: "eval_with_do_generation",
-}
-_ABOVE_ZERO = (
-    *("head_depth", "loss_temperature", "max_score", "contrastive_margin", "doc_stride", "max_answer_length"),
-    "sequence_parallel_size",
-)
+
+
+def _has_each_text_once(template: str) -> bool:
+    return all(template.count(name) == 1 for name in PAIR_FIELDS)
+
+
+def _are_distinct_sizes(sizes: list[int]) -> bool:
+    return len(set(sizes)) == len(sizes) and all(size > 0 for size in sizes)
+
+
+def _are_two_tokens(tokens: list[str]) -> bool:
+    return not tokens or len(set(tokens)) == 2
 
 
 @dataclass
-class TaskSettings:
-    problem_type: str | None = key(None, "single_label, multi_label or regression. Told from the labels if unset.")
-    label_separator: str | None = key(None, "Split each label at this text, such as '|', into several.")
-    head_depth: int | None = key(None, "Linear layers in a new head: 2 on an encoder's pooled token, otherwise 1.")
-    pooling: str | None = key(None, "cls, last, mean or max. By default the model's own.")
-    pair_template: str | None = key(None, "How a causal model reads two texts, with {text_a} and {text_b}.")
-    loss_type: str | None = key(
-        None, "reranker: pointwise or listwise. embedding: cosine, contrastive, online_contrastive or infonce."
+class TaskSettings(Settings):
+    problem_type: str | None = key(
+        None,
+        "single_label, multi_label or regression. Told from the labels if unset.",
+        check=one_of(PROBLEM_TYPES),
+        tasks=("classification",),
     )
-    loss_temperature: float | None = key(None, "Divides the scores: 1 for listwise, 0.1 for infonce.")
-    max_negatives: int = key(7, "The most negatives that a query is trained on at a time.")
-    reranker_head: str | None = key(None, "score, or yes_no for a causal model's logit of yes less that of no.")
-    yes_no_tokens: list[str] | None = key(None, "The two tokens of yes_no. By default ' yes' and ' no'.")
-    max_score: float = key(1.0, "The score of two texts that mean the same, such as 5. Scores are divided by it.")
-    contrastive_margin: float = key(0.5, "The cosine distance beyond which an unlike pair costs nothing.")
-    in_batch_negatives: bool = key(True, "infonce also counts the other rows' documents as negatives, on all ranks.")
-    false_negative_margin: float | None = key(None, "infonce drops a negative that beats the positive by more.")
-    matryoshka_sizes: list[int] | None = key(None, "Train each of these prefixes of the vector.")
-    matryoshka_weights: list[float] | None = key(None, "The weight of each prefix's loss. 1 by default.")
-    doc_stride: int = key(128, "How many tokens apart the windows of a long context start.")
-    max_answer_length: int = key(30, "The most tokens of a predicted answer.")
-    allow_no_answer: bool | None = key(None, "Let a prediction be empty. By default if some question has no answer.")
-    no_answer_threshold: float = key(0.0, "Predict no answer if its score beats the best span's by more than this.")
-    accuracy_unit: str = key("token", "A language model's accuracy counts each token, or each whole sequence.")
-    sequence_parallel_size: int = key(1, "Split each sequence of a Llama over this many ranks.")
+    label_separator: str | None = key(
+        None,
+        "Split each label at this text, such as '|', into several.",
+        check=must_be("some text", lambda text: text != ""),
+        effects=Effect.READING,
+        tasks=("classification",),
+    )
+    head_depth: int | None = key(
+        None,
+        "Linear layers in a new head: 2 on an encoder's pooled token, otherwise 1.",
+        check=above(0),
+        tasks=("classification", "reranker", "span_qa"),
+    )
+    pooling: str | None = key(
+        None,
+        "cls, last, mean or max. By default the model's own.",
+        check=one_of(POOLINGS),
+        tasks=("classification", "reranker", "embedding"),
+    )
+    pair_template: str | None = key(
+        None,
+        "How a causal model reads two texts, with {text_a} and {text_b}.",
+        check=must_be(f"a text with {' and '.join(PAIR_FIELDS)}, once each", _has_each_text_once),
+        effects=Effect.TOKENIZING,
+        tasks=("classification", "reranker", "span_qa"),
+    )
+    loss_type: str | None = key(
+        None, " ".join(f"{task}: {', '.join(losses)}." for task, losses in LOSSES.items()), tasks=tuple(LOSSES)
+    )
+    loss_temperature: float | None = key(
+        None,
+        "Divides the scores: 1 for listwise, 0.1 for infonce.",
+        check=above(0),
+        effects=Effect.REFUSES_RESUME,
+        tasks=("reranker", "embedding"),
+        losses=("listwise", "infonce"),
+    )
+    max_negatives: int = key(
+        7,
+        "The most negatives that a query is trained on at a time.",
+        check=at_least(0),
+        tasks=("reranker", "embedding"),
+        losses=("pointwise", "listwise", "infonce"),
+    )
+    reranker_head: str | None = key(
+        None,
+        "score, or yes_no for a causal model's logit of yes less that of no.",
+        check=one_of(("score", "yes_no")),
+        effects=Effect.TOKENIZING,
+        tasks=("reranker",),
+    )
+    yes_no_tokens: list[str] | None = key(
+        None,
+        "The two tokens of yes_no. By default ' yes' and ' no'.",
+        check=must_be("two different tokens", _are_two_tokens),
+        tasks=("reranker",),
+    )
+    max_score: float = key(
+        1.0,
+        "The score of two texts that mean the same, such as 5. Scores are divided by it.",
+        check=above(0),
+        tasks=("embedding",),
+    )
+    contrastive_margin: float = key(
+        0.5,
+        "The cosine distance beyond which an unlike pair costs nothing.",
+        check=above(0),
+        effects=Effect.REFUSES_RESUME,
+        tasks=("embedding",),
+        losses=("contrastive", "online_contrastive"),
+    )
+    in_batch_negatives: bool = key(
+        True,
+        "infonce also counts the other rows' documents as negatives, on all ranks.",
+        effects=Effect.REFUSES_RESUME,
+        tasks=("embedding",),
+        losses=("infonce",),
+    )
+    false_negative_margin: float | None = key(
+        None,
+        "infonce drops a negative that beats the positive by more.",
+        check=at_least(0),
+        effects=Effect.REFUSES_RESUME,
+        tasks=("embedding",),
+        losses=("infonce",),
+    )
+    matryoshka_sizes: list[int] | None = key(
+        None,
+        "Train each of these prefixes of the vector.",
+        check=must_be("distinct and above 0", _are_distinct_sizes),
+        effects=Effect.REFUSES_RESUME,
+        tasks=("embedding",),
+    )
+    matryoshka_weights: list[float] | None = key(
+        None, "The weight of each prefix's loss. 1 by default.", effects=Effect.REFUSES_RESUME, tasks=("embedding",)
+    )
+    doc_stride: int = key(
+        128,
+        "How many tokens apart the windows of a long context start.",
+        check=above(0),
+        effects=Effect.TOKENIZING,
+        tasks=("span_qa",),
+    )
+    max_answer_length: int = key(30, "The most tokens of a predicted answer.", check=above(0), tasks=("span_qa",))
+    allow_no_answer: bool | None = key(
+        None, "Let a prediction be empty. By default if some question has no answer.", tasks=("span_qa",)
+    )
+    no_answer_threshold: float = key(
+        0.0, "Predict no answer if its score beats the best span's by more than this.", tasks=("span_qa",)
+    )
 
     @staticmethod
-    def taken_from(args: Any, task: str) -> "TaskSettings":
-        """Those that `args` has, of whatever class it is, and the defaults for the rest."""
-        settings = TaskSettings(
-            **{f.name: getattr(args, f.name) for f in fields(TaskSettings) if hasattr(args, f.name)}
-        )
-        settings._check_own_keys(task)
-        refuse_foreign_keys(args, task)
+    def for_task(args: object, task: str) -> "TaskSettings":
+        """A copy of these keys of `args`, of whatever class it is. Refuses what the task would ignore."""
+        settings = TaskSettings.copy_of(args)
+        keys = keys_of(TaskSettings) | keys_of(DataSettings) | keys_of(TrainerSettings)
+        # A script may hand the same arguments to a trainer that searches for text, and to this one.
+        refuse_keys_of_other_tasks(args, [each for each in keys.values() if Effect.SEARCH not in each.effects], task)
+        settings.check_loss_type(task)
+        refuse_split_model(args, task)
         return settings
 
-    def is_set(self, name: str) -> bool:
-        return getattr(self, name) != getattr(TaskSettings, name)
+    taken_from = for_task  # MIGRATE: use for_task
 
-    def check_task_settings(self: Any) -> None:
-        """Raises UserError for a value that is wrong, or that the chosen task would ignore."""
-        self._check_own_keys(self.task)
-        refuse_foreign_keys(self, self.task)
+    def check_together(self) -> None:
+        weights = self.matryoshka_weights
+        if weights:
+            fits = len(weights) == len(self.matryoshka_sizes or []) and min(weights) > 0
+            require("matryoshka_weights", weights, fits, "a number above 0 for each of matryoshka_sizes")
 
-    def _check_own_keys(self, task: str) -> None:
-        for name, tasks in _TASKS_OF.items():
-            if self.is_set(name) and task not in tasks:
-                raise UserError(f"{name} is for task={' or '.join(tasks)}, and the task is {task}. Remove it.")
-        choices: dict[str, Any] = {"problem_type": PROBLEM_TYPES, "pooling": POOLINGS, "loss_type": LOSSES.get(task)}
-        choices |= {"reranker_head": ("score", "yes_no"), "accuracy_unit": ("token", "sequence")}
-        for name, known in choices.items():
-            if (value := getattr(self, name)) is not None and value not in known:
-                raise UserError(f"{name} must be one of {', '.join(known)}, not {value!r}.{nearest(value, known)}")
-        for name in _ABOVE_ZERO:
-            require(self, name, getattr(self, name) is None or getattr(self, name) > 0, "above 0")
-        for name in ("max_negatives", "false_negative_margin"):
-            require(self, name, (getattr(self, name) or 0) >= 0, "at least 0")
-        counts = [1] if self.pair_template is None else [self.pair_template.count(name) for name in PAIR_FIELDS]
-        require(self, "pair_template", set(counts) == {1}, f"a text with {' and '.join(PAIR_FIELDS)}, once each")
-        require(self, "label_separator", self.label_separator != "", "some text")
-        require(self, "yes_no_tokens", len(set(self.yes_no_tokens or "yn")) == 2, "two different tokens")
-        sizes, weights = self.matryoshka_sizes or [], self.matryoshka_weights or []
-        require(
-            self, "matryoshka_sizes", len({size for size in sizes if size > 0}) == len(sizes), "distinct and above 0"
-        )
-        fits = not weights or (len(weights) == len(sizes) and min(weights) > 0)
-        require(self, "matryoshka_weights", fits, "a number above 0 for each of matryoshka_sizes")
+    def check_loss_type(self, task: str) -> None:
+        if self.loss_type is not None:
+            one_of(LOSSES[task])("loss_type", self.loss_type)
 
     def check_loss_keys(self, loss: str) -> None:
-        """Once the loss is known, which may take the data."""
-        for name, losses in _LOSSES_OF.items():
-            if self.is_set(name) and loss not in losses:
-                raise UserError(f"{name} is for loss_type={' or '.join(losses)}, and the loss is {loss}. Remove it.")
+        """Refuses what the loss would ignore. It is called once the loss is known, which may take the data."""
+        for declared in keys_of(TaskSettings).values():
+            if declared.losses and loss not in declared.losses and declared.is_set(self):
+                losses = " or ".join(declared.losses)
+                raise UserError(f"{declared.name} is for loss_type={losses}, and the loss is {loss}. Remove it.")
         if not self.max_negatives and (loss == "listwise" or not self.in_batch_negatives):
             raise UserError(f"With max_negatives=0 the {loss} loss has nothing to compare a positive with. Raise it.")
 
 
-def refuse_foreign_keys(args: Any, task: str) -> None:
-    if task not in ROW_TASKS:
-        return
-    for settings, names in _FOR_LANGUAGE_MODELS.items():
-        for name in names.split():
-            if getattr(args, name, getattr(settings, name)) != getattr(settings, name):
-                hint = " The loss has loss_temperature." if name == "temperature" and task in LOSSES else ""
-                raise UserError(f"{name} is for language models, and task={task} would ignore it. Remove it.{hint}")
-    sharding = str(getattr(args, "sharding", "")).lower()
-    degrees = (getattr(args, f"{kind}_parallel_degree", 1) for kind in ("tensor", "pipeline"))
-    if max(degrees) > 1 or "stage2" in sharding or "stage3" in sharding:
+def refuse_split_model(args: object, task: str) -> None:
+    if task in ROW_TASKS and model_parallel_mode(args):
         raise UserError(
             f"task={task} does not run with tensor or pipeline parallelism, or with sharding stage 2 or 3. Use data "
             "parallelism, sharding=stage1 or sequence_parallel_size."

@@ -1,7 +1,8 @@
 """Every config key of `run_finetune.py`, in one dataclass that is also a PaddleNLP TrainingArguments."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from enum import Enum
+from typing import TYPE_CHECKING
 
 from paddle_trainers.framework import paddle
 
@@ -9,104 +10,76 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.callbacks.reporters import check_reporters
-from paddle_trainers.config.adapters import AdapterSettings
-from paddle_trainers.config.data import DataSettings
-from paddle_trainers.config.tasks import TaskSettings
-from paddle_trainers.config.trainer import TASKS, JobSettings, TrainerSettings, key, require
-from paddle_trainers.errors import UserError, nearest
-from paddle_trainers.metrics import TextScores
+from paddle_trainers.config.checks import above, at_least
+from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.keys import Effect, keys_with
+from paddle_trainers.console import notice
+from paddle_trainers.errors import UserError
 from paddle_trainers.optim.schedules import schedule_name
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 from paddle_trainers.trainers.selection import prefers_lower
 
-_LORA_KEYS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_target_modules", "rslora", "lora_plus_scale")
-_CHOICES = {
-    "task": TASKS,
-    **dict.fromkeys(("evaluation_strategy", "save_strategy", "logging_strategy"), ("no", "steps", "epoch")),
-    "fp16_opt_level": ("O0", "O1", "O2"),
-}
-
 
 @dataclass
-class FinetuneArguments(AdapterSettings, TaskSettings, JobSettings, TrainerSettings, DataSettings, TrainingArguments):
-    """Checks its values as it is made, before PaddleNLP would silently clear some of them."""
+class FinetuneArguments(FinetuneSettings, TrainingArguments):
+    """PaddleNLP's TrainingArguments and all our keys, which docs/configuration.md lists.
 
-    if TYPE_CHECKING:  # fields of PaddleNLP's class that are set here
-        sharding: Any = ""
+    It checks its values as it is made, before PaddleNLP would silently clear some of them.
+    """
+
+    if TYPE_CHECKING:  # fields of PaddleNLP's class that are read here before they are set
+        sharding: str = ""
         greater_is_better: bool | None = None
         lr_scheduler_type: str = "linear"
-
-    device: str | None = key(None, "cpu or gpu. By default a GPU where Paddle sees one.")
-    num_cycles: float | None = key(None, "Waves of a cosine schedule: 0.5 by default, or 1 with restarts.")
+        do_eval: bool = False
+        load_best_model_at_end: bool = False
+        evaluation_strategy: str = "no"
+        save_strategy: str = "steps"
 
     def __post_init__(self) -> None:
-        self._check_values()
+        self._unwrap_enums()
+        self.check()
+        self._name_idle_search_keys()
         self._choose_device()
-        alone = self.sharding and paddle.distributed.get_world_size() == 1
-        fall_back_on_cpu(self, (f"sharding={self.sharding} (there is one process)",) if alone else ())
-        if alone:
-            self.sharding, self.sharding_parallel_config = "", ""
+        self._fall_back()
         check_inherited(self)
         self._check_ranks()
         if self.pipeline_parallel_degree > 1:  # a pipeline takes batches of one size
             self.per_device_eval_batch_size = self.per_device_train_batch_size * self.gradient_accumulation_steps
         if self.benchmark:
-            self.do_eval = self.do_predict = self.load_best_model_at_end = self.eval_on_start = False
-            self.evaluation_strategy = self.save_strategy = "no"
-            self.report_to, self.early_stopping_patience = ["none"], None
-        self.load_best_model_at_end |= self.early_stopping_patience is not None
-        if self.greater_is_better is None and self.metric_for_best_model:
-            self.greater_is_better = not prefers_lower(self.metric_for_best_model)
-        if self.load_best_model_at_end and self.evaluation_strategy == "no":
-            raise UserError("Choosing the best model needs evaluations. Set evaluation_strategy to steps or epoch.")
-        # PaddleNLP would take do_eval as an order to evaluate at every logging step, and knows fewer schedule names.
-        do_eval = self.do_eval or self.evaluation_strategy != "no"
-        self.do_eval = self.evaluation_strategy != "no"
-        self.lr_scheduler = schedule_name(self.lr_scheduler or self.lr_scheduler_type)
-        self.lr_scheduler_type = "linear"
-        try:
-            TrainingArguments.__post_init__(self)
-        except (ValueError, AssertionError) as error:
-            raise UserError(f"PaddleNLP refuses these settings: {error}") from error
-        self.do_eval = do_eval
+            self._only_train()
+        self._settle_best_model()
+        self._run_paddlenlps_post_init()
         check_reporters(self.report_to)
 
-    def _check_values(self) -> None:
-        self.check_data_settings()
-        self.check_trainer_settings()
-        self.check_job_settings()
-        TextScores(self.metric_tokenizer)
-        for name, choices in _CHOICES.items():
-            value = getattr(getattr(self, name), "value", getattr(self, name))
-            if value not in choices:
-                raise UserError(
-                    f"{name} must be one of {', '.join(choices)}, not {value!r}.{nearest(str(value), choices)}"
-                )
-            setattr(self, name, value)
-        self.check_task_settings()
-        counts = (
-            "per_device_train_batch_size",
-            "per_device_eval_batch_size",
-            "gradient_accumulation_steps",
-            "lora_rank",
-        )
-        for name in (*counts, "pad_to_multiple_of", *(["save_steps"] if self.save_strategy == "steps" else [])):
-            require(self, name, getattr(self, name) is None or getattr(self, name) >= 1, "at least 1")
-        for name in ("learning_rate", "weight_decay", "warmup_steps", "max_grad_norm", "dataloader_num_workers"):
-            require(self, name, getattr(self, name) >= 0, "at least 0")
-        for name in ("adam_beta1", "adam_beta2", "lora_dropout"):
-            require(self, name, 0 <= getattr(self, name) < 1, "at least 0 and below 1")
-        require(self, "adam_epsilon", self.adam_epsilon > 0, "above 0")
-        require(self, "seed", 0 <= self.seed < 2**31, "between 0 and 2147483647")
-        require(self, "num_train_epochs", self.num_train_epochs > 0 or self.max_steps > 0, "above 0")
-        require(self, "max_steps", self.max_steps != 0, "at least 1, or -1 to go by num_train_epochs")
-        self.lora |= self.lora_path is not None
-        self.check_adapter_settings()
-        for name in _LORA_KEYS:
-            if not self.lora and getattr(self, name) != getattr(JobSettings, name):
-                raise UserError(f"{name} is set, but lora is not. Set lora to true, or remove {name}.")
-        if self.upload_checkpoints and not self.upload_to:
-            raise UserError("upload_checkpoints is set, but upload_to is not. Say where to upload.")
+    def check_together(self) -> None:
+        if self.save_strategy == "steps":
+            at_least(1)("save_steps", self.save_steps)
+        if self.max_steps < 0:
+            above(0)("num_train_epochs", self.num_train_epochs)
+
+    @property
+    def dataset_world_size(self) -> int:
+        """The ranks that share a sequence read the same rows, and so count as one."""
+        return super().dataset_world_size // self.sequence_parallel_size
+
+    @property
+    def dataset_rank(self) -> int:
+        return super().dataset_rank // self.sequence_parallel_size
+
+    def _unwrap_enums(self) -> None:
+        """A strategy may be given as PaddleNLP's enum, and is compared with text until PaddleNLP has read it."""
+        for name in ("evaluation_strategy", "save_strategy", "logging_strategy"):
+            strategy = getattr(self, name)
+            if isinstance(strategy, Enum):
+                setattr(self, name, strategy.value)
+
+    def _name_idle_search_keys(self) -> None:
+        if self.eval_with_do_generation:
+            return
+        for name in keys_with(self, Effect.SEARCH):
+            if self.is_set(name):
+                notice(f"{name} has no effect on this run's evaluation, since predict_with_generate is off.")
 
     def _choose_device(self) -> None:
         if self.no_cuda or self.device == "cpu":
@@ -119,30 +92,60 @@ class FinetuneArguments(AdapterSettings, TaskSettings, JobSettings, TrainerSetti
             )
         self.device = present
 
-    @property
-    def dataset_world_size(self) -> int:
-        """The ranks that share a sequence read the same rows, and so count as one."""
-        return super().dataset_world_size // self.sequence_parallel_size
-
-    @property
-    def dataset_rank(self) -> int:
-        return super().dataset_rank // self.sequence_parallel_size
-
-    def _check_sequence_parallelism(self) -> None:
-        size, ranks = self.sequence_parallel_size, paddle.distributed.get_world_size()
-        if size > 1 and (self.sharding or max(self.tensor_parallel_degree, self.pipeline_parallel_degree) > 1):
-            raise UserError("sequence_parallel_size runs beside data parallelism only. Remove it, or the other kind.")
-        if ranks % size:
-            raise UserError(
-                f"sequence_parallel_size is {size}, which does not divide the {ranks} process(es). Start a multiple of "
-                f"it, as with python -m paddle.distributed.launch --nproc_per_node {size}."
-            )
+    def _fall_back(self) -> None:
+        """Turns off what this machine cannot do and the result does not depend on."""
+        turned_off = []
+        if self.sharding and paddle.distributed.get_world_size() == 1:
+            turned_off.append(f"sharding={self.sharding} (there is one process)")
+            self.sharding = ""
+            self.sharding_parallel_config = ""
+        fall_back_on_cpu(self, also=turned_off)
 
     def _check_ranks(self) -> None:
-        self._check_sequence_parallelism()
-        needed = max(self.tensor_parallel_degree, 1) * max(self.pipeline_parallel_degree, 1)
-        if (ranks := paddle.distributed.get_world_size()) % needed:
+        ranks = paddle.distributed.get_world_size()
+        sequence_ranks = self.sequence_parallel_size
+        model_ranks = max(self.tensor_parallel_degree, 1) * max(self.pipeline_parallel_degree, 1)
+        if sequence_ranks > 1 and (self.sharding or model_ranks > 1):
+            raise UserError("sequence_parallel_size runs beside data parallelism only. Remove it, or the other kind.")
+        if ranks % sequence_ranks:
             raise UserError(
-                f"tensor_parallel_degree x pipeline_parallel_degree is {needed}, which does not divide the {ranks} "
-                "process(es). Start more with python -m paddle.distributed.launch --devices ..."
+                f"sequence_parallel_size is {sequence_ranks}, which does not divide the {ranks} process(es). Start a "
+                f"multiple of it, as with python -m paddle.distributed.launch --nproc_per_node {sequence_ranks}."
             )
+        if ranks % model_ranks:
+            raise UserError(
+                f"tensor_parallel_degree x pipeline_parallel_degree is {model_ranks}, which does not divide the "
+                f"{ranks} process(es). Start more with python -m paddle.distributed.launch --devices ..."
+            )
+
+    def _only_train(self) -> None:
+        self.do_eval = False
+        self.do_predict = False
+        self.eval_on_start = False
+        self.evaluation_strategy = "no"
+        self.save_strategy = "no"
+        self.load_best_model_at_end = False
+        self.early_stopping_patience = None
+        self.report_to = ["none"]
+
+    def _settle_best_model(self) -> None:
+        if self.early_stopping_patience is not None:
+            self.load_best_model_at_end = True
+        if self.greater_is_better is None and self.metric_for_best_model:
+            self.greater_is_better = not prefers_lower(self.metric_for_best_model)
+        if self.load_best_model_at_end and self.evaluation_strategy == "no":
+            raise UserError("Choosing the best model needs evaluations. Set evaluation_strategy to steps or epoch.")
+
+    def _run_paddlenlps_post_init(self) -> None:
+        # PaddleNLP knows fewer names of schedules, so it is shown one that it knows.
+        self.lr_scheduler = schedule_name(self.lr_scheduler or self.lr_scheduler_type)
+        self.lr_scheduler_type = "linear"
+        # It would take do_eval alone as an order to evaluate at every logging step.
+        evaluates_in_training = self.evaluation_strategy != "no"
+        evaluates = self.do_eval or evaluates_in_training
+        self.do_eval = evaluates_in_training
+        try:
+            TrainingArguments.__post_init__(self)
+        except (ValueError, AssertionError) as error:
+            raise UserError(f"PaddleNLP refuses these settings: {error}") from error
+        self.do_eval = evaluates

@@ -1,41 +1,55 @@
-"""What becomes of each key of PaddleNLP's TrainingArguments. docs/configuration.md has the same table."""
+"""Applies config/inherited.py to any TrainingArguments: refuses what is not honoured, and adapts to a CPU."""
 
+from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any
+
+from paddle_trainers.framework import paddle
+
+# isort: split
+from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.config.inherited import PADDLENLP_ONLY, REFUSED, model_parallel_mode
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
-from paddle_trainers.framework import paddle
+
+_DEFAULTS = {field.name: field.default for field in fields(TrainingArguments)}
 
 
 def on_cpu() -> bool:
     return paddle.get_device() == "cpu"
 
 
-def check_inherited(args: Any) -> None:
+def check_inherited(args: TrainingArguments) -> None:
     """Refuses by name what would not be honoured."""
-    from paddlenlp.trainer import TrainingArguments
-
     mode = model_parallel_mode(args)
     if mode and on_cpu():
         raise UserError(f"{mode} needs GPUs, and this run is on a CPU. Remove it; sharding=stage1 works on a CPU.")
-    defaults = {field.name: field.default for field in fields(TrainingArguments)}
-    for name in REFUSED if mode else REFUSED + PADDLENLP_ONLY:
-        value = getattr(args, name)
-        is_off = value <= 1 if name.endswith("_degree") else value == defaults[name] or (not value and value != 0)
-        if not is_off:
-            scope = (
-                "" if name in REFUSED else " without tensor parallelism, pipeline parallelism or sharding stage 2 or 3"
-            )
-            raise UserError(f"{name}={value!r} is not supported{scope}. Remove it.")
+    _refuse(args, REFUSED, "")
+    if not mode:
+        _refuse(args, PADDLENLP_ONLY, " without tensor parallelism, pipeline parallelism or sharding stage 2 or 3")
 
 
-def fall_back_on_cpu(args: Any, also: tuple[str, ...] = ()) -> None:
-    """Turns off what a CPU cannot do and the result does not depend on, and says so in one notice with `also`."""
-    names = [name for name in ("bf16", "fp16", "use_flash_attention") if on_cpu() and getattr(args, name, False)]
+def _refuse(args: TrainingArguments, names: Sequence[str], scope: str) -> None:
     for name in names:
-        setattr(args, name, False)
-    changes = [*([f"{' and '.join(names)} (this is a CPU, so it trains in float32)"] if names else []), *also]
+        if not _is_off(args, name):
+            raise UserError(f"{name}={getattr(args, name)!r} is not supported{scope}. Remove it.")
+
+
+def _is_off(args: TrainingArguments, name: str) -> bool:
+    value = getattr(args, name)
+    if name.endswith("_degree"):
+        return value <= 1
+    is_empty = not value and value != 0  # PaddleNLP turns some empty texts into empty collections
+    return is_empty or value == _DEFAULTS[name]
+
+
+def fall_back_on_cpu(args: TrainingArguments, also: Sequence[str] = ()) -> None:
+    """Turns off what a CPU cannot do and the result does not depend on, and says so in one notice with `also`."""
+    changes = list(also)
+    names = [name for name in ("bf16", "fp16", "use_flash_attention") if getattr(args, name, False)]
+    if names and on_cpu():
+        for name in names:
+            setattr(args, name, False)
+        changes.insert(0, f"{' and '.join(names)} (this is a CPU, so it trains in float32)")
     if changes:
         notice(f"Running without {', and without '.join(changes)}.")

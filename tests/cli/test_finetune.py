@@ -132,11 +132,15 @@ def test_bad_settings_get_one_message(job, capsys, change, message):
 
 def test_the_docs_sort_every_key():
     from paddle_trainers import FinetuneArguments
-    from paddle_trainers.trainers import inherited
+    from paddle_trainers.config import inherited
 
     page = "\n".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     names = [field.name for field in dataclasses.fields(FinetuneArguments)]
-    assert [name for name in [*names, *command.WITHOUT_EFFECT, *command.NOT_OFFERED] if f"`{name}`" not in page] == []
+    assert [
+        name
+        for name in [*names, *inherited.SCRIPT_KEYS_WITHOUT_EFFECT, *inherited.SCRIPT_KEYS_NOT_OFFERED]
+        if f"`{name}`" not in page
+    ] == []
     table = dict(re.findall(r"^\| (Without effect|Refused|Split models only) \|(.*)", page, re.MULTILINE))
     kinds = {
         "Without effect": inherited.HARMLESS,

@@ -1,0 +1,80 @@
+"""All our keys of `finetune` in one class, and the rules that join keys of different groups.
+
+FinetuneArguments is this class and PaddleNLP's TrainingArguments.
+"""
+
+from dataclasses import dataclass
+
+from paddle_trainers.config.adapters import AdapterSettings
+from paddle_trainers.config.checks import one_of
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.generation import GenerationSettings, RuntimeSettings
+from paddle_trainers.config.inherited import INHERITED_KEYS
+from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of, own_keys
+from paddle_trainers.config.model import LoraSettings, ModelSettings
+from paddle_trainers.config.task_names import FINETUNE_TASKS, refuse_keys_of_other_tasks
+from paddle_trainers.config.tasks import TaskSettings, refuse_split_model
+from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.errors import UserError
+
+
+@dataclass
+class JobSettings(Settings):
+    task: str = key(
+        "causal_lm", f"The job: {', '.join(FINETUNE_TASKS)}.", check=one_of(FINETUNE_TASKS), effects=Effect.READING
+    )
+    upload_to: str | None = key(None, "Copy the results to this gs://, s3:// or local path.", page="upload.md")
+    upload_checkpoints: bool = key(False, "Copy each checkpoint there too.", needs="upload_to", page="upload.md")
+
+
+@dataclass
+class OverriddenSettings(Settings):
+    """Keys of TrainingArguments that have another default here."""
+
+    device: str | None = key(None, "cpu or gpu. By default a GPU where Paddle sees one.")
+    num_cycles: float | None = key(
+        None,
+        "Waves of a cosine schedule: 0.5 by default, or 1 with restarts.",
+        effects=Effect.CHANGES_TRAINING,
+        page="optimizers.md",
+    )
+
+
+@dataclass
+class FinetuneSettings(
+    OverriddenSettings,
+    AdapterSettings,
+    TaskSettings,
+    LoraSettings,
+    ModelSettings,
+    JobSettings,
+    TrainerSettings,
+    DataSettings,
+):
+    inherited_keys = INHERITED_KEYS
+
+    def check_together(self) -> None:
+        refuse_keys_of_other_tasks(self, keys_of(self).values(), self.task)
+        self.check_loss_type(self.task)
+        refuse_split_model(self, self.task)
+        if self.adapter_config() is None:
+            return
+        if self.lora:
+            raise UserError("lora and adapter each choose what is trained. Remove one; adapter=lora is LoRA by name.")
+        if not self.continue_training:
+            raise UserError("An adapter would train on random weights that are never saved. Set continue_training.")
+
+
+def finetune_key_groups() -> list[KeyGroup]:
+    """Each of our keys, in one group."""
+    return [
+        KeyGroup("The job", own_keys(JobSettings)),
+        KeyGroup("The model", own_keys(ModelSettings) + own_keys(RuntimeSettings)),
+        KeyGroup("Data", own_keys(DataSettings), "data.md"),
+        KeyGroup("Training and evaluation", own_keys(TrainerSettings)),
+        KeyGroup("Generation", own_keys(GenerationSettings), "seq2seq.md"),
+        KeyGroup("LoRA", own_keys(LoraSettings), "training.md"),
+        KeyGroup("Adapters", own_keys(AdapterSettings), "adapters.md"),
+        KeyGroup("Tasks with labelled rows", own_keys(TaskSettings), "tasks.md"),
+        KeyGroup("PaddleNLP's keys with another default", own_keys(OverriddenSettings)),
+    ]
