@@ -1,6 +1,6 @@
 """From a config file and flags to the settings of the run and of each client. Imports no Paddle."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,10 +10,22 @@ from paddle_trainers.config.federated import ATC_KEYS, TASKS_OF, ClientSettings,
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError, nearest
 
+_ASSIGN_KEYS = ("assign_rounds", "assign_steps", "assign_tasks", "assign_clusters")
+_NETWORK_KEYS = (
+    "round_timeout",
+    "join_timeout",
+    "insecure",
+    "tls_ca",
+    "tls_certificate",
+    "tls_key",
+    "node_keys",
+    "node_key",
+)
+
 
 @contextmanager
-def about(client: str) -> Iterator[None]:
-    """Names the client in an error."""
+def naming_client(client: str) -> Iterator[None]:
+    """Puts the client's name before an error."""
     try:
         yield
     except UserError as error:
@@ -30,24 +42,34 @@ class Federation:
     @classmethod
     def of(cls, shared: Mapping[str, Any], clients: Sequence[Mapping[str, Any]]) -> "Federation":
         """`shared` has the run's keys, and client keys that hold for each client whose task reads them."""
-        own = {f.name for f in fields(RunSettings)}
-        run = RunSettings(**{name: value for name, value in shared.items() if name in own})
+        run_keys = {declared.name for declared in fields(RunSettings)}
+        run = RunSettings(**{key: value for key, value in shared.items() if key in run_keys})
         run.check()
-        defaults = {name: value for name, value in shared.items() if name not in own}
+        client_defaults = {key: value for key, value in shared.items() if key not in run_keys}
+
         federation = cls(run, {})
-        for number, given in enumerate(clients, 1):
-            with about(given.get("name") or str(number)):
-                client = _client(defaults, given)
-                if client.name.lower() in map(str.lower, federation.clients):
-                    raise UserError("another client has this name. Rename one.")
-            federation.clients[client.name] = client
-        federation._check_places()
+        for number, entry in enumerate(clients, 1):
+            with naming_client(entry.get("name") or str(number)):
+                federation._add(_client_settings(client_defaults, entry))
+        federation._check_this_machine()
         if not run.connect:
-            federation._check_whole(defaults)
-            federation._name_idle_keys({*shared, *(name for given in clients for name in given)})
+            federation._check_all_clients(client_defaults)
+            federation._report_unused_keys(set(shared).union(*clients))
         return federation
 
-    def _check_places(self) -> None:
+    def _add(self, client: ClientSettings) -> None:
+        taken = {name.lower() for name in self.clients}  # names become folders, and some file systems ignore case
+        if client.name.lower() in taken:
+            raise UserError("another client has this name. Rename one.")
+        self.clients[client.name] = client
+
+    def _local_clients(self) -> list[str]:
+        """Those whose data is on this machine."""
+        if self.run.client:
+            return [self.run.client]
+        return [] if self.run.listen else list(self.clients)
+
+    def _check_this_machine(self) -> None:
         run = self.run
         if run.listen and run.connect:
             raise UserError("listen makes this machine the server, and connect a client. Remove one.")
@@ -55,45 +77,61 @@ class Federation:
             raise UserError("A client's machine needs both connect and client, as --connect HOST:PORT --client NAME.")
         if run.client and run.client not in self.clients:
             raise UserError(f"There is no client {run.client!r} in clients.{nearest(run.client, self.clients)}")
-        for name in [run.client] if run.client else [] if run.listen else self.clients:
+        for name in self._local_clients():
             if not self.clients[name].dataset_name_or_path:
                 raise UserError(f"Client {name}: dataset_name_or_path is not set. Give the folder of its data.")
         if run.atc_load_from and Path(run.atc_load_from).resolve() == Path(run.output_dir).resolve():
             raise UserError("atc_load_from is output_dir, whose Assign run would be lost. Choose another output_dir.")
 
-    def _check_whole(self, defaults: Mapping[str, Any]) -> None:
-        run, count = self.run, len(self.clients)
-        if count < (least := 1 if run.method == "isolated" else 2):
-            raise UserError(f"method={run.method} needs at least {least} client(s), and clients has {count}. Add some.")
-        for name in defaults.keys() & TASKS_OF.keys():
-            if not any(client.task in TASKS_OF[name] for client in self.clients.values()):
-                raise UserError(f"{name} is for task={' or '.join(TASKS_OF[name])}, which no client has. Remove it.")
-        sizes = {f"neighbours of {name}": client.neighbours or 1 for name, client in self.clients.items()}
-        for name, size in {"assign_clusters": run.assign_clusters, **sizes}.items():
-            if run.method == "atc" and size > count:
-                raise UserError(f"{name} is {size}, and there are {count} clients. Lower it.")
-
-    def _name_idle_keys(self, given: set[str]) -> None:
-        """One config serves each method and each way to run it, so these keys are no error."""
+    def _check_all_clients(self, default_keys: Collection[str]) -> None:
         run = self.run
-        network = ("round_timeout", "join_timeout", "insecure", "tls_ca", "tls_certificate", "tls_key", "node_keys")
-        idle = {
-            f"with method={run.method}": (*ATC_KEYS, "neighbours") * (run.method != "atc")
-            + ("private",) * (run.method == "isolated"),
-            "with atc_load_from": ("assign_rounds", "assign_steps", "assign_tasks", "assign_clusters")
-            * bool(run.atc_load_from),
-            "in one process": (*network, "node_key") * (not run.listen),
-        }
-        for reason, names in idle.items():
-            if named := [name for name in names if name in given]:
-                notice(f"Without effect {reason}: {', '.join(named)}.")
+        count = len(self.clients)
+        least = 1 if run.method == "isolated" else 2
+        if count < least:
+            raise UserError(f"method={run.method} needs at least {least} client(s), and clients has {count}. Add some.")
+        for key in default_keys:
+            if not any(_task_reads(client.task, key) for client in self.clients.values()):
+                raise UserError(f"{key} is for task={' or '.join(TASKS_OF[key])}, which no client has. Remove it.")
+        if run.method != "atc":
+            return
+        if run.assign_clusters > count:
+            raise UserError(f"assign_clusters is {run.assign_clusters}, and there are {count} clients. Lower it.")
+        for name, client in self.clients.items():
+            if client.neighbours and client.neighbours > count:
+                raise UserError(
+                    f"neighbours of {name} is {client.neighbours}, and there are {count} clients. Lower it."
+                )
+
+    def _report_unused_keys(self, given: Collection[str]) -> None:
+        """One config serves each method and each way to run it, so these keys are no error."""
+
+        def report(reason: str, keys: Sequence[str]) -> None:
+            unused = [key for key in keys if key in given]
+            if unused:
+                notice(f"Without effect {reason}: {', '.join(unused)}.")
+
+        run = self.run
+        if run.method == "fedavg":
+            report("with method=fedavg", [*ATC_KEYS, "neighbours"])
+        if run.method == "isolated":
+            report("with method=isolated", [*ATC_KEYS, "neighbours", "private"])
+        if run.atc_load_from:
+            report("with atc_load_from", _ASSIGN_KEYS)
+        if not run.listen:
+            report("in one process", _NETWORK_KEYS)
 
 
-def _client(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> ClientSettings:
-    task = {**defaults, **given}.get("task")
-    foreign = {name for name, tasks in TASKS_OF.items() if task not in tasks}
-    client = ClientSettings(**{**{name: x for name, x in defaults.items() if name not in foreign}, **given})
+def _task_reads(task: str | None, key: str) -> bool:
+    return key not in TASKS_OF or task in TASKS_OF[key]
+
+
+def _client_settings(defaults: Mapping[str, Any], entry: Mapping[str, Any]) -> ClientSettings:
+    task = entry.get("task", defaults.get("task"))
+    values = {key: value for key, value in defaults.items() if _task_reads(task, key)}
+    values.update(entry)
+    client = ClientSettings(**values)
     client.check()
-    for name in foreign & given.keys():
-        raise UserError(f"{name} is for task={' or '.join(TASKS_OF[name])}, and the task is {task}. Remove it.")
+    for key in entry:
+        if not _task_reads(task, key):
+            raise UserError(f"{key} is for task={' or '.join(TASKS_OF[key])}, and the task is {task}. Remove it.")
     return client

@@ -1,9 +1,19 @@
-"""What passes between the server and a client, and how. Imports no Paddle."""
+"""What passes between the server and a client. Imports no Paddle.
+
+The server first sends `greeting()`, which a client answers with its `ClientDescription`. Each later request has
+`RequestValues`. A "group" of arrays is those whose names begin with its name and a slash.
+
+    action      the request's groups of arrays    the reply's values    the reply's arrays
+    train       weights, peers, synthetic         examples, scores      the group delta
+    hand_over   weights                                                 states, if it asks for rows
+    prepare     weights                                                 vectors
+    evaluate    weights                           scores
+"""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -11,12 +21,20 @@ from paddle_trainers.console import printable
 from paddle_trainers.errors import UserError
 
 PROTOCOL = 1
+Action = Literal["train", "hand_over", "prepare", "evaluate"]
 Arrays = dict[str, np.ndarray]
+Scores = dict[str, float]
+# The parameters that `prepare` needs, where they are shared.
+PREPARE_PREFIXES = ("decoder.", "contrast_head.")
+
+
+class Rejected(UserError):
+    """A message does not hold what it must."""
 
 
 @dataclass
 class Message:
-    """JSON values and named arrays. A request's values have its `action`."""
+    """JSON values and named arrays: all that a transport has to carry."""
 
     values: dict[str, Any] = field(default_factory=dict)
     arrays: Arrays = field(default_factory=dict)
@@ -26,66 +44,88 @@ class Message:
         """In bytes, without what a transport adds."""
         return len(json.dumps(self.values)) + sum(array.nbytes for array in self.arrays.values())
 
-    def part(self, kind: str) -> Arrays:
-        return {name.partition("/")[2]: x for name, x in self.arrays.items() if name.startswith(f"{kind}/")}
+    def group(self, name: str) -> Arrays:
+        prefix = f"{name}/"
+        return {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
 
 
-def as_part(kind: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    return {f"{kind}/{name}": array for name, array in arrays.items()}
+def as_group(name: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"{name}/{key}": array for key, array in arrays.items()}
+
+
+# By client: its reply, or the reason why there is none.
+Replies = dict[str, Message | str]
 
 
 class Transport(Protocol):
-    """Both methods give each client's reply, or the reason why there is none."""
-
-    def greet(self, request: Message) -> dict[str, Message | str]:
+    def greet(self, request: Message) -> Replies:
         """Finds the clients, and sends each this request."""
 
-    def exchange(self, requests: Mapping[str, Message]) -> dict[str, Message | str]: ...
+    def exchange(self, requests: Mapping[str, Message]) -> Replies:
+        """Sends each of these clients its own request."""
 
 
-class InProcess:
-    """Calls each client in turn. Their errors are this machine's, so they stop the run."""
-
-    def __init__(self, handlers: Mapping[str, Callable[[Message], Message]]) -> None:
-        self.handlers = handlers
-
-    def greet(self, request: Message) -> dict[str, Message | str]:
-        return self.exchange(dict.fromkeys(self.handlers, request))
-
-    def exchange(self, requests: Mapping[str, Message]) -> dict[str, Message | str]:
-        return {name: _as_sent(self.handlers[name](_as_sent(request))) for name, request in requests.items()}
+def greeting() -> Message:
+    return Message({"protocol": PROTOCOL, "action": "describe"})
 
 
-def _as_sent(message: Message) -> Message:
-    return Message(json.loads(json.dumps(message.values)), message.arrays)
+@dataclass(frozen=True)
+class ClientDescription:
+    client: str
+    identity: dict[str, Any]  # its agreed settings, and a hash of its rows as `train_data`
+    train_rows: int
+    tokenizer: str  # a hash
+
+    def to_message(self) -> Message:
+        return Message(asdict(self))
+
+    @classmethod
+    def from_message(cls, message: Message, client: str) -> "ClientDescription":
+        identity = message.values.get("identity")
+        train_rows = message.values.get("train_rows")
+        if not isinstance(identity, dict) or type(train_rows) is not int or train_rows < 1:
+            raise UserError(f"Client {client} did not describe itself. Install the same paddle-trainers there.")
+        return cls(client, identity, train_rows, str(message.values.get("tokenizer")))
 
 
-class Rejected(UserError):
-    """A message does not hold what it must."""
+@dataclass(frozen=True)
+class RequestValues:
+    """What the server asks of one client. A field that is None is not sent."""
+
+    action: Action
+    stage: str
+    round: int
+    last: int  # the round of the client's last update that the server took in this stage, or 0
+    agreed: str  # a hash of the settings that both sides must share
+    model: str  # a hash of the starting weights
+    task: str | None = None  # to train in Assign
+    rows: int | None = None  # of hand_over: how many rows to encode for the synthetic set
+    closing: bool | None = None  # whether this is the run's last request to the client
+
+    def to_message(self, arrays: Arrays) -> Message:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return Message({"protocol": PROTOCOL, **given}, arrays)
+
+    @classmethod
+    def from_message(cls, message: Message) -> "RequestValues":
+        names = {declared.name for declared in fields(cls)}
+        try:
+            values = cls(**{name: value for name, value in message.values.items() if name in names})
+        except TypeError as error:
+            raise Rejected("the server's request lacks a value") from error
+        if type(values.round) is not int or type(values.last) is not int:  # they name folders
+            raise Rejected("the rounds in the server's request are not whole numbers")
+        return values
 
 
 def check_arrays(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Requires just these names and shapes, as finite float32."""
-    for name in sorted(arrays.keys() ^ shapes.keys()):
+    mismatched = arrays.keys() ^ shapes.keys()
+    if mismatched:
+        name = min(mismatched)
         raise Rejected(f"it lacks {name}" if name in shapes else f"it holds the unknown {printable(name[:80])}")
     for name, array in arrays.items():
-        if (array.dtype, array.shape) != (np.float32, shapes[name]):
+        if array.dtype != np.float32 or array.shape != shapes[name]:
             raise Rejected(f"{name} is {array.dtype} {list(array.shape)}, and must be float32 {list(shapes[name])}")
         if not np.isfinite(array).all():
             raise Rejected(f"{name} has values that are not finite")
-
-
-def checked_count(message: Message, name: str, most: int) -> int:
-    if type(value := message.values.get(name)) is not int or not 1 <= value <= most:
-        raise Rejected(f"its {name} must be a whole number from 1 to {most}")
-    return value
-
-
-def checked_scores(message: Message) -> dict[str, float]:
-    scores = message.values.get("scores")
-    if not isinstance(scores, dict) or len(scores) > 100:
-        raise Rejected("it lacks scores")
-    for name, value in scores.items():
-        if not (name.isidentifier() and type(value) in (int, float) and abs(value) < 1e305):
-            raise Rejected(f"its score {printable(name[:80])} is not a finite number under a plain name")
-    return scores

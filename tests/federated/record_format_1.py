@@ -19,13 +19,20 @@ def stop(name, request, reply):
 
 
 if __name__ == "__main__":
-    (folder := Path(__file__).parent / "format_1").mkdir()
+    folder = Path(__file__).parent / "format_1"
+    folder.mkdir()
     os.chdir(folder)
     settings = {
         "model_name_or_path": str(support.write_model(Path("model"), width=4, layers=1)),
         "clients": support.write_clients(Path("data"), {"paint": "classification", "writer": "seq2seq"}),
-        **{"assign_rounds": 1, "assign_steps": 2, "rounds": 2, "local_steps": 2, "num_contrast": 4},
-        **{"per_device_train_batch_size": 4, "learning_rate": 0.05, "threads": 1},
+        "assign_rounds": 1,
+        "assign_steps": 2,
+        "rounds": 2,
+        "local_steps": 2,
+        "num_contrast": 4,
+        "per_device_train_batch_size": 4,
+        "learning_rate": 0.05,
+        "threads": 1,
     }
     unbroken = support.federate(settings, output_dir="unbroken").output
     Path("scores.json").write_text(json.dumps(results(unbroken)["clients"]))

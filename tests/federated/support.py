@@ -9,14 +9,18 @@ from tokenizers import BertWordPieceTokenizer
 
 from paddle_trainers.cli.federate import parse
 from paddle_trainers.federated.client.handler import Client
-from paddle_trainers.federated.messages import InProcess
-from paddle_trainers.federated.run import Run
+from paddle_trainers.federated.in_process import InProcessTransport
+from paddle_trainers.federated.server.run import run_federation
 from tests import tiny
 
-COLOURS, THINGS = ["red", "green", "blue"], ["pub", "river", "hill", "door", "boat"]
+COLOURS = ["red", "green", "blue"]
+THINGS = ["pub", "river", "hill", "door", "boat"]
 SPECIAL = ["[PAD]", "[unused0]", "[unused1]", "[unused2]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 TOKENS = [*SPECIAL, *COLOURS, *THINGS, "the", "is", "by", "what", "old", ".", "?", "3", "5"]
-BEGIN, END, SEPARATOR, MASK = 1, 2, 3, 7
+BEGIN = 1
+END = 2
+SEPARATOR = 3
+MASK = 7
 TASKS = {"paint": "classification", "asker": "span_qa", "writer": "seq2seq"}
 
 
@@ -26,16 +30,21 @@ def write_model(folder, width=16, layers=2, dropout=0.1, seed=0):
     from paddle_trainers.models.tensors import assign
 
     folder.mkdir(parents=True, exist_ok=True)
-    config = {"model_type": "bert", "vocab_size": len(TOKENS), "hidden_size": width, "intermediate_size": width + 4}
-    config |= {
+    config = {
+        "model_type": "bert",
+        "vocab_size": len(TOKENS),
+        "hidden_size": width,
+        "intermediate_size": width + 4,
         "num_hidden_layers": layers,
         "num_attention_heads": 2,
         "max_position_embeddings": 48,
         "layer_norm_eps": 1e-3,
+        "hidden_dropout_prob": dropout,
+        "attention_probs_dropout_prob": dropout,
     }
-    config |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
     (folder / "config.json").write_text(json.dumps(config))
-    model, random = load_model(folder, pretrained=False), np.random.RandomState(seed)
+    model = load_model(folder, pretrained=False)
+    random = np.random.RandomState(seed)
     for name, tensor in model.state_dict().items():
         assign(tensor, random.normal(0, 0.2, tensor.shape) + ("norm" in name and "weight" in name))
     write_transformers(model, folder)
@@ -49,7 +58,9 @@ def rows(task, count, start):
     """No two are alike. The texts hold line breaks of several kinds."""
     made = []
     for number in range(start, start + count):
-        colour, thing, place = COLOURS[number % 3], THINGS[number % 5], THINGS[number // 5 % 5]
+        colour = COLOURS[number % 3]
+        thing = THINGS[number % 5]
+        place = THINGS[number // 5 % 5]
         text = f"{'the old door.' * (number % 2)}\nthe {thing} is {colour}\u2028by the {place}."
         made.append(
             {
@@ -78,7 +89,7 @@ def write_config(settings, **changes):
     return str(path)
 
 
-class Wire(InProcess):
+class Wire(InProcessTransport):
     """Keeps each (client, request, reply). `disturb` takes those three, and may return another reply or raise."""
 
     def __init__(self, federation, disturb=None, fresh=False):
@@ -87,7 +98,8 @@ class Wire(InProcess):
             return lambda request: (Client(federation, name) if fresh else kept).handle(request)
 
         super().__init__({name: handler(name) for name in federation.clients})
-        self.disturb, self.log = disturb or (lambda *_: None), []
+        self.disturb = disturb or (lambda *_: None)
+        self.log = []
 
     def exchange(self, requests):
         replies = {}
@@ -112,7 +124,7 @@ def federate(settings, disturb=None, fresh=False, **changes):
     federation = parse([write_config(settings, **changes)])
     wire = Wire(federation, disturb, fresh)
     wire.output = Path(federation.run.output_dir)
-    Run(federation, wire).run()
+    run_federation(federation, wire)
     return wire
 
 

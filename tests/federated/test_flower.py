@@ -1,31 +1,26 @@
-"""A real SuperLink and two SuperNodes on the loopback; and the transport's deadlines, on a scripted grid."""
+"""A real SuperLink and two SuperNodes on the loopback, and the apps that they start."""
 
 import datetime
-import io
 import ipaddress
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
-from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import psutil
 import pytest
 
 from paddle_trainers.cli.federate import parse
-from paddle_trainers.cli.main import main
-from paddle_trainers.federated.messages import PROTOCOL, Message, Rejected
+from paddle_trainers.federated.messages import PROTOCOL, Message
 from paddle_trainers.federated.network import deployment
 from paddle_trainers.federated.network.app_dir import FLOWER_OFFLINE, AppDir
 from tests.federated.support import at, federate, final_weights, write_config
 from tests.runs import ROOT, free_port, json_lines, results
 
 os.environ.update(FLOWER_OFFLINE)
-flower = pytest.importorskip("paddle_trainers.federated.network.flower", exc_type=ModuleNotFoundError)
+flower = pytest.importorskip("paddle_trainers.federated.flower", exc_type=ModuleNotFoundError)
 
 
 def write_certificate(folder):
@@ -34,8 +29,10 @@ def write_certificate(folder):
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=federation")
-    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=federation")
+    now = datetime.datetime.now(datetime.timezone.utc)
+    day = datetime.timedelta(1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     builder = builder.add_extension(
         x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
@@ -79,11 +76,9 @@ def start(tmp_path):
 
 
 def test_on_flower_the_result_is_the_in_process_one_and_a_killed_node_returns(settings, tmp_path, start):
-    clients, address, (certificate, key) = (
-        settings["clients"][::2],
-        f"127.0.0.1:{free_port()}",
-        write_certificate(tmp_path),
-    )
+    clients = settings["clients"][::2]
+    address = f"127.0.0.1:{free_port()}"
+    certificate, key = write_certificate(tmp_path)
     short = {**settings, "clients": clients, "assign_rounds": 1, "assign_clusters": 1, "rounds": 2, "eval_rounds": 2}
     names = [{key: x for key, x in client.items() if key != "dataset_name_or_path"} for client in clients]
     config = write_config(short, clients=names, output_dir=tmp_path / "server", tls_ca=certificate, join_timeout=900)
@@ -95,7 +90,8 @@ def test_on_flower_the_result_is_the_in_process_one_and_a_killed_node_returns(se
         own = write_config(short, clients=[client], output_dir=tmp_path / client["name"], tls_ca=certificate)
         return start(own, "--connect", address, "--client", client["name"])
 
-    nodes, said = [node(client) for client in clients], ""
+    nodes = [node(client) for client in clients]
+    said = ""
     expected = federate(
         short,
         lambda name, request, _: name == "paint" and at(request, "prepare", "tune", 2) and "its node was restarted",
@@ -118,119 +114,24 @@ def test_on_flower_the_result_is_the_in_process_one_and_a_killed_node_returns(se
     assert (tmp_path / "writer/pred/writer.txt").exists() and not (tmp_path / "server/pred").exists()
 
 
-class ScriptedGrid:
-    """`nodes` has the name that each node answers with. One in `silent` keeps its answers until it is taken out."""
-
-    def __init__(self, nodes):
-        self.nodes, self.silent, self.pending, self.pushed = nodes, set(), {}, []
-
-    def get_node_ids(self):
-        return list(self.nodes)
-
-    def push_messages(self, messages):
-        (message,) = messages
-        self.pushed.append(message)
-        self.pending[str(len(self.pushed))] = message
-        return [str(len(self.pushed))]
-
-    def pull_messages(self, numbers):
-        for number in numbers:
-            if (node := self.pending[number].node) not in self.silent:
-                values = {**flower.from_records(self.pending.pop(number).content).values, "client": self.nodes[node]}
-                metadata = SimpleNamespace(src_node_id=node, reply_to_message_id=number)
-                yield SimpleNamespace(metadata=metadata, has_error=bool, content=flower.to_records(Message(values)))
-
-
-@pytest.fixture
-def connected(monkeypatch):
-    monkeypatch.setattr(flower, "POLL_SECONDS", 0)
-    monkeypatch.setattr(
-        flower, "FlowerMessage", lambda content, node, kind, ttl: SimpleNamespace(content=content, node=node)
-    )
-
-    def connected(nodes, owners=None):
-        clock = iter(range(10**6))
-        monkeypatch.setattr(flower, "time", SimpleNamespace(monotonic=clock.__next__, sleep=time.sleep))
-        transport = flower.FlowerTransport(grid := ScriptedGrid(nodes), ["a", "b"], (50, 50), owners or {})
-        return grid, transport, transport.greet(Message({"action": "describe"}))
-
-    return connected
-
-
-def ask(transport, number):
-    replies = transport.exchange(dict.fromkeys("ab", Message({"action": "train", "round": number})))
-    return [reply if isinstance(reply, str) else reply.values["round"] for reply in replies.values()]
-
-
-def test_a_late_client_costs_one_deadline_and_its_late_answer_is_not_taken(connected):
-    grid, transport, _ = connected({1: "a", 2: "b"})
-    grid.silent.add(2)
-    assert ask(transport, 1) == [1, "it did not answer within round_timeout, 50 s"]
-    assert ask(transport, 2) == [2, "it is not connected"]
-    grid.silent.clear()
-    assert ask(transport, 3) == [3, 3] and not grid.pending
-    del grid.nodes[1]
-    assert ask(transport, 4) == ["it is not connected", 4]
-
-
-def test_an_authenticated_node_serves_only_the_client_of_its_key(connected, capsys):
-    _, _, greetings = connected({1: "a", 2: "a", 3: "c"}, owners={1: "a", 2: "b"})
-    assert isinstance(greetings["a"], Message) and "did not join within join_timeout" in greetings["b"]
-    said = capsys.readouterr().out
-    assert said.count("Node 2 cannot join as 'a'") == said.count("Node 3 cannot join as 'c'") == 1
-
-
-def test_messages_are_plain_values_and_arrays_never_pickles():
-    sent = Message(
-        {"a": [1, None]}, {"x/a.b": np.float32([[1, 2]]), "none": np.zeros((0, 3, 2), "f"), "ids": np.arange(3)}
-    )
-    records = flower.to_records(sent)
-    got = flower.from_records(records)
-    assert got.values == sent.values and all(np.array_equal(got.arrays[name], x) for name, x in sent.arrays.items())
-    np.save(stream := io.BytesIO(), np.array([{}], object), allow_pickle=True)
-    records["arrays"]["ids"] = flower.Array("int64", (1,), "numpy.ndarray", stream.getvalue())
-    with pytest.raises(Rejected, match="not plain values and arrays"):
-        flower.from_records(records)
+def test_the_apps_are_where_the_server_of_any_release_says():
+    for name in ("server_app", "client_app"):
+        reference = f"paddle_trainers.federated.flower:{name}"
+        assert f'"{reference}"' in deployment.APP_PYPROJECT
+        assert pkgutil.resolve_name(reference) is getattr(flower, name)
 
 
 def test_a_nodes_error_stays_on_its_machine(settings, tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"question": "what?", "context": "red", "answers": ["a secret"]}\n')
     client = {**settings["clients"][1], "dataset_name_or_path": str(tmp_path / "rows.jsonl"), "dev_fraction": 0.5}
     federation = parse([write_config(settings, clients=[client], connect="127.0.0.1:1", client="asker")])
-    with AppDir.made_for(federation) as place:
+    with AppDir.temporary(federation) as app_dir:
         replies = [
-            flower.answer(place, flower.to_records(Message({"protocol": PROTOCOL, "action": action, "agreed": ""})))
+            flower.answer(app_dir, flower.to_records(Message({"protocol": PROTOCOL, "action": action, "agreed": ""})))
             for action in ("describe", "train")
         ]
-        assert "a secret" in place.console.read_text()
+        assert "a secret" in app_dir.console.read_text()
     assert [reply.values for reply in replies] == [
         {"error": "an error, shown on its machine"},
         {"error": "Client asker: its settings differ from the server's"},
     ]
-
-
-def test_tls_is_the_default_and_node_keys_turn_authentication_on(settings, tmp_path, capsys):
-    config, file = write_config(settings), str(tmp_path / "key")
-    Path(file).touch()
-    listen = [config, "--listen", f"127.0.0.1:{free_port()}"]
-    assert main(["federate", *listen]) == 2 and "TLS needs tls_certificate" in capsys.readouterr().err
-    listen += [
-        "--tls_certificate",
-        file,
-        "--tls_key",
-        file,
-        "--tls_ca",
-        file,
-        "--node_keys",
-        f"paint={file}",
-        f"asker={file}",
-    ]
-    assert main(["federate", *listen]) == 2 and "not so for 'writer'" in capsys.readouterr().err
-    command = deployment.link_command(parse([*listen, f"writer={file}"]))
-    assert {"--enable-supernode-auth", "--disable-runtime-dependency-installation"} < set(
-        command
-    ) and "--insecure" not in command
-    command = deployment.node_command(
-        parse([config, "--connect", "127.0.0.1:1", "--client", "paint", "--node_key", file]).run
-    )
-    assert command[-2:] == ["--auth-supernode-private-key", file] and "--insecure" not in command

@@ -1,16 +1,10 @@
 import numpy as np
 import pytest
 
-from paddle_trainers.federated import batches
-from paddle_trainers.federated.vocabulary import Vocabulary
+from paddle_trainers.federated import self_supervised
 from tests.federated.support import BEGIN, END, MASK, SEPARATOR, SPECIAL, TOKENS
 
 WORDS = len(SPECIAL)
-
-
-@pytest.fixture(scope="module")
-def vocabulary(bert):
-    return Vocabulary.of(str(bert))
 
 
 def spelled(ids):
@@ -21,24 +15,27 @@ def texts(vocabulary, count, seed):
     random = np.random.RandomState(seed)
     np.random.seed(seed)
     return [
-        batches.own_text(random.randint(WORDS, len(TOKENS), random.randint(1, 30)), vocabulary) for _ in range(count)
+        self_supervised.framed_text(random.randint(WORDS, len(TOKENS), random.randint(1, 30)), vocabulary)
+        for _ in range(count)
     ]
 
 
 def test_sentences_are_parted_and_framed(vocabulary):
-    ids = vocabulary.codec.backend.encode("What is red??", "The pub is 3.5 old. The hill").ids
-    assert spelled(batches.own_text(ids, vocabulary)) == "< what is red ? ? | the pub is 3 . 5 old . | the hill >"
-    long = batches.own_text(vocabulary.codec.encode("red. " * 23), vocabulary)
+    ids = vocabulary.tokenizer.backend.encode("What is red??", "The pub is 3.5 old. The hill").ids
+    assert (
+        spelled(self_supervised.framed_text(ids, vocabulary))
+        == "< what is red ? ? | the pub is 3 . 5 old . | the hill >"
+    )
+    long = self_supervised.framed_text(vocabulary.tokenizer.encode("red. " * 23), vocabulary)
     assert (len(long), long[-1]) == (48, END)
 
 
 def test_masking_picks_15_percent_and_treats_them_80_10_10(vocabulary):
     given = texts(vocabulary, 3000, 0)
-    original, (inputs, labels) = (
-        np.concatenate(given),
-        map(np.concatenate, zip(*batches.masked(given, vocabulary), strict=True)),
-    )
-    picked, plain = labels != -100, original >= WORDS
+    original = np.concatenate(given)
+    inputs, labels = map(np.concatenate, zip(*self_supervised.mask_tokens(given, vocabulary), strict=True))
+    picked = labels != -100
+    plain = original >= WORDS
     assert picked[plain].mean() == pytest.approx(0.15, abs=0.006) and not picked[~plain].any()
     assert (labels[picked] == original[picked]).all() and (inputs[~picked] == original[~picked]).all()
     assert (inputs[picked] == MASK).mean() == pytest.approx(0.8, abs=0.015)
@@ -49,7 +46,7 @@ def test_masking_picks_15_percent_and_treats_them_80_10_10(vocabulary):
 @pytest.mark.parametrize("seed", range(20))
 def test_denoising_hides_30_percent_in_collapsed_spans_and_keeps_the_frame(vocabulary, seed):
     given = texts(vocabulary, 1 + 3 * seed, seed)
-    pairs = batches.noised(given, vocabulary)
+    pairs = self_supervised.add_noise(given, vocabulary)
     for text, (inputs, labels) in zip(given, pairs, strict=True):
         assert labels.tolist() == text[1:].tolist() and (inputs[0], inputs[-1]) == (BEGIN, END)
         assert (inputs == SEPARATOR).sum() == (text == SEPARATOR).sum() and "[MASK] [MASK]" not in spelled(inputs)
@@ -61,15 +58,8 @@ def test_denoising_hides_30_percent_in_collapsed_spans_and_keeps_the_frame(vocab
 
 
 def test_denoising_shuffles_whole_sentences(vocabulary, monkeypatch):
-    monkeypatch.setattr(batches, "DENOISE_SHARE", 0)
+    monkeypatch.setattr(self_supervised, "DENOISE_FRACTION", 0)
     np.random.seed(0)
-    text = batches.own_text(vocabulary.codec.encode("red pub. old hill. blue"), vocabulary)
-    seen = {spelled(inputs) for inputs, _ in batches.noised([text] * 60, vocabulary)}
+    text = self_supervised.framed_text(vocabulary.tokenizer.encode("red pub. old hill. blue"), vocabulary)
+    seen = {spelled(inputs) for inputs, _ in self_supervised.add_noise([text] * 60, vocabulary)}
     assert len(seen) == 6 and "< blue | red pub . | old hill . >" in seen
-
-
-def test_a_target_ends_with_the_end_token_unless_it_was_cut(vocabulary):
-    red, pub = TOKENS.index("red"), TOKENS.index("pub")
-    rows = [{"input_ids": [5, red, 6], "labels": labels} for labels in ([5, red, pub, 6], [5, red, pub], [-100])]
-    labels = batches.ATCCollator("seq2seq", vocabulary)(rows)["labels"]
-    assert labels.tolist() == [[red, pub, END], [red, pub, -100], [-100] * 3]

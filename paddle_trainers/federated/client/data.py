@@ -1,14 +1,15 @@
 """Reads and checks one client's files. Imports no Paddle."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from paddle_trainers.config.federated import ClientSettings
 from paddle_trainers.console import notice
 from paddle_trainers.data.labelled.dataset import LabelledRows, Questions
 from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
-from paddle_trainers.data.labelled.store import read_splits
+from paddle_trainers.data.labelled.store import TaskSplit, read_splits
 from paddle_trainers.data.labelled.tokenizing import TaskLayout
+from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.seq2seq import prepare_seq2seq
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
@@ -18,33 +19,55 @@ from paddle_trainers.models.head_spec import HeadSpec
 
 @dataclass
 class ClientData:
-    """`head` is the classifier that the data asks for; seq2seq has none."""
+    """The datasets by split. `head` is the classifier that the data asks for; seq2seq has none."""
 
-    datasets: dict[str, Any]
+    datasets: Mapping[str, LabelledRows | Questions | TokenDataset]
     head: HeadSpec | None
 
 
 def read_client_data(client: ClientSettings, vocabulary: Vocabulary, seed: int) -> ClientData:
-    settings, codec, positions = client.data(), vocabulary.codec, vocabulary.positions
-    names = ["train", "dev", *(["test"] if client.do_predict else [])]
+    split_names = ["train", "dev", "test"] if client.do_predict else ["train", "dev"]
     if client.task == "seq2seq":
-        ending = TextTokenizer(codec.backend, {**codec.special_tokens, "eos_token": codec.special_tokens["sep_token"]})
-        return ClientData(prepare_seq2seq(settings, ending, names, seed=seed, positions=positions), None)
-    if positions < client.max_length != ClientSettings.max_length:
-        notice(f"max_length is cut from {client.max_length} to the model's {positions} positions.")
-    layout = TaskLayout(client.task, min(client.max_length, positions), doc_stride=client.doc_stride)
-    splits = read_splits(settings, layout, codec, names, seed)
-    labels = list(splits["train"].labels())
+        tokenizer = _ending_with_sep(vocabulary.tokenizer)
+        datasets = prepare_seq2seq(client.data(), tokenizer, split_names, seed=seed, positions=vocabulary.positions)
+        return ClientData(datasets, head=None)
+    layout = TaskLayout(client.task, _max_length(client, vocabulary.positions), doc_stride=client.doc_stride)
+    splits = read_splits(client.data(), layout, vocabulary.tokenizer, split_names, seed)
     if client.task == "span_qa":
-        no_answer = [] in labels if client.allow_no_answer is None else client.allow_no_answer
-        questions = {name: Questions(split, False, single_windows=name == "train") for name, split in splits.items()}
-        return ClientData(questions, HeadSpec("span", 1, "cls", no_answer=no_answer))
-    if (kind := infer_problem(labels)) != "single_label":
-        raise UserError(f"The labels pose a {kind} problem, and a client classifies each row into one class.")
-    head = HeadSpec(kind, 1, "cls", LabelReader("train", kind, labels).names())
+        return _span_qa_data(splits, client.allow_no_answer)
+    return _classification_data(splits)
+
+
+def _ending_with_sep(tokenizer: TextTokenizer) -> TextTokenizer:
+    """A BERT's tokenizer has no token to end a target."""
+    special_tokens = {**tokenizer.special_tokens, "eos_token": tokenizer.special_tokens["sep_token"]}
+    return TextTokenizer(tokenizer.backend, special_tokens)
+
+
+def _max_length(client: ClientSettings, positions: int) -> int:
+    was_set = client.max_length != ClientSettings.max_length
+    if was_set and client.max_length > positions:
+        notice(f"max_length is cut from {client.max_length} to the model's {positions} positions.")
+    return min(client.max_length, positions)
+
+
+def _span_qa_data(splits: Mapping[str, TaskSplit], allow_no_answer: bool | None) -> ClientData:
+    if allow_no_answer is None:
+        allow_no_answer = any(answers == [] for answers in splits["train"].labels())
+    datasets = {name: Questions(split, causal=False, single_windows=name == "train") for name, split in splits.items()}
+    return ClientData(datasets, HeadSpec("span", depth=1, pooling="cls", no_answer=allow_no_answer))
+
+
+def _classification_data(splits: Mapping[str, TaskSplit]) -> ClientData:
+    train_labels = list(splits["train"].labels())
+    problem = infer_problem(train_labels)
+    if problem != "single_label":
+        raise UserError(f"The labels pose a {problem} problem, and a client classifies each row into one class.")
+    label_names = LabelReader("train", problem, train_labels).names()
+    head = HeadSpec(problem, depth=1, pooling="cls", labels=label_names)
     datasets = {}
     for name, split in splits.items():
-        reader = LabelReader(name, kind, list(split.labels()))
+        reader = LabelReader(name, problem, list(split.labels()))
         reader.report_unknown(head.labels)
         datasets[name] = LabelledRows(split, reader, head.labels)
     return ClientData(datasets, head)

@@ -6,13 +6,15 @@ from typing import Any
 
 from paddle_trainers.storage import write_text
 
+_SOURCE_FIELDS = ("text", "text_a", "text_b", "question")
+
 
 def _texts(record: dict[str, Any]) -> dict[str, str]:
     if "output" in record:
         return {"pred": record["output"], "src": record["src"], "tgt": record["tgt"]}
-    source = " ".join(record[name] for name in ("text", "text_a", "text_b", "question") if name in record)
-    target = record.get("label") or next(iter(record.get("answers", ())), "")
-    return {"pred": record["prediction"], "src": source, "tgt": target}
+    source = " ".join(record[name] for name in _SOURCE_FIELDS if name in record)
+    answers = record.get("answers") or [""]
+    return {"pred": record["prediction"], "src": source, "tgt": record.get("label") or answers[0]}
 
 
 def write_line_files(records: Path, output_dir: Path, client: str) -> None:
@@ -20,4 +22,5 @@ def write_line_files(records: Path, output_dir: Path, client: str) -> None:
     with records.open(encoding="utf-8", newline="\n") as stream:
         rows = [_texts(json.loads(line)) for line in stream]
     for kind in ("pred", "src", "tgt"):
-        write_text(output_dir / kind / f"{client}.txt", "".join(" ".join(row[kind].split()) + "\n" for row in rows))
+        lines = [" ".join(row[kind].split()) + "\n" for row in rows]
+        write_text(output_dir / kind / f"{client}.txt", "".join(lines))

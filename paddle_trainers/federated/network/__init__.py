@@ -1,1 +1,1 @@
-"""A federation across machines, on Flower."""
+"""A federation across machines, on Flower: starting its services, and carrying messages over them."""

@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from paddle_trainers.federated.messages import Arrays
+from paddle_trainers.federated.server.state import ClientGroups
 
-_CHUNK = 2**16
+_CHUNK = 2**16  # values of each update that exist as float64 at once
 
 
-def distances(deltas: Sequence[Arrays]) -> np.ndarray:
+def cosine_distances(deltas: Sequence[Arrays]) -> np.ndarray:
     """1 - the cosine of each two updates, flattened. An update of zeros is at distance 1 from every other."""
     products = np.zeros((len(deltas), len(deltas)))
     for name in sorted(deltas[0]):
@@ -17,30 +18,38 @@ def distances(deltas: Sequence[Arrays]) -> np.ndarray:
         for start in range(0, len(flat[0]), _CHUNK):
             rows = np.array([values[start : start + _CHUNK] for values in flat], np.float64)
             products += rows @ rows.T
-    lengths = np.sqrt(products.diagonal()).clip(min=1e-150)
-    return (1 - products / np.outer(lengths, lengths)).clip(0, 2) * (1 - np.eye(len(deltas)))
+    norms = np.sqrt(products.diagonal()).clip(min=1e-150)
+    distances = (1 - products / np.outer(norms, norms)).clip(0, 2)
+    np.fill_diagonal(distances, 0)
+    return distances
 
 
-def clusters(names: Sequence[str], apart: np.ndarray, count: int) -> dict[str, list[str]]:
+def clusters(names: Sequence[str], distances: np.ndarray, count: int) -> ClientGroups:
     """Each client's cluster, by agglomeration with average linkage."""
-    from sklearn.cluster import AgglomerativeClustering
+    from sklearn.cluster import AgglomerativeClustering  # takes a second, which a client's process need not pay
 
     if count >= len(names):
         return {name: [name] for name in names}
-    found = AgglomerativeClustering(count, metric="precomputed", linkage="average").fit_predict(apart)
-    return {name: [names[i] for i in np.flatnonzero(found == own)] for name, own in zip(names, found, strict=True)}
+    labels = AgglomerativeClustering(count, metric="precomputed", linkage="average").fit_predict(distances)
+    groups = {}
+    for name, label in zip(names, labels, strict=True):
+        groups[name] = [names[index] for index in np.flatnonzero(labels == label)]
+    return groups
 
 
-def rankings(names: Sequence[str], apart: np.ndarray) -> dict[str, list[str]]:
+def rankings(names: Sequence[str], distances: np.ndarray) -> ClientGroups:
     """For each client: itself, then the others from the nearest on."""
-    orders = np.argsort(apart - np.eye(len(names)), axis=1, kind="stable")
-    return {name: [names[i] for i in order] for name, order in zip(names, orders, strict=True)}
+    itself_first = distances - np.eye(len(names))
+    orders = np.argsort(itself_first, axis=1, kind="stable")
+    return {name: [names[index] for index in order] for name, order in zip(names, orders, strict=True)}
 
 
 def contrast_peers(ranking: Sequence[str], group: Collection[str], most: int) -> tuple[list[str], list[str]]:
     """The positives, which are the nearest in the client's group, and the negatives: the farthest, less the group."""
     others = ranking[1:]
-    return [name for name in others if name in group][:most], [name for name in others[-most:] if name not in group]
+    positives = [name for name in others if name in group][:most]
+    negatives = [name for name in others[-most:] if name not in group]
+    return positives, negatives
 
 
 def aggregate(
@@ -55,30 +64,40 @@ def aggregate(
 
     a_ij is j's examples, times `inside` if j is in i's group and `outside` if not.
     """
-    mixes: dict[tuple[float, ...], Arrays] = {}
-    moved = {}
+    mean_deltas: dict[tuple[float, ...], Arrays] = {}  # clients of one cluster get the same one
+    updated = {}
     for client, group in groups.items():
         weights = [examples[other] * (inside if other in group else outside) for other in deltas]
-        if (shares := tuple(weight / sum(weights) for weight in weights)) not in mixes:
-            mixes[shares] = weighted_sum(list(deltas.values()), shares)
-        moved[client] = {name: array + mixes[shares][name] for name, array in models[client].items()}
-    return moved
+        fractions = tuple(weight / sum(weights) for weight in weights)
+        if fractions not in mean_deltas:
+            mean_deltas[fractions] = weighted_sum(list(deltas.values()), fractions)
+        mean_delta = mean_deltas[fractions]
+        updated[client] = {name: array + mean_delta[name] for name, array in models[client].items()}
+    return updated
 
 
-def weighted_sum(parts: Sequence[Arrays], shares: Sequence[float]) -> Arrays:
-    total = {name: np.zeros_like(array) for name, array in parts[0].items()}
-    for part, share in zip(parts, shares, strict=True):
-        for name in total if share else ():
-            total[name] += np.float32(share) * part[name]
+def weighted_sum(terms: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
+    total = {name: np.zeros_like(array) for name, array in terms[0].items()}
+    for term, weight in zip(terms, weights, strict=True):
+        if not weight:
+            continue
+        for name in total:
+            total[name] += np.float32(weight) * term[name]
     return total
 
 
 def mixed_states(states: Sequence[np.ndarray], primary_weight: float, seed: int) -> np.ndarray:
-    """Row m is `primary_weight` x a drawn client's row m, and the others' in equal shares. Zeros pad the shorter."""
+    """Row m is `primary_weight` x a drawn client's row m, and the others' in equal parts. Zeros pad the shorter."""
+    if len(states) == 1:
+        primary_weight = 1.0
+        other_weight = 0.0
+    else:
+        other_weight = (1 - primary_weight) / (len(states) - 1)
     rows, _, width = states[0].shape
+    length = max(client_states.shape[1] for client_states in states)
     primaries = np.random.RandomState(seed).randint(len(states), size=rows)
-    own, other = (primary_weight, (1 - primary_weight) / (len(states) - 1)) if states[1:] else (1.0, 0.0)
-    mixed = np.zeros((rows, max(part.shape[1] for part in states), width), np.float32)
-    for number, part in enumerate(states):
-        mixed[:, : part.shape[1]] += np.where(primaries == number, own, other).astype(np.float32)[:, None, None] * part
+    mixed = np.zeros((rows, length, width), np.float32)
+    for client, client_states in enumerate(states):
+        weights = np.where(primaries == client, primary_weight, other_weight).astype(np.float32)
+        mixed[:, : client_states.shape[1]] += weights[:, None, None] * client_states
     return mixed

@@ -1,10 +1,8 @@
 """The server: one model for each client, and the exchanges of a round."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -12,173 +10,218 @@ from paddle_trainers.config.federated import ASSIGN, TUNE
 from paddle_trainers.console import say
 from paddle_trainers.data.io.cache import digest
 from paddle_trainers.errors import UserError
-from paddle_trainers.federated import messages, stored
+from paddle_trainers.federated import stored
 from paddle_trainers.federated.federation import Federation
-from paddle_trainers.federated.messages import Arrays, Message, Rejected, Transport, as_part, check_arrays
+from paddle_trainers.federated.messages import (
+    PREPARE_PREFIXES,
+    Action,
+    Arrays,
+    Message,
+    Rejected,
+    RequestValues,
+    Transport,
+    as_group,
+)
 from paddle_trainers.federated.server import aggregation
-from paddle_trainers.federated.server.start import Start
+from paddle_trainers.federated.server.replies import ClientUpdate, read_scores, read_states, read_update, read_vectors
+from paddle_trainers.federated.server.state import ClientGroups, RoundRecord, ServerState
+
+if TYPE_CHECKING:
+    from paddle_trainers.federated.server.starting_model import StartingModel
 
 T = TypeVar("T")
 
 
-@dataclass
-class State:
-    """With the models, all that a resumed run needs. `history` has a record of each round."""
-
-    history: list[dict[str, Any]] = field(default_factory=list)
-    last: dict[str, dict[str, int]] = field(default_factory=lambda: {ASSIGN: {}, TUNE: {}})
-    handed_over: list[str] = field(default_factory=list)
-    rankings: dict[str, list[str]] = field(default_factory=dict)
-    groups: dict[str, list[str]] = field(default_factory=dict)
-
-
 class Server:
-    """`assigned` is the folder of the Assign stage's final models."""
+    """Each public method runs a part of a round, and notes what happens in that round's `record`."""
 
-    def __init__(self, federation: Federation, transport: Transport, start: Start, assigned: Path) -> None:
-        self.run, self.clients, self.transport = federation.run, federation.clients, transport
-        self.start, self.assigned, self.state = start, assigned, State()
-        self.models: dict[str, Arrays] = {}
-        self.record: dict[str, Any] = {}
-        self.synthetic: Arrays = {}
+    def __init__(self, federation: Federation, transport: Transport, start: "StartingModel") -> None:
+        self.run = federation.run
+        self.clients = federation.clients
+        self.transport = transport
+        self.start = start
+        self.state = ServerState()
+        self.models: dict[str, Arrays] = {}  # each client's shared parameters
+        self.synthetic: Arrays = {}  # its states and its tokens
 
-    def open_round(self, stage: str, number: int) -> None:
-        self.record = {"stage": self.run.stage_name(stage), "round": number, "scores": {}, "groups": {}, "left_out": {}}
-        self.record |= {way: dict.fromkeys(self.clients, 0) for way in ("bytes_sent", "bytes_received")}
+    def assign_round(self, record: RoundRecord) -> None:
+        """All clients train one self-supervised task, and are clustered by their updates."""
+        record.task = self._assign_task(record.round)
+        closing = record.round == self.run.assign_rounds and not self.run.rounds
+        arrays = {name: as_group("weights", self.models[name]) for name in self.clients}
+        updates = self._train(record, ASSIGN, arrays, closing)
+        distances = aggregation.cosine_distances([update.delta for update in updates.values()])
+        record.groups = aggregation.clusters(list(updates), distances, self.run.assign_clusters)
+        self._apply_updates(record, ASSIGN, updates)
 
-    @cached_property
-    def _agreed(self) -> dict[str, str]:
-        return {name: digest(self.run.agreed(client)) for name, client in self.clients.items()}
+    def hand_over(self, record: RoundRecord, assign_folder: Path, rows: int) -> None:
+        """Gives their Assign models to the clients that lack them. With `rows`, builds the synthetic set."""
+        lacking = [name for name in self.clients if name not in self.state.handed_over]
+        models = {name: stored.read_arrays(assign_folder, name) for name in lacking}
+        most_positions = min(self.run.contrast_length or self.start.positions, self.start.positions)
+        states = self._ask(
+            record,
+            "hand_over",
+            ASSIGN,
+            {name: as_group("weights", model) for name, model in models.items()},
+            lambda _, reply: read_states(reply, rows, most_positions, self.start.width),
+            rows=rows,
+        )
+        self.state.handed_over.extend(states)
+        if not rows:
+            return
+        _require_a_client(record, states)
+        sent_states = [array for array in states.values() if array is not None]
+        mixed = aggregation.mixed_states(sent_states, self.run.contrast_primary_weight, self.run.seed_for("synthetic"))
+        self.synthetic = {"states": mixed, "tokens": self.start.likeliest_tokens(mixed, list(models.values()))}
+
+    def tune_round(self, record: RoundRecord) -> None:
+        """Each client trains its own task: under ATC with the contrastive term."""
+        peers = self._peer_vectors(record)
+        arrays = {}
+        for name in self.clients:
+            if name in record.left_out:
+                continue
+            arrays[name] = as_group("weights", self.models[name]) | as_group("peers", peers.get(name, {}))
+            if name not in self.state.last[TUNE]:
+                arrays[name] |= as_group("synthetic", self.synthetic)
+        updates = self._train(record, TUNE, arrays)
+        record.groups = self._tune_groups(updates)
+        self._apply_updates(record, TUNE, updates)
+
+    def evaluate(self, record: RoundRecord, *, closing: bool) -> None:
+        """The closing one asks each client that ever trained, and the others each that took part in this round."""
+        asked = self.state.last[TUNE].keys() if closing else record.scores.keys()
+        arrays = {name: as_group("weights", self.models[name]) for name in self.clients if name in asked}
+        results = self._ask(record, "evaluate", TUNE, arrays, lambda _, reply: read_scores(reply), closing=closing)
+        for name, scores in results.items():
+            record.scores[name] = record.scores_of(name) | scores
 
     def _ask(
-        self, action: str, stage: str, requests: Mapping[str, Message], read: Callable[[str, Message], T]
+        self,
+        record: RoundRecord,
+        action: Action,
+        stage: str,
+        arrays: Mapping[str, Arrays],
+        read: Callable[[str, Message], T],
+        *,
+        task: str | None = None,
+        rows: int | None = None,
+        closing: bool | None = None,
     ) -> dict[str, T]:
-        """What `read` makes of each reply. A client with no reply, or a rejected one, is named and left out."""
-        record, results = self.record, {}
-        for name, request in requests.items():
-            request.values |= {"protocol": messages.PROTOCOL, "action": action, "stage": stage}
-            request.values |= {"agreed": self._agreed[name], "model": self.start.model.base_digest}
-            request.values |= {"round": record["round"], "last": self.state.last[stage].get(name, 0)}
+        """Sends each client of `arrays` a request, and returns what `read` makes of its name and its reply.
+
+        A client with no reply, or a rejected one, is named and left out.
+        """
+        requests = {}
+        for name in arrays:
+            values = RequestValues(
+                action=action,
+                stage=stage,
+                round=record.round,
+                last=self.state.last[stage].get(name, 0),
+                agreed=digest(self.run.agreed(self.clients[name])),
+                model=self.start.digest,
+                task=task,
+                rows=rows,
+                closing=closing,
+            )
+            requests[name] = values.to_message(arrays[name])
         replies = self.transport.exchange(requests) if requests else {}
+
+        results = {}
         for name, request in requests.items():
+            reply = replies[name]
+            if isinstance(reply, str):
+                _leave_out(record, name, action, reply)
+                continue
+            record.bytes_received[name] += request.size
+            record.bytes_sent[name] += reply.size
             try:
-                if isinstance(reply := replies[name], str):
-                    reason = reply
-                else:
-                    record["bytes_received"][name] += request.size
-                    record["bytes_sent"][name] += reply.size
-                    results[name] = read(name, reply)
-                    continue
+                results[name] = read(name, reply)
             except Rejected as error:
-                reason = f"its answer was rejected: {error}"
-            record["left_out"][name] = f"{action}: {reason}"
-            say(f"{record['stage']} round {record['round']}: client {name} is left out of {action}, since {reason}.")
+                _leave_out(record, name, action, f"its answer was rejected: {error}")
         return results
 
-    def _require_some(self, results: Mapping[str, Any]) -> None:
-        if not results:
-            raise UserError(
-                f"No client took part in {self.record['stage']} round {self.record['round']}. See the reasons above, "
-                "then run the command again to resume."
-            )
-
-    def _with_weights(self, name: str, **values: Any) -> Message:
-        return Message(values, as_part("weights", self.models[name]))
-
     def _train(
-        self, stage: str, requests: Mapping[str, Message], group: Callable[[dict[str, Arrays]], dict[str, list[str]]]
-    ) -> None:
-        def read(name: str, reply: Message) -> tuple[Arrays, int, dict[str, float]]:
-            check_arrays(reply.arrays, {f"delta/{key}": array.shape for key, array in self.models[name].items()})
-            most = self.run.schedule(stage)[1] * self.clients[name].rows_per_step
-            return reply.part("delta"), messages.checked_count(reply, "examples", most), messages.checked_scores(reply)
+        self, record: RoundRecord, stage: str, arrays: Mapping[str, Arrays], closing: bool | None = None
+    ) -> dict[str, ClientUpdate]:
+        _, steps = self.run.schedule(stage)
 
-        self._require_some(updates := self._ask("train", stage, requests, read))
-        deltas, examples = {name: x[0] for name, x in updates.items()}, {name: x[1] for name, x in updates.items()}
-        groups = self.record["groups"] = group(deltas)
-        weights = (self.run.inside_weight, self.run.outside_weight) if self.run.method == "atc" else (1.0, 0.0)
-        self.models |= aggregation.aggregate(self.models, deltas, examples, groups, *weights)
-        for name, (_, count, scores) in updates.items():
-            self.record["scores"][name] = {**scores, "examples": count}
-            self.state.last[stage][name] = self.record["round"]
+        def read(name: str, reply: Message) -> ClientUpdate:
+            return read_update(reply, self.models[name], most_examples=steps * self.clients[name].rows_per_step)
 
-    def assign_round(self, number: int) -> None:
-        tasks, random = self.run.assign_tasks, np.random.RandomState([self.run.seed_for("task"), number])
-        task = self.record["task"] = tasks[random.randint(len(tasks)) if number > 1 else 0]
-        closing = number == self.run.assign_rounds and not self.run.rounds
+        updates = self._ask(record, "train", stage, arrays, read, task=record.task, closing=closing)
+        _require_a_client(record, updates)
+        return updates
 
-        def group(deltas: dict[str, Arrays]) -> dict[str, list[str]]:
-            apart = aggregation.distances(list(deltas.values()))
-            return aggregation.clusters(list(deltas), apart, self.run.assign_clusters)
-
-        self._train(
-            ASSIGN, {name: self._with_weights(name, task=task, closing=closing) for name in self.clients}, group
+    def _apply_updates(self, record: RoundRecord, stage: str, updates: Mapping[str, ClientUpdate]) -> None:
+        is_atc = self.run.method == "atc"
+        self.models |= aggregation.aggregate(
+            self.models,
+            deltas={name: update.delta for name, update in updates.items()},
+            examples={name: update.examples for name, update in updates.items()},
+            groups=record.groups,
+            inside=self.run.inside_weight if is_atc else 1.0,
+            outside=self.run.outside_weight if is_atc else 0.0,
         )
+        for name, update in updates.items():
+            record.scores[name] = {**update.scores, "examples": update.examples}
+            self.state.last[stage][name] = record.round
 
-    def hand_over(self, rows: int) -> None:
-        """Gives their Assign models to the clients that lack them. With `rows`, builds the synthetic set."""
-        models = {k: stored.read_arrays(self.assigned, k) for k in self.clients if k not in self.state.handed_over}
-        config = self.start.model.config
+    def _assign_task(self, round_number: int) -> str:
+        tasks = self.run.assign_tasks
+        if round_number == 1:
+            return tasks[0]
+        random = np.random.RandomState([self.run.seed_for("task"), round_number])
+        return tasks[random.randint(len(tasks))]
 
-        def read(name: str, reply: Message) -> np.ndarray | None:
-            shape = np.shape(reply.arrays.get("states", ()))
-            most = min(self.run.contrast_length or np.inf, config.max_position_embeddings)
-            length = shape[1] if len(shape) == 3 and 1 <= shape[1] <= most else 1
-            check_arrays(reply.arrays, {"states": (rows, length, config.hidden_size)} if rows else {})
-            return reply.arrays.get("states")
-
-        requests = {name: Message({"rows": rows}, as_part("weights", model)) for name, model in models.items()}
-        replies = self._ask("hand_over", ASSIGN, requests, read)
-        self.state.handed_over += replies
-        if rows:
-            self._require_some(replies)
-            states = [part for part in replies.values() if part is not None]
-            mixed = aggregation.mixed_states(states, self.run.contrast_primary_weight, self.run.seed_for("synthetic"))
-            self.synthetic = {"states": mixed, "tokens": self.start.likeliest_tokens(mixed, list(models.values()))}
-
-    def _prepare(self) -> dict[str, Arrays]:
-        """Each client's positives and negatives, by the last round's ranking: their vectors of the synthetic set."""
-        state, shape = self.state, (len(self.synthetic["tokens"]), self.start.model.config.hidden_size)
-        if not any(len(group) > 1 for group in state.groups.values()):
-            return {}
-
-        def request(name: str) -> Message:
-            used = {key: x for key, x in self.models[name].items() if key.startswith(("decoder.", "contrast_head."))}
-            return Message({}, as_part("weights", used))
-
-        def read(name: str, reply: Message) -> np.ndarray:
-            check_arrays(reply.arrays, {"vectors": shape})
-            return reply.arrays["vectors"]
-
-        vectors, peers = self._ask("prepare", TUNE, {name: request(name) for name in state.rankings}, read), {}
-        for name in vectors:
-            ranking = [other for other in state.rankings[name] if other in vectors]
-            sides = aggregation.contrast_peers(ranking, state.groups[name], self.run.contrast_topk)
-            near, far = (np.array([vectors[k] for k in side], np.float32).reshape(-1, *shape) for side in sides)
-            peers[name] = {"positives": near, "negatives": far} if len(near) else {}
-        return peers
-
-    def _neighbours(self, deltas: dict[str, Arrays]) -> dict[str, list[str]]:
+    def _tune_groups(self, updates: Mapping[str, ClientUpdate]) -> ClientGroups:
+        names = list(updates)
         if self.run.method == "isolated":
-            return {name: [name] for name in deltas}
+            return {name: [name] for name in names}
         if self.run.method == "fedavg":  # there is one model, which also moves for those who are away
-            return {name: list(deltas) for name in self.clients}
-        rankings = aggregation.rankings(list(deltas), aggregation.distances(list(deltas.values())))
-        self.state.rankings = rankings
-        self.state.groups = {name: ranking[: self.clients[name].neighbours] for name, ranking in rankings.items()}
+            return dict.fromkeys(self.clients, names)
+        distances = aggregation.cosine_distances([update.delta for update in updates.values()])
+        self.state.rankings = aggregation.rankings(names, distances)
+        self.state.groups = {
+            name: ranking[: self.clients[name].neighbours] for name, ranking in self.state.rankings.items()
+        }
         return self.state.groups
 
-    def tune_round(self) -> None:
-        peers = self._prepare() if self.synthetic else {}
-        requests = {name: self._with_weights(name) for name in self.clients if name not in self.record["left_out"]}
-        for name, request in requests.items():
-            request.arrays |= as_part("peers", peers.get(name, {}))
-            request.arrays |= as_part("synthetic", {} if name in self.state.last[TUNE] else self.synthetic)
-        self._train(TUNE, requests, self._neighbours)
+    def _peer_vectors(self, record: RoundRecord) -> dict[str, Arrays]:
+        """Each client's positives and negatives, by the last round's ranking: their vectors of the synthetic set."""
+        has_peers = any(len(group) > 1 for group in self.state.groups.values())
+        if not self.synthetic or not has_peers:
+            return {}
+        rows = len(self.synthetic["tokens"])
+        width = self.start.width
+        arrays = {}
+        for name in self.state.rankings:
+            needed = {key: array for key, array in self.models[name].items() if key.startswith(PREPARE_PREFIXES)}
+            arrays[name] = as_group("weights", needed)
+        vectors = self._ask(record, "prepare", TUNE, arrays, lambda _, reply: read_vectors(reply, rows, width))
 
-    def evaluate(self, *, closing: bool) -> None:
-        """The closing one asks each client that ever trained, and the others each that took part in this round."""
-        names = self.state.last[TUNE] if closing else self.record["scores"]
-        requests = {name: self._with_weights(name, closing=closing) for name in self.clients if name in names}
-        for name, scores in self._ask("evaluate", TUNE, requests, lambda _, x: messages.checked_scores(x)).items():
-            self.record["scores"][name] = {**self.record["scores"].get(name, {}), **scores}
+        def stacked(names: list[str]) -> np.ndarray:
+            return np.array([vectors[name] for name in names], np.float32).reshape(-1, rows, width)
+
+        peers = {}
+        for name in vectors:
+            ranking = [other for other in self.state.rankings[name] if other in vectors]
+            positives, negatives = aggregation.contrast_peers(ranking, self.state.groups[name], self.run.contrast_topk)
+            if positives:
+                peers[name] = {"positives": stacked(positives), "negatives": stacked(negatives)}
+        return peers
+
+
+def _leave_out(record: RoundRecord, client: str, action: Action, reason: str) -> None:
+    record.left_out[client] = f"{action}: {reason}"
+    say(f"{record.stage} round {record.round}: client {client} is left out of {action}, since {reason}.")
+
+
+def _require_a_client(record: RoundRecord, results: Mapping[str, object]) -> None:
+    if not results:
+        raise UserError(
+            f"No client took part in {record.stage} round {record.round}. See the reasons above, then run the command "
+            "again to resume."
+        )

@@ -55,7 +55,8 @@ def test_no_private_parameter_and_no_text_is_in_any_message(whole):
 
 @pytest.mark.parametrize(("stage", "logged"), [("assign", "assign"), ("tune", "contrast")])
 def test_the_next_rounds_weights_follow_from_the_messages(whole, stage, logged):
-    (requests, replies), (following, _) = whole.find("train", stage, 2), whole.find("train", stage, 3)
+    requests, replies = whole.find("train", stage, 2)
+    following, _ = whole.find("train", stage, 3)
     flat = {name: np.concatenate([x.ravel() for x in reply.arrays.values()]) for name, reply in replies.items()}
     cosines = {
         (a, b): flat[a] @ flat[b] / np.linalg.norm(flat[a]) / np.linalg.norm(flat[b])
@@ -65,10 +66,11 @@ def test_the_next_rounds_weights_follow_from_the_messages(whole, stage, logged):
     }
     for name, event in events(whole.output, logged, 2).items():
         pair = max((pair for pair in cosines if stage == "assign" or pair[0] == name), key=cosines.get)
-        assert set(group := event["group"]) == (set(pair) if name in pair else {name})
-        for key, array in requests[name].part("weights").items():
-            mix = np.mean([replies[other].part("delta")[key] for other in group], axis=0)
-            assert np.allclose(following[name].part("weights")[key], array + mix, atol=1e-6)
+        group = event["group"]
+        assert set(group) == (set(pair) if name in pair else {name})
+        for key, array in requests[name].group("weights").items():
+            mix = np.mean([replies[other].group("delta")[key] for other in group], axis=0)
+            assert np.allclose(following[name].group("weights")[key], array + mix, atol=1e-6)
 
 
 def test_assign_gives_all_clients_one_task_a_round(whole):
@@ -77,10 +79,12 @@ def test_assign_gives_all_clients_one_task_a_round(whole):
 
 
 def test_the_synthetic_set_is_sent_once_and_follows_from_the_assign_models(whole, bert):
-    (handed, replies), (first, _) = whole.find("hand_over", "assign", 1), whole.find("train", "tune", 1)
-    assert [request.values["round"] for _, request, _ in whole.log if request.part("synthetic")] == [1, 1, 1]
-    model, synthetic = ATCModel(str(bert)), first["paint"].part("synthetic")
-    model.take(handed["paint"].part("weights"))
+    handed, replies = whole.find("hand_over", "assign", 1)
+    first, _ = whole.find("train", "tune", 1)
+    assert [request.values["round"] for _, request, _ in whole.log if request.group("synthetic")] == [1, 1, 1]
+    model = ATCModel(str(bert))
+    synthetic = first["paint"].group("synthetic")
+    model.load_arrays(handed["paint"].group("weights"))
     ids = load_tokenizer(bert)(rows("classification", 1, 0)[0]["text"])["input_ids"]
     encoded = model.encoder(paddle.to_tensor([ids]), use_cache=False, return_dict=False)[0][0].numpy()
     states = replies["paint"].arrays["states"]
@@ -89,8 +93,8 @@ def test_the_synthetic_set_is_sent_once_and_follows_from_the_assign_models(whole
     )
     firsts = np.array([reply.arrays["states"][0, 0] for reply in replies.values()])
     assert any(np.allclose(synthetic["states"][0, 0], (firsts.sum(axis=0) + own) / 4, atol=1e-6) for own in firsts)
-    heads = [name for name in handed["paint"].part("weights") if name.startswith("mlm_head")]
-    model.take({name: np.mean([x.part("weights")[name] for x in handed.values()], axis=0) for name in heads})
+    heads = [name for name in handed["paint"].group("weights") if name.startswith("mlm_head")]
+    model.load_arrays({name: np.mean([x.group("weights")[name] for x in handed.values()], axis=0) for name in heads})
     assert (
         model.mlm_head(paddle.to_tensor(synthetic["states"][3])).argmax(axis=1).numpy() == synthetic["tokens"][3]
     ).all()
@@ -99,7 +103,7 @@ def test_the_synthetic_set_is_sent_once_and_follows_from_the_assign_models(whole
 def test_contrast_starts_from_assign_on_both_sides(whole):
     for name, request in whole.find("train", "tune", 1)[0].items():
         assigned = load_file(str(whole.output / "assign" / f"{name}.safetensors"))
-        assert all(np.array_equal(array, assigned[key]) for key, array in request.part("weights").items())
+        assert all(np.array_equal(array, assigned[key]) for key, array in request.group("weights").items())
         if name != "writer":  # the contrastive term does not reach the decoder's own head
             own = load_file(str(whole.output / "clients" / name / "tune/checkpoint-3/private.safetensors"))
             assert (
@@ -115,7 +119,7 @@ def test_peers_are_the_last_rounds_neighbours_and_the_rest(whole):
     for name, request in whole.find("train", "tune", 3)[0].items():
         _, near = events(whole.output, "contrast", 2)[name]["group"]
         (far,) = set(TASKS) - {name, near}
-        peers = request.part("peers")
+        peers = request.group("peers")
         assert np.array_equal(peers["positives"], [vectors[near]]) and np.array_equal(
             peers["negatives"], [vectors[far]]
         )
@@ -123,7 +127,8 @@ def test_peers_are_the_last_rounds_neighbours_and_the_rest(whole):
 
 
 def test_results_line_files_and_the_report(whole):
-    found, output = results(whole.output), whole.output
+    found = results(whole.output)
+    output = whole.output
     lines = {
         (kind, name): (output / kind / f"{name}.txt").read_text().splitlines()
         for kind in ("pred", "src", "tgt")
@@ -164,7 +169,8 @@ def test_a_clients_model_serves_the_other_commands(whole, settings, tmp_path):
         assert results(run)["eval_loss"] == pytest.approx(
             results(whole.output)["clients"][client["name"]]["eval_loss"], rel=1e-5
         )
-    folder, own = whole.output / "clients/writer", server_models(whole.output)["writer"]
+    folder = whole.output / "clients/writer"
+    own = server_models(whole.output)["writer"]
     own |= load_file(str(folder / "tune/checkpoint-3/private.safetensors"))
     loaded = ATCModel(str(folder / "model"), parts=["decoder"]).arrays()
     assert (
@@ -204,8 +210,8 @@ def test_the_private_lists_are_settings(settings, tmp_path):
     short = {**settings, "assign_rounds": 1, "assign_tasks": ["denoise"], "rounds": 2, "eval_rounds": 2}
     wire = federate(short, private=["classifier"], contrast_length=4)
     assert wire.find("hand_over", "assign", 1)[1]["paint"].arrays["states"].shape == (8, 4, 16)
-    assert wire.find("train", "tune", 2)[1]["paint"].part("delta")["contrast_head.1.weight"].any()
-    assert {name.split(".")[0] for name in wire.find("prepare", "tune", 2)[0]["paint"].part("weights")} == {
+    assert wire.find("train", "tune", 2)[1]["paint"].group("delta")["contrast_head.1.weight"].any()
+    assert {name.split(".")[0] for name in wire.find("prepare", "tune", 2)[0]["paint"].group("weights")} == {
         "decoder",
         "contrast_head",
     }
@@ -226,10 +232,11 @@ def test_fedavg_keeps_one_model_even_for_a_client_that_is_away(settings):
         method="fedavg",
         rounds=2,
     )
-    (requests, replies), models = wire.find("train", "tune", 2), server_models(wire.output)
+    requests, replies = wire.find("train", "tune", 2)
+    models = server_models(wire.output)
     assert {request.values["action"] for _, request, _ in wire.log} == {"describe", "train", "evaluate"}
-    for key, array in requests["paint"].part("weights").items():
-        mean = np.mean([array + replies[name].part("delta")[key] for name in ("paint", "writer")], axis=0)
+    for key, array in requests["paint"].group("weights").items():
+        mean = np.mean([array + replies[name].group("delta")[key] for name in ("paint", "writer")], axis=0)
         assert key.startswith("encoder.e") and all(
             np.allclose(model[key], mean, atol=1e-6) for model in models.values()
         )
@@ -258,7 +265,8 @@ BAD_UPDATES = {
 
 def test_a_bad_update_is_rejected_by_name_and_leaves_no_trace(settings, tmp_path, capsys):
     short = {**settings, "method": "fedavg", "rounds": len(BAD_UPDATES) + 1, "local_steps": 1, "eval_rounds": 99}
-    short["clients"], spoilers = settings["clients"][:2], dict(enumerate(BAD_UPDATES.values(), 1))
+    short["clients"] = settings["clients"][:2]
+    spoilers = dict(enumerate(BAD_UPDATES.values(), 1))
 
     def spoil(name, request, reply):
         if name == "asker" and request.values["action"] == "train" and request.values["round"] in spoilers:
@@ -280,7 +288,7 @@ def test_a_client_can_miss_any_exchange_and_return(settings):
     before, after = (wire.find("train", "assign", number)[0]["paint"] for number in (2, 3))
     assert after.values["last"] == 1 and all(np.array_equal(x, after.arrays[name]) for name, x in before.arrays.items())
     assert wire.find("hand_over", "assign", 2)[1]["asker"].arrays == {}
-    assert {name: bool(x.part("synthetic")) for name, x in wire.find("train", "tune", 2)[0].items()} == {
+    assert {name: bool(x.group("synthetic")) for name, x in wire.find("train", "tune", 2)[0].items()} == {
         "paint": False,
         "asker": True,
     }

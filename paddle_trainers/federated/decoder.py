@@ -1,0 +1,125 @@
+"""The parts that ATC adds to a BERT: a decoder that starts as the encoder's copy, and a head over the vocabulary."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.dispatch import kernels_for
+from paddle_trainers.kernels.operands import Heads, Projection, Spans
+from paddle_trainers.models.encoders import ACTIVATIONS
+from paddle_trainers.models.tensors import assign, to_array
+from paddle_trainers.runners.seq2seq_layers import projections, transformer_block
+from paddle_trainers.runners.stacks import Norm, Stack
+
+if TYPE_CHECKING:
+    from paddlenlp.transformers import BertConfig, BertModel
+
+Tensor: TypeAlias = paddle.Tensor
+nn = paddle.nn
+INITIALIZER_RANGE = 0.02
+
+
+def random_weight(shape: tuple[int, int], random: np.random.RandomState) -> Tensor:
+    """A parameter that NumPy draws, so that it is the same on every device."""
+    seed = random.randint(2**31)
+    weight = paddle.create_parameter(shape, "float32", default_initializer=nn.initializer.Constant(0))
+    assign(weight, np.random.RandomState(seed).normal(0, INITIALIZER_RANGE, shape))
+    return weight
+
+
+def random_linear(width: int, random: np.random.RandomState) -> paddle.nn.Linear:
+    layer = nn.Linear(width, width)
+    layer.weight = random_weight((width, width), random)
+    return layer
+
+
+def copy_weights(source: paddle.nn.Layer, target: paddle.nn.Layer) -> None:
+    targets = target.state_dict()
+    for name, tensor in source.state_dict().items():
+        assign(targets[name], to_array(tensor))
+
+
+class VocabularyHead(paddle.nn.Layer):
+    """BERT's prediction head. `table` is [vocabulary, width]."""
+
+    def __init__(self, config: "BertConfig", table: Tensor, random: np.random.RandomState) -> None:
+        super().__init__()
+        self.dense = random_linear(config.hidden_size, random)
+        self.table = table
+        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.bias = self.create_parameter([config.vocab_size], is_bias=True)
+        self.activation = ACTIVATIONS[config.hidden_act]
+        self.epsilon = config.layer_norm_eps
+
+    def forward(self, states: Tensor) -> Tensor:
+        ops = kernels_for()
+        x = ops.linear(states, projections(self.dense))
+        x = ops.activate(x, self.activation)
+        _, x = ops.add_layer_norm(x, None, self.norm.weight, self.norm.bias, self.epsilon)
+        return ops.linear(x, [Projection(self.table, True, bias=self.bias)])
+
+
+def _decoder_layer(
+    encoder_layer: paddle.nn.TransformerEncoderLayer, config: "BertConfig", random: np.random.RandomState
+) -> paddle.nn.TransformerDecoderLayer:
+    layer = nn.TransformerDecoderLayer(
+        d_model=config.hidden_size,
+        nhead=config.num_attention_heads,
+        dim_feedforward=config.intermediate_size,
+        dropout=config.hidden_dropout_prob,
+        attn_dropout=config.attention_probs_dropout_prob,
+        act_dropout=0.0,
+        layer_norm_eps=config.layer_norm_eps,
+    )
+    copy_weights(encoder_layer.self_attn, layer.self_attn)
+    copy_weights(encoder_layer.norm1, layer.norm1)
+    copy_weights(encoder_layer.linear1, layer.linear1)
+    copy_weights(encoder_layer.linear2, layer.linear2)
+    copy_weights(encoder_layer.norm2, layer.norm3)  # a decoder layer's norm2 follows its cross-attention
+    for name in ("q_proj", "k_proj", "v_proj", "out_proj"):
+        setattr(layer.cross_attn, name, random_linear(config.hidden_size, random))
+    return layer
+
+
+class ATCDecoder(paddle.nn.Layer):
+    """The encoder's weights made causal, with new cross-attention and a head tied to its own embeddings."""
+
+    def __init__(self, encoder: "BertModel", random: np.random.RandomState) -> None:
+        super().__init__()
+        self.config = encoder.config
+        self.embeddings = type(encoder.embeddings)(self.config)
+        copy_weights(encoder.embeddings, self.embeddings)
+        self.layers = nn.LayerList([_decoder_layer(layer, self.config, random) for layer in encoder.encoder.layers])
+        self.head = VocabularyHead(self.config, self.embeddings.word_embeddings.weight, random)
+
+    def _embed(self, ids: np.ndarray, positions: np.ndarray) -> Tensor:
+        ops = kernels_for()
+        tables = self.embeddings
+        words = ops.embedding(tables.word_embeddings.weight, paddle.to_tensor(ids))
+        places = ops.embedding(tables.position_embeddings.weight, paddle.to_tensor(positions))
+        types = ops.embedding(tables.token_type_embeddings.weight, paddle.to_tensor(np.zeros_like(ids)))
+        return words + types + places
+
+    def stack(self) -> Stack:
+        config = self.config
+        head_count = config.num_attention_heads
+        heads = Heads(head_count, head_count, config.hidden_size // head_count)
+        norm = self.embeddings.layer_norm
+        return Stack(
+            kernels_for(),
+            blocks=[transformer_block(layer) for layer in self.layers],
+            heads=heads,
+            scale=heads.size**-0.5,
+            causal=True,
+            activation=ACTIVATIONS[config.hidden_act],
+            norm=Norm(norm.weight, norm.bias, config.layer_norm_eps),
+            norm_first=False,
+            dropout=config.hidden_dropout_prob if self.training else 0.0,
+            embed=self._embed,
+        )
+
+    def forward(self, ids: np.ndarray, lengths: np.ndarray, memory: Tensor, memory_lengths: np.ndarray) -> Tensor:
+        """The final states of rows laid end to end. Each attends to its own row of the encoder's states, `memory`."""
+        positions = np.concatenate([np.arange(length) for length in lengths])
+        return self.stack().hidden(ids, positions, Spans(lengths), (memory, Spans(memory_lengths)))

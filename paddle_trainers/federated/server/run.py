@@ -1,0 +1,158 @@
+"""A whole federated run, over any transport: check, resume, both stages, results."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from paddle_trainers.checkpoint import folder, manifest
+from paddle_trainers.config.federated import ASSIGN, TUNE, RunSettings
+from paddle_trainers.console import progress, say
+from paddle_trainers.errors import UserError
+from paddle_trainers.federated import stored
+from paddle_trainers.federated.federation import Federation
+from paddle_trainers.federated.messages import Transport
+from paddle_trainers.federated.server import results
+from paddle_trainers.federated.server.identity import check_earlier_assign, meet_clients
+from paddle_trainers.federated.server.rounds import Server
+from paddle_trainers.federated.server.state import RoundRecord, ServerState
+from paddle_trainers.parallel import process
+from paddle_trainers.storage import remove
+
+
+def run_federation(federation: Federation, transport: Transport) -> None:
+    run = federation.run
+    output_dir = Path(run.output_dir)
+    if run.atc_load_from and not stored.has_state(_assign_folder(run)):
+        raise UserError(f"{run.atc_load_from} holds no finished Assign stage. Check atc_load_from.")
+    with folder.exclusive(output_dir):
+        checkpoint = None if run.overwrite_output_dir else manifest.newest_whole_checkpoint(output_dir)
+        identity = meet_clients(federation, transport, checkpoint)
+
+        # Paddle is imported only now that all data has been checked.
+        from paddle_trainers.federated.server.starting_model import StartingModel
+
+        process.use_threads(run.threads)
+        server = Server(federation, transport, StartingModel(run))
+        identity["model_starting_weights"] = server.start.digest
+        if run.atc_load_from:
+            identity["assign_run"] = check_earlier_assign(_assign_folder(run), identity)
+
+        stages = FederatedStages(federation, server, identity)
+        if checkpoint:
+            stages.resume(checkpoint)
+        else:
+            _clear_output_dir(run)
+        if run.runs_assign:
+            stages.assign()
+        if run.rounds:
+            stages.tune()
+        results.write_results(federation, server.state.history)
+
+
+def _assign_folder(run: RunSettings) -> Path:
+    """Where the Assign stage's final models are."""
+    return Path(run.atc_load_from or run.output_dir) / ASSIGN
+
+
+def _clear_output_dir(run: RunSettings) -> None:
+    output_dir = Path(run.output_dir)
+    results_file = output_dir / results.RESULTS_FILE
+    if results_file.exists() and not run.overwrite_output_dir:
+        raise UserError(
+            f"{output_dir} holds the result of another run. Choose another output_dir, or set "
+            "overwrite_output_dir to replace it."
+        )
+    for step in manifest.checkpoint_steps(output_dir):
+        folder.discard(manifest.checkpoint_folder(output_dir, step))
+    for path in (output_dir / ASSIGN, output_dir / stored.SYNTHETIC):
+        if stored.has_state(path):
+            folder.discard(path)
+    remove(results_file)
+
+
+class FederatedStages:
+    """Takes the server through the rounds that are left of each stage, and stores it after each."""
+
+    def __init__(self, federation: Federation, server: Server, identity: stored.Identity) -> None:
+        self.federation = federation
+        self.run = federation.run
+        self.server = server
+        self.identity = identity
+        self.output_dir = Path(self.run.output_dir)
+        self.assign_folder = _assign_folder(self.run)
+
+    def resume(self, checkpoint: Path) -> None:
+        stored.require_same_run(checkpoint, self.identity)
+        say(f"Resuming from {checkpoint}.")
+        self.server.state = ServerState.from_json(stored.read_state(checkpoint))
+        self.server.models = {name: stored.read_arrays(checkpoint, name) for name in self.federation.clients}
+
+    def assign(self) -> None:
+        server = self.server
+        if not self._rounds_done(ASSIGN):
+            server.models = dict.fromkeys(self.federation.clients, server.start.shared(ASSIGN))
+        self._run_rounds(ASSIGN, server.assign_round)
+        if not self._rounds_done(TUNE):
+            stored.publish(self.assign_folder, server.models, {"last": server.state.last[ASSIGN]}, self.identity)
+
+    def tune(self) -> None:
+        """The rounds on the clients' own tasks. Under ATC this is Contrast."""
+        server = self.server
+        if not self._rounds_done(TUNE):
+            server.models = dict.fromkeys(self.federation.clients, server.start.shared(TUNE))
+        if self.run.method == "atc":
+            self._load_for_contrast()
+        self._run_rounds(TUNE, self._tune_round)
+        server.evaluate(server.state.history[-1], closing=True)
+
+    def _load_for_contrast(self) -> None:
+        server = self.server
+        if self._rounds_done(TUNE):
+            server.synthetic = stored.read_synthetic_set(self.output_dir)
+        else:
+            for name in self.federation.clients:
+                assigned = stored.read_arrays(self.assign_folder, name)
+                server.models[name] = {key: assigned.get(key, array) for key, array in server.models[name].items()}
+        server.state.last[ASSIGN] = stored.read_state(self.assign_folder)["last"]
+
+    def _tune_round(self, record: RoundRecord) -> None:
+        server = self.server
+        if self.run.method == "atc" and record.round == 1:
+            fewest_rows = min(self.identity[f"{name}.train_rows"] for name in self.federation.clients)
+            server.hand_over(record, self.assign_folder, rows=min(self.run.num_contrast, fewest_rows))
+            stored.write_synthetic_set(self.output_dir, server.synthetic, self.identity)
+        elif self.run.method == "atc":
+            server.hand_over(record, self.assign_folder, rows=0)  # to any client that has missed it so far
+        server.tune_round(record)
+        if record.round % self.run.eval_rounds == 0 and record.round < self.run.rounds:
+            server.evaluate(record, closing=False)
+
+    def _rounds_done(self, stage: str) -> int:
+        return sum(record.stage == self.run.stage_name(stage) for record in self.server.state.history)
+
+    def _run_rounds(self, stage: str, run_round: Callable[[RoundRecord], None]) -> None:
+        history = self.server.state.history
+        done = self._rounds_done(stage)
+        total, _ = self.run.schedule(stage)
+        with progress(self.run.stage_name(stage), total, "round", initial=done) as bar:
+            for number in range(done + 1, total + 1):
+                started = time.perf_counter()
+                record = RoundRecord(
+                    self.run.stage_name(stage),
+                    number,
+                    bytes_sent=dict.fromkeys(self.federation.clients, 0),
+                    bytes_received=dict.fromkeys(self.federation.clients, 0),
+                )
+                run_round(record)
+                history.append(record)
+                self._save_checkpoint()
+                results.write_progress(self.federation, history)
+                say(results.round_lines(record, total, time.perf_counter() - started))
+                bar.update()
+
+    def _save_checkpoint(self) -> None:
+        state = self.server.state
+        step = len(state.history)
+        checkpoint = manifest.checkpoint_folder(self.output_dir, step)
+        stored.publish(checkpoint, self.server.models, state.to_json(), self.identity, step)
+        folder.rotate(self.output_dir, limit=1, newest=step, best=None)
