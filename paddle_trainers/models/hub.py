@@ -8,7 +8,9 @@ from paddle_trainers.errors import UserError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SMALL_FILES = ["*.json", "*.model", "*.jinja", "merges.txt", "vocab.txt"]
-_WEIGHT_FILES = [f"{start}*.safetensors" for start in ("model", "adapter", "fusion-", "head-")]
+_WEIGHT_FILES = ["model*.safetensors", "adapter*.safetensors", "fusion-*.safetensors", "head-*.safetensors"]
+# Of the subfolders only numbered ones count: sentence-transformers keeps its pooling in 1_Pooling.
+_OTHER_SUBFOLDERS = "[!0-9]*/*"
 
 
 def model_folder(name_or_path: str | os.PathLike[str], *, weights: bool = True) -> Path:
@@ -24,20 +26,23 @@ def model_folder(name_or_path: str | os.PathLike[str], *, weights: bool = True) 
         raise UserError(f"The model {name!r} is a file. Name the folder that holds config.json.")
     if not _HUB_NAME.fullmatch(name):
         raise UserError(f"The model folder {name!r} does not exist. Give a folder, or a Hugging Face name (org/model).")
+    return _download(name, _SMALL_FILES + _WEIGHT_FILES if weights else _SMALL_FILES)
 
-    from huggingface_hub import snapshot_download
+
+def _download(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download  # slow to import, and a local folder does without it
 
     try:
-        patterns = _SMALL_FILES + (_WEIGHT_FILES if weights else [])
-        # Of the subfolders only numbered ones count: sentence-transformers keeps its pooling in 1_Pooling.
-        folder = snapshot_download(name, allow_patterns=patterns, ignore_patterns="[!0-9]*/*", tqdm_class=_bar_class())
-        return Path(folder)
+        folder = snapshot_download(
+            name, allow_patterns=patterns, ignore_patterns=_OTHER_SUBFOLDERS, tqdm_class=_bar_class()
+        )
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(
             f"The model {name!r} is not a folder here, and could not be fetched from the Hugging Face Hub ({reason}). "
             "Check the name and the network; a gated model needs HF_TOKEN."
         ) from error
+    return Path(folder)
 
 
 def _bar_class() -> type:

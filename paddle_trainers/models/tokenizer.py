@@ -1,6 +1,7 @@
 """A PaddleNLP tokenizer from a hub name, a Hugging Face folder or a PaddleNLP folder."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import paddle_trainers.framework  # noqa: F401
@@ -19,45 +20,54 @@ class FolderTokenizer(PretrainedTokenizerFast):
 
     model_input_names = ["input_ids", "attention_mask"]
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         self._template_source: str | None = None
         super().__init__(**kwargs)
 
-    def init_chat_template(self, chat_template: Any) -> None:
+    def init_chat_template(self, chat_template: str | dict[str, Any]) -> None:
         """Compile Jinja source as training does, and remember it for saving."""
         self._template_source = named_template(chat_template)
         self.chat_template = compile_template(self._template_source)
 
-    def decode(self, token_ids: Any, skip_special_tokens: bool = False, **kwargs: Any) -> str:
+    def decode(self, token_ids: int | Iterable[int], skip_special_tokens: bool = False, **kwargs: object) -> str:
         """Unlike PaddleNLP, this keeps the spaces before punctuation unless asked not to."""
-        return super().decode(token_ids, skip_special_tokens, **{"clean_up_tokenization_spaces": False, **kwargs})
+        kwargs.setdefault("clean_up_tokenization_spaces", False)
+        return super().decode(token_ids, skip_special_tokens, **kwargs)
 
-    def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, **kwargs: Any) -> list[str]:
+    def batch_decode(
+        self, sequences: Iterable[Iterable[int]], skip_special_tokens: bool = False, **kwargs: object
+    ) -> list[str]:
         return [self.decode(ids, skip_special_tokens, **kwargs) for ids in sequences]
+
+    def _template_in_use(self) -> str | None:
+        """The template's source, unless the user has since set `chat_template` to None."""
+        return None if self.chat_template is None else self._template_source
 
     def __getstate__(self) -> dict[str, Any]:
         """A compiled template cannot be copied or sent to a worker, so its source goes instead."""
-        return {**self.__dict__, "chat_template": self._template_source if self.chat_template is not None else None}
+        return {**self.__dict__, "chat_template": self._template_in_use()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, chat_template=state["chat_template"] and compile_template(state["chat_template"]))
+        self.__dict__.update(state)
+        if state["chat_template"]:
+            self.chat_template = compile_template(state["chat_template"])
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str], *_: Any, **__: Any) -> tuple[str, ...]:
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *_: object, **__: object) -> tuple[str, ...]:
         settings = {name: getattr(self, name) for name in ("model_input_names", "padding_side", "model_max_length")}
-        template = self._template_source if self.chat_template is not None else None
-        TextTokenizer(self.backend_tokenizer, {**settings, **self.special_tokens_map}, template).save_pretrained(
-            os.fspath(save_directory)
-        )
+        settings.update(self.special_tokens_map)
+        text_tokenizer = TextTokenizer(self.backend_tokenizer, settings, self._template_in_use())
+        text_tokenizer.save_pretrained(os.fspath(save_directory))
         return tuple(os.path.join(save_directory, name) for name in ("tokenizer_config.json", "tokenizer.json"))
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> PretrainedTokenizerFast:
     """The model's tokenizer, with any built-in padding and truncation off. With no pad token, it pads with EOS."""
-    codec = TextTokenizer.from_folder(model_folder(name_or_path, weights=False))
-    settings = {**codec.kept_settings, **codec.special_tokens}
-    if codec.backend.encode("a", "b").type_ids[-1] and "cls_token" in codec.special_tokens:
+    stored = TextTokenizer.from_folder(model_folder(name_or_path, weights=False))
+    settings = {**stored.kept_settings, **stored.special_tokens}
+    marks_second_text = stored.backend.encode("a", "b").type_ids[-1] != 0
+    if marks_second_text and "cls_token" in stored.special_tokens:
         settings.setdefault("model_input_names", ["input_ids", "token_type_ids", "attention_mask"])
-    tokenizer = FolderTokenizer(tokenizer_object=codec.backend, name_or_path=os.fspath(name_or_path), **settings)
-    if codec.chat_template is not None:
-        tokenizer.init_chat_template(codec.chat_template)
+    tokenizer = FolderTokenizer(tokenizer_object=stored.backend, name_or_path=os.fspath(name_or_path), **settings)
+    if stored.chat_template is not None:
+        tokenizer.init_chat_template(stored.chat_template)
     return tokenizer

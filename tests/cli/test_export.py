@@ -49,13 +49,15 @@ def recorded():
 
 @pytest.mark.parametrize("name", CASES)
 def test_exports_are_what_transformers_and_peft_read(name, tmp_path, recorded):
-    unmerged, case = logits(export_case(name, tmp_path)), recorded[name]
+    unmerged = logits(export_case(name, tmp_path))
+    case = recorded[name]
     assert sample(unmerged) == pytest.approx(case["logits"], abs=1e-3)
     assert read(tmp_path / "merged" / "config.json") == case["config"]
     config = read(tmp_path / "adapter" / "adapter_config.json")
     assert config == {**case["adapter_config"], "base_model_name_or_path": str(tmp_path / "base")}
     # peft's own formula, in its names and shapes.
-    expected, terms = weights(tmp_path / "base"), weights(tmp_path / "adapter")
+    expected = weights(tmp_path / "base")
+    terms = weights(tmp_path / "adapter")
     scale = config["lora_alpha"] / config["r"] ** (0.5 if config["use_rslora"] else 1)
     for key in (key for key in terms if "lora_A" in key):
         layer = key.removeprefix("base_model.model.").replace(".lora_A", "")
@@ -113,7 +115,8 @@ def test_half_precision_weights_stay_as_they_are(tiny_llama, tmp_path):
 
 
 def test_refusals_leave_nothing_behind(job, tmp_path, capsys):
-    run, target = job["output_dir"], tmp_path / "exports" / "out"
+    run = job["output_dir"]
+    target = tmp_path / "exports" / "out"
 
     def refusal(source, *options, to=target):
         before = set(tmp_path.rglob("*/*"))

@@ -26,7 +26,8 @@ def folder(tmp_path):
 def test_it_works_with_paddlenlps_collator(folder):
     from paddlenlp.data import DataCollatorForSeq2Seq
 
-    tokenizer, texts = load_tokenizer(folder), ["a", "it 's long ."]
+    tokenizer = load_tokenizer(folder)
+    texts = ["a", "it 's long ."]
     rows = [{"input_ids": ids, "labels": ids} for ids in tokenizer(texts)["input_ids"]]
     assert [len(row["input_ids"]) for row in rows] == [1, 12]
     batch = DataCollatorForSeq2Seq(tokenizer, return_tensors="np")(rows)
@@ -46,17 +47,16 @@ def test_a_saved_or_copied_tokenizer_keeps_its_template(folder):
 def test_a_paddlenlp_folder_gives_sentencepieces_ids(tmp_path):
     from paddlenlp.transformers import LlamaTokenizer
 
-    model, lines = io.BytesIO(), ["the cat sat on the mat", "a dog ran to the park at 9"]
+    model = io.BytesIO()
+    lines = ["the cat sat on the mat", "a dog ran to the park at 9"]
     options = {"model_type": "bpe", "vocab_size": 300, "byte_fallback": True, "normalization_rule_name": "identity"}
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines), model_writer=model, minloglevel=2, **options
     )
     (tmp_path / "spm.model").write_bytes(model.getvalue())
     LlamaTokenizer(str(tmp_path / "spm.model")).save_pretrained(str(tmp_path / "model"))
-    reference, tokenizer = (
-        sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()),
-        load_tokenizer(tmp_path / "model"),
-    )
+    reference = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    tokenizer = load_tokenizer(tmp_path / "model")
     for text in ("the dog sat at the park", "café 今天\nok"):
         ids = tokenizer(text)["input_ids"]
         assert ids == reference.encode(text, add_bos=True)

@@ -33,9 +33,9 @@ def logits(model):
 def export_case(name, folder):
     """Writes base/, run/ and its two exports, merged/ and adapter/. Returns the model, with its adapter unmerged."""
     changes, options = CASES[name]
-    model, random = add_lora(load_model(tiny.write_model(folder / "base", **changes)), 2, **options), np.random
+    model = add_lora(load_model(tiny.write_model(folder / "base", **changes)), 2, **options)
     for number, layer in enumerate(lora_layers(model).values()):
-        assign(layer.lora_B, random.RandomState(number).normal(0, 0.2, layer.lora_B.shape))
+        assign(layer.lora_B, np.random.RandomState(number).normal(0, 0.2, layer.lora_B.shape))
     (folder / "run").mkdir()
     save_weights(model, folder / "run", 0)
     assert main(["export", str(folder / "run"), "--to", str(folder / "merged")]) == 0

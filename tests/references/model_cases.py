@@ -1,7 +1,12 @@
 """The inputs of record_models.py, which the tests use again."""
 
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3 |= {"original_max_position_embeddings": 32}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
 # Changes to the tiny model's config, in the keys of transformers 4 and 5.
 TINY = {
     "tied": {},
@@ -19,4 +24,6 @@ TINY = {
     "mistral": {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "tie_word_embeddings": False},
 }
 TINY_IDS = [(7 * i * i + 3) % 258 for i in range(40)]
-REAL_MODEL, REAL_ROWS, REAL_NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M", 6, 24
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+REAL_ROWS = 6
+REAL_NEW_TOKENS = 24

@@ -36,7 +36,8 @@ def _states(model, kind, setup):
 
 def record(kind, base):
     torch.manual_seed(0)
-    model, folder = adapters.AutoAdapterModel.from_pretrained(base), cases.FOLDER / kind
+    model = adapters.AutoAdapterModel.from_pretrained(base)
+    folder = cases.FOLDER / kind
     for head in list(model.heads):
         model.delete_head(head)
     for name, (preset, options) in cases.adapters_for(kind).items():
@@ -52,7 +53,7 @@ def record(kind, base):
     recorded = {name: _states(model, kind, setup) for name, setup in setups.items()}
     folder.mkdir(parents=True)
     for module in list(model.modules()):
-        if hasattr(module, "adapter_norm_before"):  # held under two names, which safetensors refuses
+        if hasattr(module, "adapter_norm_before"):  # stored under two names, which safetensors refuses
             module.adapter_norm_before = copy.deepcopy(module.adapter_norm_before)
     for name in cases.adapters_for(kind):
         model.save_adapter(folder / name, name, with_head=name in heads, use_safetensors=True)

@@ -37,7 +37,8 @@ def read_in_peer(root):
     for case in (root / "cases").iterdir():
         adapted = peft.PeftModel.from_pretrained(load(case / "base"), case / "adapter")
         read[case.name] = {"merged": logits(load(case / "merged")), "adapter": logits(adapted)}
-    tokenizer, turn = transformers.AutoTokenizer.from_pretrained(root / "chat"), [{"role": "user", "content": "é !"}]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(root / "chat")
+    turn = [{"role": "user", "content": "é !"}]
     prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
     read["chat"] = {"ids": tokenizer(prompt).input_ids, "stop": load(root / "chat").generation_config.eos_token_id}
     torch.manual_seed(0)

@@ -24,13 +24,18 @@ def tiny_logits(changes):
 
 
 def real_results():
-    model, tokenizer = load(REAL_MODEL), transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
+    model = load(REAL_MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
     lines = (HERE.parent.parent / "llm/data/e2e/dev.json").read_text("utf-8").splitlines()[:REAL_ROWS]
-    total, count, texts = 0.0, 0, []
+    total = 0.0
+    count = 0
+    texts = []
     for row in map(json.loads, lines):
-        prompt, target = tokenizer.encode(row["src"] + "\n"), [*tokenizer.encode(row["tgt"]), tokenizer.eos_token_id]
+        prompt = tokenizer.encode(row["src"] + "\n")
+        target = [*tokenizer.encode(row["tgt"]), tokenizer.eos_token_id]
         loss = model(torch.tensor([prompt + target]), labels=torch.tensor([[-100] * len(prompt) + target])).loss
-        total, count = total + loss.item() * len(target), count + len(target)
+        total += loss.item() * len(target)
+        count += len(target)
         new = model.generate(torch.tensor([prompt]), max_new_tokens=REAL_NEW_TOKENS, do_sample=False)[0, len(prompt) :]
         texts.append(tokenizer.decode(new, skip_special_tokens=True))
     return {"loss": total / count, "texts": texts}

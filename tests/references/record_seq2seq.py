@@ -43,7 +43,8 @@ def loss_and_gradients(model):
 
 def translations(name, count):
     rows = (HERE.parent.parent / "llm/data/e2e/dev.json").read_text().splitlines()[:count]
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForSeq2SeqLM.from_pretrained(name)
     batch = tokenizer([PREFIX + json.loads(row)["tgt"] for row in rows], padding=True, return_tensors="pt")
     written = model.generate(**batch, num_beams=4, max_new_tokens=48)
     return tokenizer.batch_decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)

@@ -23,7 +23,8 @@ def _outputs(name, folder):
     model, report = cls.from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), (name, report)
     batch = {key: torch.tensor(value) for key, value in cases.batch(name).items()}
-    real, choices = batch["attention_mask"].bool(), name.endswith("choice")
+    real = batch["attention_mask"].bool()
+    choices = name.endswith("choice")
     result = model(**{key: value[None] if choices else value for key, value in batch.items()})
     if choices or name.endswith("tags"):
         outputs = result.logits.T if choices else result.logits[real]
@@ -58,7 +59,8 @@ def in_peer(root):
 
     recorded = {"transformers": transformers.__version__}
     for name in cases.MODELS:
-        recorded[name], exported = _outputs(name, root / name), _outputs(name, root / f"{name}-export")
+        recorded[name] = _outputs(name, root / name)
+        exported = _outputs(name, root / f"{name}-export")
         np.testing.assert_allclose(exported["outputs"], recorded[name]["outputs"], atol=2e-6, err_msg=name)
     recorded["cross_encoder"] = _scores(cases.CROSS_ENCODER, cases.CROSS_ENCODER)
     np.testing.assert_allclose(
@@ -83,4 +85,7 @@ def main(peer):
 
 
 if __name__ == "__main__":
-    in_peer(Path(sys.argv[2])) if sys.argv[1] == "--in-peer" else main(sys.argv[1])
+    if sys.argv[1] == "--in-peer":
+        in_peer(Path(sys.argv[2]))
+    else:
+        main(sys.argv[1])
