@@ -7,7 +7,7 @@ import numpy as np
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import Heads, Projection, Spans
-from paddle_trainers.models.encoders import ACTIVATIONS
+from paddle_trainers.models.family import ACTIVATIONS
 from paddle_trainers.models.tensors import assign, to_array
 from paddle_trainers.runners.seq2seq_layers import projections, transformer_block
 from paddle_trainers.runners.stacks import Norm, Stack

@@ -2,25 +2,20 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.config.federated import ATC_KEYS, TASKS_OF, ClientSettings, RunSettings
+from paddle_trainers.config.federated import ClientSettings, NetworkSettings, RunSettings
+from paddle_trainers.config.keys import keys_of
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError, nearest
 
+_CLIENT_KEYS = keys_of(ClientSettings)
+_RUN_KEYS = keys_of(RunSettings)
+# Those that only steer the rounds of Assign.
 _ASSIGN_KEYS = ("assign_rounds", "assign_steps", "assign_tasks", "assign_clusters")
-_NETWORK_KEYS = (
-    "round_timeout",
-    "join_timeout",
-    "insecure",
-    "tls_ca",
-    "tls_certificate",
-    "tls_key",
-    "node_keys",
-    "node_key",
-)
+_ROLE_KEYS = ("listen", "connect", "client")
 
 
 @contextmanager
@@ -42,10 +37,9 @@ class Federation:
     @classmethod
     def of(cls, shared: Mapping[str, Any], clients: Sequence[Mapping[str, Any]]) -> "Federation":
         """`shared` has the run's keys, and client keys that hold for each client whose task reads them."""
-        run_keys = {declared.name for declared in fields(RunSettings)}
-        run = RunSettings(**{key: value for key, value in shared.items() if key in run_keys})
+        run = RunSettings(**{key: value for key, value in shared.items() if key in _RUN_KEYS})
         run.check()
-        client_defaults = {key: value for key, value in shared.items() if key not in run_keys}
+        client_defaults = {key: value for key, value in shared.items() if key not in _RUN_KEYS}
 
         federation = cls(run, {})
         for number, entry in enumerate(clients, 1):
@@ -91,7 +85,7 @@ class Federation:
             raise UserError(f"method={run.method} needs at least {least} client(s), and clients has {count}. Add some.")
         for key in default_keys:
             if not any(_task_reads(client.task, key) for client in self.clients.values()):
-                raise UserError(f"{key} is for task={' or '.join(TASKS_OF[key])}, which no client has. Remove it.")
+                raise UserError(f"{_is_for_tasks(key)}, which no client has. Remove it.")
         if run.method != "atc":
             return
         if run.assign_clusters > count:
@@ -111,18 +105,22 @@ class Federation:
                 notice(f"Without effect {reason}: {', '.join(unused)}.")
 
         run = self.run
-        if run.method == "fedavg":
-            report("with method=fedavg", [*ATC_KEYS, "neighbours"])
-        if run.method == "isolated":
-            report("with method=isolated", [*ATC_KEYS, "neighbours", "private"])
+        all_keys = _RUN_KEYS | _CLIENT_KEYS
+        of_other_methods = [key for key, declared in all_keys.items() if not declared.serves_method(run.method)]
+        report(f"with method={run.method}", of_other_methods)
         if run.atc_load_from:
             report("with atc_load_from", _ASSIGN_KEYS)
         if not run.listen:
-            report("in one process", _NETWORK_KEYS)
+            report("in one process", [key for key in keys_of(NetworkSettings) if key not in _ROLE_KEYS])
 
 
 def _task_reads(task: str | None, key: str) -> bool:
-    return key not in TASKS_OF or task in TASKS_OF[key]
+    return key not in _CLIENT_KEYS or _CLIENT_KEYS[key].serves_task(task)
+
+
+def _is_for_tasks(key: str) -> str:
+    tasks = _CLIENT_KEYS[key].tasks or ()
+    return f"{key} is for task={' or '.join(tasks)}"
 
 
 def _client_settings(defaults: Mapping[str, Any], entry: Mapping[str, Any]) -> ClientSettings:
@@ -133,5 +131,5 @@ def _client_settings(defaults: Mapping[str, Any], entry: Mapping[str, Any]) -> C
     client.check()
     for key in entry:
         if not _task_reads(task, key):
-            raise UserError(f"{key} is for task={' or '.join(TASKS_OF[key])}, and the task is {task}. Remove it.")
+            raise UserError(f"{_is_for_tasks(key)}, and the task is {task}. Remove it.")
     return client

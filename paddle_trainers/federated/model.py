@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from paddle_trainers.checkpoint.export import write_transformers
 from paddle_trainers.checkpoint.loading import load_model
-from paddle_trainers.checkpoint.task_files import write_transformers
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.decoder import ATCDecoder, VocabularyHead, copy_weights, random_linear, random_weight

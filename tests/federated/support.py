@@ -26,7 +26,7 @@ TASKS = {"paint": "classification", "asker": "span_qa", "writer": "seq2seq"}
 
 def write_model(folder, width=16, layers=2, dropout=0.1, seed=0):
     from paddle_trainers import load_model
-    from paddle_trainers.checkpoint.task_files import write_transformers
+    from paddle_trainers.checkpoint.export import write_transformers
     from paddle_trainers.models.tensors import assign
 
     folder.mkdir(parents=True, exist_ok=True)

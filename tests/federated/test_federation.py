@@ -7,7 +7,8 @@ import pytest
 
 from paddle_trainers.cli.federate import parse
 from paddle_trainers.cli.main import main
-from paddle_trainers.config.federated import TASKS, ClientSettings, RunSettings
+from paddle_trainers.config.federated import ClientSettings, RunSettings
+from paddle_trainers.config.task_names import FEDERATED_TASKS
 from tests.federated.support import write_config
 from tests.runs import ROOT, results
 
@@ -102,7 +103,7 @@ def test_the_docs_have_every_key():
 def test_the_shipped_config_runs_quietly_on_its_samples(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     clients = json.loads(Path("llm/config/federated.json").read_text())["clients"]
-    assert len(clients) >= 4 and {client["task"] for client in clients} == set(TASKS)
+    assert len(clients) >= 4 and {client["task"] for client in clients} == set(FEDERATED_TASKS)
     short = (
         "--assign_rounds 1 --assign_steps 1 --rounds 1 --local_steps 1 --num_contrast 2 --encoder_layers 1 --threads 1"
     )

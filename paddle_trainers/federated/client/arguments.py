@@ -1,6 +1,7 @@
 """From a client's settings to the arguments of its trainer."""
 
-from paddle_trainers.config.federated import TASKS_OF, ClientSettings
+from paddle_trainers.config.federated import ClientSettings
+from paddle_trainers.config.keys import keys_of
 from paddle_trainers.federated.client.site import ClientSite
 from paddle_trainers.trainers.arguments import FinetuneArguments
 
@@ -11,9 +12,9 @@ def _task_keys(client: ClientSettings) -> dict[str, object]:
     if client.task == "seq2seq":
         keys["predict_with_generate"] = True
         keys["length_penalty"] = 2.0 if client.num_beams > 1 else 1.0
-    for name, tasks in TASKS_OF.items():
+    for name, declared in keys_of(client).items():
         value = getattr(client, name)
-        if client.task in tasks and value is not None:
+        if declared.tasks and client.task in declared.tasks and value is not None:
             keys[name] = value
     return keys
 
