@@ -11,7 +11,7 @@ import numpy as np
 from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import LowRank
+from paddle_trainers.kernels.projection import LoraTerm, Projection, ProjectionLayer
 from paddle_trainers.models.norms import patch_layer_norms
 from paddle_trainers.models.tensors import assign, to_array
 
@@ -37,7 +37,7 @@ class LoraSpec:
         return self.alpha / (math.sqrt(self.rank) if self.rslora else self.rank)
 
 
-class LoraLinear(paddle.nn.Layer):
+class LoraLinear(ProjectionLayer):
     """Takes over a linear layer's own weight and bias, under the same names. B starts at zero."""
 
     def __init__(self, linear: Any, spec: LoraSpec, random: np.random.RandomState) -> None:
@@ -54,11 +54,14 @@ class LoraLinear(paddle.nn.Layer):
         dropped = nn.functional.dropout(x, self.spec.dropout, training=self.training)
         return nn.functional.linear(x, self.weight, self.bias) + (dropped @ self.lora_A * self.spec.scale) @ self.lora_B
 
-    def low_rank(self) -> LowRank:
+    def low_rank(self) -> LoraTerm:
         """The term as the kernels take it, with a fresh dropout mask while training."""
         if not (self.training and self.spec.dropout):
-            return LowRank(self.lora_A, self.lora_B, self.spec.scale)
-        return LowRank(self.lora_A, self.lora_B, self.spec.scale, self.spec.dropout, int(np.random.randint(2**31)))
+            return LoraTerm(self.lora_A, self.lora_B, self.spec.scale)
+        return LoraTerm(self.lora_A, self.lora_B, self.spec.scale, self.spec.dropout, int(np.random.randint(2**31)))
+
+    def projection(self) -> Projection:
+        return Projection(self.weight, lora=self.low_rank(), bias=self.bias)
 
     def plain(self) -> Any:
         """A linear layer with the same weight and bias."""

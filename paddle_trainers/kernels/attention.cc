@@ -6,7 +6,8 @@ namespace {
 
 constexpr Index QUERIES = 48, KEYS = 64;
 
-// The same fields as _Layout in cpu_attention.py. Row s has queries query_offsets[s] to query_offsets[s + 1], keys likewise.
+// The same fields as _Layout in cpu/attention_ops.py.
+// Row s has queries query_offsets[s] to query_offsets[s + 1], keys likewise.
 struct Layout {
   Index sequences;
   const Index *query_offsets, *key_offsets;

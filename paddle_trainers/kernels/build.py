@@ -25,7 +25,9 @@ class BuildError(Exception):
 
 def find_compiler() -> list[str]:
     """The command in $CXX, or the first C++ compiler on the PATH."""
-    for candidate in [os.environ["CXX"]] if os.environ.get("CXX") else ["g++", "clang++", "c++"]:
+    chosen = os.environ.get("CXX")
+    candidates = [chosen] if chosen else ["g++", "clang++", "c++"]
+    for candidate in candidates:
         command = shlex.split(candidate)
         if shutil.which(command[0]):
             return command
@@ -47,8 +49,9 @@ def _run(command: list[str]) -> str:
     except OSError as error:
         raise BuildError(f"{command[0]} does not start: {error}") from error
     if done.returncode:
-        errors = [line for line in done.stderr.splitlines() if "error" in line] or [f"status {done.returncode}"]
-        raise BuildError(f"{command[0]} failed: {errors[0]}")
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        reason = errors[0] if errors else f"status {done.returncode}"
+        raise BuildError(f"{command[0]} failed: {reason}")
     return done.stdout
 
 
@@ -79,7 +82,8 @@ def _writable_folder() -> Path:
 def build_library() -> Path:
     """The compiled kernels. Of several processes that start together, one compiles and the others wait for it."""
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-    command = [*find_compiler(), *_FLAGS, *shlex.split(os.environ.get("PADDLE_TRAINERS_CXXFLAGS") or native)]
+    processor_flags = shlex.split(os.environ.get("PADDLE_TRAINERS_CXXFLAGS") or native)
+    command = [*find_compiler(), *_FLAGS, *processor_flags]
     # The predefined macros name the compiler's version and each instruction set that it would use.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
     sources = [path.read_bytes() for path in sorted([*_SOURCES.glob("*.cc"), *_SOURCES.glob("*.h")])]

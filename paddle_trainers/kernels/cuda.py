@@ -1,10 +1,13 @@
-"""Paddle's own fused operations behind the same calls. A slot with no function here uses its twin."""
+"""Paddle's own fused GPU operations as our ops. An op with no function here runs its reference."""
 
 from typing import TypeAlias
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
-from paddle_trainers.kernels.operands import Heads, Spans
+from paddle_trainers.kernels.operands import AttentionHeads, Spans
+
+# isort: split
+from paddle.nn.functional.flash_attention import flash_attn_unpadded
 
 Tensor: TypeAlias = paddle.Tensor
 fused = paddle.incubate.nn.functional
@@ -19,19 +22,23 @@ def swiglu(gate_up: Tensor) -> Tensor:
     return getattr(paddle.nn.functional, "swiglu", fused.swiglu)(gate_up)
 
 
-def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tensor:
+    def for_whole_head(table: Tensor) -> Tensor:
+        return table.tile([1, 2]).astype(qkv.dtype).reshape([1, -1, 1, heads.head_dim])
+
     q, k, v = (part.unsqueeze(0) for part in heads.split(qkv))
-    cos, sin = (table.tile([1, 2]).astype(qkv.dtype).reshape([1, -1, 1, heads.size]) for table in (cos, sin))
     # Paddle calls the pairing of neighbours "neox"; Llama pairs the two halves.
-    q, k, _ = fused.fused_rotary_position_embedding(q, k, sin=sin, cos=cos, use_neox_rotary_style=False)
+    q, k, _ = fused.fused_rotary_position_embedding(
+        q, k, cos=for_whole_head(cos), sin=for_whole_head(sin), use_neox_rotary_style=False
+    )
     return paddle.concat([q, k, v], axis=2).reshape(qkv.shape)
 
 
-def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
+def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads) -> Tensor:
     if qkv.dtype == paddle.float32:  # flash attention exists in half precision only
         return reference.attention(qkv, spans, heads)
-    from paddle.nn.functional.flash_attention import flash_attn_unpadded
-
-    offsets, longest = spans.device_offsets, int(spans.lengths.max())
-    out, _ = flash_attn_unpadded(*heads.split(qkv), offsets, offsets, longest, longest, heads.size**-0.5, causal=True)
+    q, k, v = heads.split(qkv)
+    offsets = spans.device_offsets
+    longest = int(spans.lengths.max())
+    out, _ = flash_attn_unpadded(q, k, v, offsets, offsets, longest, longest, heads.head_dim**-0.5, causal=True)
     return out.reshape([spans.tokens, heads.query_width])

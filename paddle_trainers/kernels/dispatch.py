@@ -1,68 +1,63 @@
-"""Chooses what fills each slot: the device's fused operation if it agrees with its twin, and otherwise the twin."""
+"""Chooses each op's implementation: the device's fused one if it agrees with the reference, and else the reference."""
 
-from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
 
 from paddle_trainers.console import notice
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import cpu, cuda, native, probes, reference
 from paddle_trainers.kernels.build import BuildError
 
-OPS = (
-    "embedding",
-    "linear",
-    "add_rms_norm",
-    "add_layer_norm",
-    "swiglu",
-    "activate",
-    "gated",
-    "dropout",
-    "rotary",
-    "attention",
-    "general_attention",
-    "cached_attention",
-    "cross_entropy",
-    "sum_of_squares",
-    "adamw",
-)
-
 
 class Kernels:
-    """The operations of one device and precision, as attributes with the names and signatures in twins.py."""
+    """The ops of one device and precision. Each starts as its reference, and gives way to its namesake in `backend`.
 
-    def __init__(self, fused: ModuleType | None = None, dtype: str = "float32") -> None:
-        self._operations: dict[str, Callable[..., Any]] = {slot: getattr(reference, slot) for slot in OPS}
-        for slot in OPS:
-            if hasattr(fused, slot):
-                self._adopt(slot, getattr(fused, slot), dtype)
+    To add an op, write its reference, list it here, and give it a probe. Fused versions are optional.
+    """
 
-    def _adopt(self, slot: str, operation: Callable[..., Any], dtype: str) -> None:
-        try:
-            probes.compare(slot, operation, self._operations[slot], dtype, probes.Sizes())
-        except Exception as error:  # whatever goes wrong in a fused operation, its twin can stand in
-            reason = str(error).strip().partition("\n")[0]
-            notice(f"The fused {slot} is not used ({reason}). Plain Paddle operations run in its place.")
-        else:
-            self._operations[slot] = operation
+    embedding = staticmethod(reference.embedding)
+    linear = staticmethod(reference.linear)
+    add_rms_norm = staticmethod(reference.add_rms_norm)
+    add_layer_norm = staticmethod(reference.add_layer_norm)
+    swiglu = staticmethod(reference.swiglu)
+    activate = staticmethod(reference.activate)
+    gated = staticmethod(reference.gated)
+    dropout = staticmethod(reference.dropout)
+    rotary = staticmethod(reference.rotary)
+    attention = staticmethod(reference.attention)
+    general_attention = staticmethod(reference.general_attention)
+    cached_attention = staticmethod(reference.cached_attention)
+    cross_entropy = staticmethod(reference.cross_entropy)
+    sum_of_squares = staticmethod(reference.sum_of_squares)
+    adamw = staticmethod(reference.adamw)
 
-    def __getattr__(self, slot: str) -> Callable[..., Any]:
-        if slot not in OPS:
-            raise AttributeError(slot)
-        return self._operations[slot]
+    def __init__(self, backend: ModuleType | None = None, dtype: str = "float32") -> None:
+        self.fused: list[str] = []  # the ops that run the backend's version
+        for op in OPS:
+            candidate = getattr(backend, op, None)
+            if candidate is not None and _agrees_with_reference(op, candidate, dtype):
+                setattr(self, op, candidate)
+                self.fused.append(op)
 
-    @property
-    def fused(self) -> list[str]:
-        """The slots that hold a fused operation."""
-        return [slot for slot in OPS if self._operations[slot] is not getattr(reference, slot)]
+
+OPS = tuple(name for name, value in vars(Kernels).items() if isinstance(value, staticmethod))
+
+
+def _agrees_with_reference(op: str, candidate: probes.Implementation, dtype: str) -> bool:
+    try:
+        probes.compare(op, candidate, getattr(reference, op), dtype, probes.ProbeSizes())
+    except Exception as error:  # whatever goes wrong in a fused op, its reference can stand in
+        reason = str(error).strip().partition("\n")[0]
+        notice(f"The fused {op} is not used ({reason}). Plain Paddle operations run in its place.")
+        return False
+    return True
 
 
 @cache
 def _kernels(device: str, dtype: str) -> Kernels:
     if device == "gpu":
         return Kernels(cuda, dtype)
-    if (device, dtype) != ("cpu", "float32"):
+    if device != "cpu" or dtype != "float32":
         return Kernels()
     try:
         native.functions()
@@ -72,6 +67,8 @@ def _kernels(device: str, dtype: str) -> Kernels:
     return Kernels(cpu, dtype)
 
 
-def kernels_for(dtype: Any = "float32") -> Kernels:
-    """The operations for the current device. The first call builds and checks them."""
-    return _kernels(paddle.get_device().partition(":")[0], str(dtype).rpartition(".")[2].lower())
+def kernels_for(dtype: str | paddle.dtype = "float32") -> Kernels:
+    """The ops for the current device. The first call builds and checks them."""
+    device = paddle.get_device().partition(":")[0]
+    dtype_name = str(dtype).rpartition(".")[2].lower()
+    return _kernels(device, dtype_name)

@@ -1,9 +1,10 @@
 """Calls into the compiled library. `address` is the only way from a tensor to a pointer, and checks it first."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,13 @@ from paddle_trainers.kernels.build import BuildError, build_library
 # Each is called with a kernel's name and its matrix-product FLOPs, since these calls bypass Paddle's dispatcher.
 observers: list[Callable[[str, int], None]] = []
 
-_TYPES: dict[str, Any] = {"i": ctypes.c_int64, "p": ctypes.c_void_p, "d": ctypes.c_double}
+INTEGER = ctypes.c_int64
+POINTER = ctypes.c_void_p
+DOUBLE = ctypes.c_double
+FLOAT_BYTES = 4
+
+# Each exported function's arguments, a letter for each.
+_C_TYPES: dict[str, type] = {"i": INTEGER, "p": POINTER, "d": DOUBLE}
 _SIGNATURES = {
     "set_threads": "i",
     "matmul": "iiipiipiipidi",
@@ -32,23 +39,26 @@ _SIGNATURES = {
     "sum_of_squares": "ippp",
     "adamw": "ippppdddd",
 }
-in_profiler_mode = paddle.profiler.utils.in_profiler_mode
+_in_profiler_mode = paddle.profiler.utils.in_profiler_mode
 _CPU = paddle.CPUPlace()
-_WIDEST_VECTOR = 16
+_WIDEST_VECTOR = 16  # floats
 _threads = 1
 
 
 @cache
-def functions() -> dict[str, Any]:
+def functions() -> dict[str, Callable[..., None]]:
     """Builds and loads the library, or raises BuildError."""
     path = build_library()
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
         raise BuildError(f"{error}; delete that file to have it built again") from error
-    found = {name: getattr(library, name) for name in _SIGNATURES}
-    for name, function in found.items():
-        function.argtypes, function.restype = [_TYPES[code] for code in _SIGNATURES[name]], None
+    found = {}
+    for name, signature in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.argtypes = [_C_TYPES[letter] for letter in signature]
+        function.restype = None
+        found[name] = function
     found["set_threads"](_threads)
     return found
 
@@ -56,25 +66,27 @@ def functions() -> dict[str, Any]:
 def set_threads(count: int) -> None:
     global _threads
     _threads = count
-    if functions.cache_info().currsize:
+    is_loaded = functions.cache_info().currsize > 0
+    if is_loaded:
         functions()["set_threads"](count)
 
 
-def call(name: str, *arguments: Any, flops: int = 0) -> None:
+def call(name: str, *arguments: float | ctypes.Array | None, flops: int = 0) -> None:
     for observer in observers:
         observer(name, flops)
-    if in_profiler_mode():
+    if _in_profiler_mode():
         with paddle.profiler.RecordEvent(name):
             functions()[name](*arguments)
     else:
         functions()[name](*arguments)
 
 
-def empty(*shape: int, dtype: Any = paddle.float32) -> paddle.Tensor:
+def empty(*shape: int, dtype: paddle.dtype = paddle.float32) -> paddle.Tensor:
+    """Quicker than `paddle.empty`, which checks its arguments in Python."""
     return paddle._C_ops.empty(shape, dtype, _CPU)
 
 
-def address(tensor: paddle.Tensor, *shape: int, dtype: Any = paddle.float32) -> int:
+def address(tensor: paddle.Tensor, *shape: int, dtype: paddle.dtype = paddle.float32) -> int:
     """Where the tensor's data starts, once it is known to be dense, on the CPU, and of this type and shape."""
     if tensor.dtype != dtype or not tensor.place.is_cpu_place():
         raise TypeError(f"The kernel takes {dtype} on the CPU, not {tensor.dtype} on {tensor.place}.")
@@ -84,6 +96,17 @@ def address(tensor: paddle.Tensor, *shape: int, dtype: Any = paddle.float32) -> 
     if not pointer:
         raise ValueError(f"The kernel got a tensor of shape {shape} that holds no data.")
     return pointer
+
+
+def gradient_buffer(parameter: paddle.Tensor) -> paddle.Tensor:
+    """`parameter.grad`, for a kernel to add to. It starts as zeros."""
+    if not parameter.is_leaf:
+        raise ValueError("A kernel's weight must be a parameter itself, not something computed from one.")
+    gradient = parameter.grad
+    if gradient is not None:
+        return gradient
+    parameter.grad = paddle.zeros_like(parameter)
+    return parameter.grad
 
 
 def checked_indices(values: np.ndarray, count: int, bound: int) -> np.ndarray:
@@ -111,16 +134,16 @@ class Matrix(NamedTuple):
     stride: int
     transposed: bool
 
-    def flipped(self) -> "Matrix":
+    def transpose(self) -> "Matrix":
         owner, pointer, rows, columns, stride, transposed = self
         return Matrix(owner, pointer, columns, rows, stride, not transposed)
 
-    def part(self, start: int, count: int) -> "Matrix":
-        """`count` of its columns."""
+    def column_range(self, start: int, count: int) -> "Matrix":
+        """A view of `count` columns, from `start` on."""
         owner, pointer, rows, columns, stride, transposed = self
         if transposed or not 0 <= start < start + count <= columns:
             raise ValueError(f"Cannot take {count} columns from {start} on, of this matrix of {columns}.")
-        return Matrix(owner, pointer + 4 * start, rows, count, stride, False)
+        return Matrix(owner, pointer + FLOAT_BYTES * start, rows, count, stride, False)
 
 
 def matrix(tensor: paddle.Tensor, transposed: bool = False) -> Matrix:
@@ -140,24 +163,41 @@ def new_matrix(rows: int, columns: int) -> Matrix:
     return Matrix(tensor, tensor.data_ptr(), rows, columns, columns, False)
 
 
-def flipped_copy(source: Matrix) -> Matrix:
-    """The same values as `source.flipped()`. As the left factor of several products, it spares each its own copy."""
+def transposed_copy(source: Matrix) -> Matrix:
+    """The same values as `source.transpose()`. As the left factor of several products, it spares each its own copy."""
     if source.transposed:
-        return source.flipped()
-    copy = new_matrix(source.columns, -(-source.rows // _WIDEST_VECTOR) * _WIDEST_VECTOR)
+        return source.transpose()
+    padded_rows = math.ceil(source.rows / _WIDEST_VECTOR) * _WIDEST_VECTOR
+    copy = new_matrix(source.columns, padded_rows)
     call("transpose", source.rows, source.columns, source.pointer, source.stride, copy.pointer, copy.stride)
-    return copy.part(0, source.rows)
+    return copy.column_range(0, source.rows)
 
 
 def multiply(a: Matrix, b: Matrix, out: Matrix, *, add: bool = False, scale: float = 1.0) -> None:
     """out = scale a b, or out += that."""
-    m, k, n = a.rows, a.columns, b.columns
+    m = a.rows
+    k = a.columns
+    n = b.columns
     if (b.rows, out.rows, out.columns, out.transposed) != (k, m, n, False):
         raise ValueError(f"Cannot multiply [{m}, {k}] by [{b.rows}, {n}] into [{out.rows}, {out.columns}].")
-    factors = (a.pointer, a.stride, a.transposed, b.pointer, b.stride, b.transposed)
-    call("matmul", m, n, k, *factors, out.pointer, out.stride, scale, add, flops=2 * m * n * k)
+    call(
+        "matmul",
+        m,
+        n,
+        k,
+        a.pointer,
+        a.stride,
+        a.transposed,
+        b.pointer,
+        b.stride,
+        b.transposed,
+        out.pointer,
+        out.stride,
+        scale,
+        add,
+        flops=2 * m * n * k,
+    )
 
 
-def array(values: Sequence[float], kind: str) -> ctypes.Array[Any]:
-    """A C array of integers (`i`), pointers (`p`) or doubles (`d`)."""
-    return (_TYPES[kind] * len(values))(*values)
+def c_array(values: Sequence[float], c_type: type[INTEGER | POINTER | DOUBLE]) -> ctypes.Array:
+    return (c_type * len(values))(*values)

@@ -1,4 +1,4 @@
-"""Descriptions of what the kernels work on."""
+"""What the ops take and return besides tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,64 +8,42 @@ from typing import NamedTuple
 import numpy as np
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.projection import Projection, token_flops  # noqa: F401  # MIGRATE: use kernels.projection
 
 ACTIVATIONS = ("silu", "relu", "gelu", "gelu_tanh")
 
 
-class LowRank(NamedTuple):
-    """The term `scale` x dropout(x) a b that LoRA adds. `seed` decides the dropout mask."""
+class AttentionHeads(NamedTuple):
+    """A token's `qkv` row holds `num_heads` query heads, then `num_kv_heads` key heads, then as many value heads."""
 
-    a: paddle.Tensor
-    b: paddle.Tensor
-    scale: float
-    dropout: float = 0.0
-    seed: int = 0
-
-
-class Projection(NamedTuple):
-    """x W + bias, with W stored as [in, out], or as [out, in] when `transposed`."""
-
-    weight: paddle.Tensor
-    transposed: bool = False
-    lora: LowRank | None = None
-    bias: paddle.Tensor | None = None
-
-    @property
-    def width(self) -> int:
-        return self.weight.shape[0 if self.transposed else 1]
-
-    def tensors(self) -> list[paddle.Tensor]:
-        return [self.weight, *(self.lora[:2] if self.lora else ()), *(() if self.bias is None else (self.bias,))]
-
-
-def token_flops(projections: Sequence[Projection]) -> int:
-    """To train on one token: 2 FLOPs a weight forward, 2 backward, and 2 more if the weight is trained."""
-    tensors = (tensor for projection in projections for tensor in projection.tensors())
-    return sum(int(tensor.size) * (4 if tensor.stop_gradient else 6) for tensor in tensors)
-
-
-class Heads(NamedTuple):
-    """A token's `qkv` row holds `queries` query heads, then `groups` key heads, then `groups` value heads."""
-
-    queries: int
-    groups: int
-    size: int
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
 
     @property
     def query_width(self) -> int:
-        return self.queries * self.size
+        return self.num_heads * self.head_dim
 
     @property
-    def cache_width(self) -> int:
-        return 2 * self.groups * self.size
+    def kv_width(self) -> int:
+        return 2 * self.num_kv_heads * self.head_dim
 
     @property
-    def width(self) -> int:
-        return self.query_width + self.cache_width
+    def qkv_width(self) -> int:
+        return (self.num_heads + 2 * self.num_kv_heads) * self.head_dim
 
     def split(self, qkv: paddle.Tensor) -> list[paddle.Tensor]:
-        """Queries, keys and values, each [tokens, heads, size]."""
-        return qkv.reshape([qkv.shape[0], -1, self.size]).split([self.queries, self.groups, self.groups], axis=1)
+        """Queries, keys and values, each [tokens, heads, head_dim]."""
+        by_head = qkv.reshape([qkv.shape[0], -1, self.head_dim])
+        return by_head.split([self.num_heads, self.num_kv_heads, self.num_kv_heads], axis=1)
+
+    @property
+    def size(self) -> int:  # MIGRATE: use head_dim
+        return self.head_dim
+
+    @property
+    def cache_width(self) -> int:  # MIGRATE: use kv_width
+        return self.kv_width
 
 
 class Spans:
@@ -83,7 +61,7 @@ class Spans:
         return paddle.to_tensor(self.offsets, dtype="int32")
 
 
-class Attending(NamedTuple):
+class AttentionOptions(NamedTuple):
     """When `causal`, a row's queries stand at the last positions of its keys. `seed` decides the dropout mask."""
 
     scale: float
@@ -93,15 +71,22 @@ class Attending(NamedTuple):
 
     def pairs(self, queries: Spans, keys: Spans) -> int:
         """How many pairs there are of a query and a key that it sees."""
-        asking, asked = queries.lengths, keys.lengths
-        if len(asking) != len(asked) or (self.causal and (asking > asked).any()):
-            raise ValueError(f"Rows of {asking} queries cannot attend to rows of {asked} keys.")
-        return int((asking * asked - self.causal * asking * (asking - 1) // 2).sum())
+        query_counts = queries.lengths
+        key_counts = keys.lengths
+        if len(query_counts) != len(key_counts) or (self.causal and (query_counts > key_counts).any()):
+            raise ValueError(f"Rows of {query_counts} queries cannot attend to rows of {key_counts} keys.")
+        pairs = query_counts * key_counts
+        if self.causal:
+            pairs -= query_counts * (query_counts - 1) // 2
+        return int(pairs.sum())
 
 
 @dataclass(frozen=True)
-class Cursor:
-    """Where each row's new token goes in a cache of [slots x capacity, cache_width]: int64 arrays, one entry a row."""
+class CacheCursor:
+    """Where each row's new token goes in a KV cache of [slots x capacity, kv_width]. A slot holds one sequence.
+
+    `slots` and `positions` are int64 arrays with an entry a row.
+    """
 
     slots: np.ndarray
     positions: np.ndarray
@@ -118,10 +103,12 @@ class TokenLosses(NamedTuple):
 
 
 class AdamState(NamedTuple):
+    """One parameter's tensors, in the order in which adamw.cc reads them."""
+
     parameter: paddle.Tensor
     gradient: paddle.Tensor
-    first: paddle.Tensor
-    second: paddle.Tensor
+    moment1: paddle.Tensor
+    moment2: paddle.Tensor
     beta1_power: paddle.Tensor
     beta2_power: paddle.Tensor
 
@@ -135,3 +122,8 @@ class AdamStep(NamedTuple):
     beta2: float
     epsilon: float
     clip: float
+
+
+Heads = AttentionHeads  # MIGRATE: use AttentionHeads
+Attending = AttentionOptions  # MIGRATE: use AttentionOptions
+Cursor = CacheCursor  # MIGRATE: use CacheCursor

@@ -1,8 +1,8 @@
-"""Runs an operation on a seeded input, so that two implementations of it can be compared."""
+"""Runs an op on seeded inputs, so that two implementations of it can be compared."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,134 +11,178 @@ from paddle_trainers.kernels.operands import (
     ACTIVATIONS,
     AdamState,
     AdamStep,
-    Attending,
-    Cursor,
-    Heads,
-    LowRank,
-    Projection,
+    AttentionHeads,
+    AttentionOptions,
+    CacheCursor,
     Spans,
+    TokenLosses,
 )
+from paddle_trainers.kernels.projection import LoraTerm, Projection
 
 Tensor: TypeAlias = paddle.Tensor
+Implementation: TypeAlias = Callable[..., object]
+_TensorOp: TypeAlias = Callable[..., Tensor]
+_NormOp: TypeAlias = Callable[..., tuple[Tensor, Tensor]]
+
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_BIAS_COLUMNS = 21  # a reach of 10 positions, which the longer rows exceed
 
 
 @dataclass(frozen=True)
-class Sizes:
-    lengths: tuple[int, ...] = (1, 53, 17)
+class ProbeSizes:
+    lengths: tuple[int, ...] = (1, 53, 17)  # of the rows
     width: int = 72
-    columns: tuple[int, ...] = (80, 19)
-    heads: Heads = Heads(4, 2, 32)
+    columns: tuple[int, ...] = (80, 19)  # of the weights
+    heads: AttentionHeads = AttentionHeads(4, 2, 32)
     rank: int = 3
 
 
 class _Probe:
-    """One method a slot, which returns its outputs. Inputs made by `leaf` have their gradients compared too."""
+    """A method for each op, which returns its outputs. Inputs made by `leaf` have their gradients compared too."""
 
-    def __init__(self, sizes: Sizes, dtype: str) -> None:
-        self.sizes, self.dtype, self.spans = sizes, dtype, Spans(sizes.lengths)
-        self.rows, self.random = self.spans.tokens, np.random.default_rng(0)
+    def __init__(self, sizes: ProbeSizes, dtype: str) -> None:
+        self.sizes = sizes
+        self.dtype = dtype
+        self.spans = Spans(sizes.lengths)
+        self.tokens = self.spans.tokens
+        self.random = np.random.default_rng(0)
         self.leaves: list[Tensor] = []
 
     def constant(self, *shape: int) -> Tensor:
         return paddle.to_tensor(self.random.standard_normal(shape, dtype=np.float32)).astype(self.dtype)
 
     def leaf(self, *shape: int) -> Tensor:
-        self.leaves.append(self.constant(*shape))
-        self.leaves[-1].stop_gradient = False
-        return self.leaves[-1]
+        tensor = self.constant(*shape)
+        tensor.stop_gradient = False
+        self.leaves.append(tensor)
+        return tensor
 
     def ids(self, bound: int) -> Tensor:
-        return paddle.to_tensor(self.random.integers(bound, size=self.rows))
+        return paddle.to_tensor(self.random.integers(bound, size=self.tokens))
 
-    def embedding(self, op: Any) -> list[Tensor]:
-        return [op(self.leaf(self.sizes.columns[0], self.sizes.width), self.ids(self.sizes.columns[0]))]
+    def embedding(self, op: _TensorOp) -> list[Tensor]:
+        vocabulary = self.sizes.columns[0]
+        return [op(self.leaf(vocabulary, self.sizes.width), self.ids(vocabulary))]
 
-    def linear(self, op: Any) -> list[Tensor]:
-        width, rank, projections = self.sizes.width, self.sizes.rank, []
+    def linear(self, op: _TensorOp) -> list[Tensor]:
+        width = self.sizes.width
+        rank = self.sizes.rank
+        projections = []
         for columns in self.sizes.columns:
-            projections += [Projection(self.leaf(width, columns), bias=self.leaf(columns))]
-            projections += [Projection(self.leaf(columns, width), True)]
-            for rate in (0.0, 0.25):
-                lora = LowRank(self.leaf(width, rank), self.leaf(rank, columns), 0.5, rate, seed=columns)
+            projections.append(Projection(self.leaf(width, columns), bias=self.leaf(columns)))
+            projections.append(Projection(self.leaf(columns, width), transposed=True))
+            for dropout in (0.0, 0.25):
+                lora = LoraTerm(self.leaf(width, rank), self.leaf(rank, columns), 0.5, dropout, seed=columns)
                 projections.append(Projection(self.constant(width, columns), lora=lora))
-        return [op(self.leaf(self.rows, width), projections), op(self.constant(3, width), projections)]
+        return [op(self.leaf(self.tokens, width), projections), op(self.constant(3, width), projections)]
 
-    def add_rms_norm(self, op: Any) -> list[Tensor]:
-        x, update = (self.leaf(self.rows, self.sizes.width) for _ in range(2))
+    def add_rms_norm(self, op: _NormOp) -> list[Tensor]:
+        x = self.leaf(self.tokens, self.sizes.width)
+        update = self.leaf(self.tokens, self.sizes.width)
         weight = self.leaf(self.sizes.width)
-        return [*op(x, update, weight, 1e-2), op(x, None, weight, 1e-2)[1]]
+        total, normed = op(x, update, weight, 1e-2)
+        _, without_update = op(x, None, weight, 1e-2)
+        return [total, normed, without_update]
 
-    def swiglu(self, op: Any) -> list[Tensor]:
-        return [op(self.leaf(self.rows, 2 * self.sizes.width) * 4)]
+    def add_layer_norm(self, op: _NormOp) -> list[Tensor]:
+        x = self.leaf(self.tokens, self.sizes.width) + 1
+        update = self.leaf(self.tokens, self.sizes.width) + 1
+        weight = self.leaf(self.sizes.width)
+        bias = self.leaf(self.sizes.width)
+        _, frozen = op(x, None, weight.detach(), bias.detach(), 1e-3)
+        total, normed = op(x, update, weight, bias, 1e-3)
+        _, without_update = op(x, None, weight, bias, 1e-3)
+        return [total, normed, without_update, frozen]
 
-    def add_layer_norm(self, op: Any) -> list[Tensor]:
-        x, update = (self.leaf(self.rows, self.sizes.width) + 1 for _ in range(2))
-        weight, bias = (self.leaf(self.sizes.width) for _ in range(2))
-        frozen = op(x, None, weight.detach(), bias.detach(), 1e-3)[1]
-        return [*op(x, update, weight, bias, 1e-3), op(x, None, weight, bias, 1e-3)[1], frozen]
+    def swiglu(self, op: _TensorOp) -> list[Tensor]:
+        return [op(self.leaf(self.tokens, 2 * self.sizes.width) * 4)]
 
-    def activate(self, op: Any) -> list[Tensor]:
-        return [op(self.leaf(self.rows, 2 * self.sizes.width) * 3, kind) for kind in ACTIVATIONS]
+    def activate(self, op: _TensorOp) -> list[Tensor]:
+        return [op(self.leaf(self.tokens, 2 * self.sizes.width) * 3, kind) for kind in ACTIVATIONS]
 
     gated = activate
 
-    def dropout(self, op: Any) -> list[Tensor]:
-        return [op(self.leaf(self.rows, self.sizes.width), 0.3, 12345)]
+    def dropout(self, op: _TensorOp) -> list[Tensor]:
+        return [op(self.leaf(self.tokens, self.sizes.width), 0.3, 12345)]
 
-    def general_attention(self, op: Any) -> list[Tensor]:
-        heads, keys = self.sizes.heads, Spans(self.spans.lengths + np.arange(len(self.sizes.lengths)) * 7)
-        q, kv = self.leaf(self.rows, heads.query_width), self.leaf(keys.tokens, heads.cache_width)
-        cases = [(Attending(0.2, causal, 0.3, 7), self.leaf(heads.queries, 21)) for causal in (False, True)]
-        return [op(q, kv, self.spans, keys, heads, *case) for case in [*cases, (Attending(0.1), None)]]
-
-    def rotary(self, op: Any) -> list[Tensor]:
+    def rotary(self, op: _TensorOp) -> list[Tensor]:
         heads = self.sizes.heads
-        angles = self.constant(self.rows, heads.size // 2).astype("float32")
-        return [op(self.leaf(self.rows, heads.width), angles.cos(), angles.sin(), heads)]
+        angles = self.constant(self.tokens, heads.head_dim // 2).astype("float32")
+        return [op(self.leaf(self.tokens, heads.qkv_width), angles.cos(), angles.sin(), heads)]
 
-    def attention(self, op: Any) -> list[Tensor]:
-        return [op(self.leaf(self.rows, self.sizes.heads.width), self.spans, self.sizes.heads)]
+    def attention(self, op: _TensorOp) -> list[Tensor]:
+        heads = self.sizes.heads
+        return [op(self.leaf(self.tokens, heads.qkv_width), self.spans, heads)]
 
-    def cached_attention(self, op: Any) -> list[Tensor]:
-        heads, rows, capacity = self.sizes.heads, len(self.sizes.lengths), max(self.sizes.lengths)
-        cache = self.constant((rows + 1) * capacity, heads.cache_width)
-        cursor = Cursor(np.arange(rows, 0, -1), self.spans.lengths - 1, capacity)
-        cases = [(), (0.3, self.constant(heads.queries, 21))]
-        return [*(op(self.constant(rows, heads.width), cache, cursor, heads, *case) for case in cases), cache]
+    def general_attention(self, op: _TensorOp) -> list[Tensor]:
+        heads = self.sizes.heads
+        keys = Spans(self.spans.lengths + np.arange(len(self.sizes.lengths)) * 7)
+        q = self.leaf(self.tokens, heads.query_width)
+        kv = self.leaf(keys.tokens, heads.kv_width)
+        outputs = []
+        for causal in (False, True):
+            options = AttentionOptions(0.2, causal, dropout=0.3, seed=7)
+            bias = self.leaf(heads.num_heads, _BIAS_COLUMNS)
+            outputs.append(op(q, kv, self.spans, keys, heads, options, bias))
+        outputs.append(op(q, kv, self.spans, keys, heads, AttentionOptions(0.1), None))
+        return outputs
 
-    def cross_entropy(self, op: Any) -> list[Tensor]:
+    def cached_attention(self, op: _TensorOp) -> list[Tensor]:
+        heads = self.sizes.heads
+        rows = len(self.sizes.lengths)
+        capacity = max(self.sizes.lengths)
+        cache = self.constant((rows + 1) * capacity, heads.kv_width)
+        cursor = CacheCursor(np.arange(rows, 0, -1), self.spans.lengths - 1, capacity)
+        bias = self.constant(heads.num_heads, _BIAS_COLUMNS)
+        plain = op(self.constant(rows, heads.qkv_width), cache, cursor, heads)
+        biased = op(self.constant(rows, heads.qkv_width), cache, cursor, heads, 0.3, bias)
+        return [plain, biased, cache]
+
+    def cross_entropy(self, op: Callable[..., TokenLosses]) -> list[Tensor]:
         classes = sum(self.sizes.columns)
-        results = [op(self.constant(self.rows, classes) * 9, self.ids(classes), *how) for how in [(0.1, 2), (0, None)]]
-        return [part for result in results for part in result if part is not None]
+        outputs = []
+        for smoothing, scale in [(0.1, 2), (0, None)]:
+            losses = op(self.constant(self.tokens, classes) * 9, self.ids(classes), smoothing, scale)
+            outputs += [tensor for tensor in losses if tensor is not None]
+        return outputs
 
-    def sum_of_squares(self, op: Any) -> list[Tensor]:
-        return [paddle.to_tensor(op([self.constant(self.sizes.width, columns) for columns in self.sizes.columns]))]
+    def sum_of_squares(self, op: Callable[..., float]) -> list[Tensor]:
+        tensors = [self.constant(self.sizes.width, columns) for columns in self.sizes.columns]
+        return [paddle.to_tensor(op(tensors))]
 
-    def adamw(self, op: Any) -> list[Tensor]:
-        states = []
-        for columns in self.sizes.columns:
-            parameter, gradient, first, second = (self.constant(self.sizes.width, columns) for _ in range(4))
-            powers = paddle.full([1], 0.81), paddle.full([1], 0.98)
-            states.append(AdamState(parameter, gradient, first, second.abs(), *powers))
+    def adamw(self, op: Callable[..., None]) -> list[Tensor]:
+        states = [
+            AdamState(
+                parameter=self.constant(self.sizes.width, columns),
+                gradient=self.constant(self.sizes.width, columns),
+                moment1=self.constant(self.sizes.width, columns),
+                moment2=self.constant(self.sizes.width, columns).abs(),
+                beta1_power=paddle.full([1], 0.81),
+                beta2_power=paddle.full([1], 0.98),
+            )
+            for columns in self.sizes.columns
+        ]
         rates = [0.5 / (index + 1) for index in range(len(states))]
-        op(states, AdamStep(rates, rates[::-1], beta1=0.9, beta2=0.99, epsilon=0.01, clip=0.7))
+        op(states, AdamStep(rates, decays=rates[::-1], beta1=0.9, beta2=0.99, epsilon=0.01, clip=0.7))
         return [tensor for state in states for tensor in state]
 
 
-def _results(slot: str, op: Callable[..., Any], sizes: Sizes, dtype: str) -> list[np.ndarray]:
+def _outputs_and_gradients(op: str, implementation: Implementation, sizes: ProbeSizes, dtype: str) -> list[np.ndarray]:
     probe = _Probe(sizes, dtype)
     with paddle.set_grad_enabled(True), paddle.amp.auto_cast(False):
-        outputs = getattr(probe, slot)(op)
+        outputs = getattr(probe, op)(implementation)
         if probe.leaves:
             paddle.autograd.backward(outputs, [probe.constant(*output.shape) for output in outputs])
-    return [tensor.astype("float32").numpy() for tensor in [*outputs, *(leaf.grad for leaf in probe.leaves)]]
+    gradients = [leaf.grad for leaf in probe.leaves]
+    return [tensor.astype("float32").numpy() for tensor in outputs + gradients]
 
 
-def compare(slot: str, op: Callable[..., Any], twin: Callable[..., Any], dtype: str, sizes: Sizes) -> None:
-    """Raises ArithmeticError if a value or a gradient of `op` differs from its twin's."""
-    pairs = zip(_results(slot, op, sizes, dtype), _results(slot, twin, sizes, dtype), strict=True)
-    for index, (got, expected) in enumerate(pairs):
-        error = np.abs(got - expected).max() if got.shape == expected.shape else np.inf
-        if not error <= _TOLERANCES[dtype] * max(1.0, np.abs(expected).max()):
+def compare(op: str, candidate: Implementation, reference: Implementation, dtype: str, sizes: ProbeSizes) -> None:
+    """Raises ArithmeticError if a value or a gradient of `candidate` differs from the reference's."""
+    candidate_results = _outputs_and_gradients(op, candidate, sizes, dtype)
+    reference_results = _outputs_and_gradients(op, reference, sizes, dtype)
+    for index, (found, expected) in enumerate(zip(candidate_results, reference_results, strict=True)):
+        error = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
+        allowed = _TOLERANCES[dtype] * max(1.0, np.abs(expected).max())
+        if not error <= allowed:  # a NaN fails too
             raise ArithmeticError(f"its result {index} differs from plain Paddle's by {error:.3g}")

@@ -1,4 +1,4 @@
-"""Every operation in plain Paddle. These define what is right, and run wherever a fused one is missing or wrong.
+"""Every op in plain Paddle. These define what is right, and run wherever a fused version is missing or wrong.
 
 Activations are [tokens, width], with no padding. Paddle's autograd supplies the gradients.
 """
@@ -13,46 +13,51 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import (
     AdamState,
     AdamStep,
-    Attending,
-    Cursor,
-    Heads,
-    Projection,
+    AttentionHeads,
+    AttentionOptions,
+    CacheCursor,
     Spans,
     TokenLosses,
 )
+from paddle_trainers.kernels.projection import Projection
 
 Tensor: TypeAlias = paddle.Tensor
 F = paddle.nn.functional
+
+_ACTIVATION_FUNCTIONS = {"silu": F.silu, "relu": F.relu, "gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate=True)}
 
 
 def embedding(table: Tensor, ids: Tensor) -> Tensor:
     return F.embedding(ids, table)
 
 
-def _drop(x: Tensor, rate: float, seed: int, counters: Callable[[], np.ndarray]) -> Tensor:
+def _hashed_dropout(x: Tensor, rate: float, seed: int, make_counters: Callable[[], np.ndarray]) -> Tensor:
     """On a CPU a hash of (seed, counter) is the mask, so that a backward pass can make it again without storing it."""
     if not rate or not x.place.is_cpu_place():
         return F.dropout(x, rate)
-    bits = counters().astype(np.uint32)
+    bits = make_counters().astype(np.uint32)
     for salt in (0, seed, 0):
-        bits = (bits ^ bits >> 16 ^ np.uint32(salt)) * np.uint32(0x45D9F3B)
-    kept = (bits ^ bits >> 16) >= int(rate * 2**32)
+        bits = (bits ^ (bits >> 16) ^ np.uint32(salt)) * np.uint32(0x45D9F3B)
+    kept = (bits ^ (bits >> 16)) >= int(rate * 2**32)
     return x * paddle.to_tensor(kept.reshape(x.shape) * np.float32(1 / (1 - rate)), dtype=x.dtype)
 
 
 def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
-    return _drop(x, rate, seed, lambda: np.arange(x.size, dtype=np.uint32))
+    return _hashed_dropout(x, rate, seed, lambda: np.arange(x.size, dtype=np.uint32))
 
 
 def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:
     """The projections of x, side by side."""
-    parts = []
-    for weight, transposed, lora, bias in projections:
-        y = paddle.matmul(x, weight, transpose_y=transposed)
-        if lora:
+    outputs = []
+    for projection in projections:
+        y = projection.matmul(x)
+        lora = projection.lora
+        if lora is not None:
             y = y + (dropout(x, lora.dropout, lora.seed) @ lora.a * lora.scale) @ lora.b
-        parts.append(y if bias is None else y + bias)
-    return parts[0] if len(parts) == 1 else paddle.concat(parts, axis=1)
+        if projection.bias is not None:
+            y = y + projection.bias
+        outputs.append(y)
+    return outputs[0] if len(outputs) == 1 else paddle.concat(outputs, axis=1)
 
 
 def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
@@ -60,13 +65,15 @@ def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: floa
     total = x if update is None else x + update
     with paddle.amp.auto_cast(False):
         wide = total.astype("float32")
-        normed = wide * paddle.rsqrt((wide * wide).sum(-1, keepdim=True) / wide.shape[-1] + epsilon)
+        mean_square = (wide * wide).sum(-1, keepdim=True) / wide.shape[-1]
+        normed = wide * paddle.rsqrt(mean_square + epsilon)
         return total, normed.astype(weight.dtype) * weight
 
 
 def add_layer_norm(
     x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor]:
+    """t = x + update, and the layer norm of t."""
     total = x if update is None else x + update
     # Given a frozen weight, Paddle's CPU layer norm leaves it out of the input's gradient.
     return total, F.layer_norm(total, total.shape[-1], epsilon=epsilon) * weight + bias
@@ -74,14 +81,11 @@ def add_layer_norm(
 
 def activate(x: Tensor, kind: str) -> Tensor:
     """`kind` is one of ACTIVATIONS."""
-    return (
-        F.gelu(x, approximate=True)
-        if kind == "gelu_tanh"
-        else {"silu": F.silu, "relu": F.relu, "gelu": F.gelu}[kind](x)
-    )
+    return _ACTIVATION_FUNCTIONS[kind](x)
 
 
 def gated(gate_up: Tensor, kind: str) -> Tensor:
+    """activate(gate) x up, where a row holds the gate and then the up projection."""
     gate, up = gate_up.chunk(2, axis=1)
     return activate(gate, kind) * up
 
@@ -90,75 +94,113 @@ def swiglu(gate_up: Tensor) -> Tensor:
     return gated(gate_up, "silu")
 
 
-def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: Heads) -> Tensor:
-    """Turns each query and key head's pairs (i, i + size / 2) by the token's angles, which are [tokens, size / 2]."""
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tensor:
+    """Rotates each query and key head's pairs (i, i + head_dim / 2). `cos` and `sin` are [tokens, head_dim / 2]."""
     tokens = qkv.shape[0]
-    turned, values = qkv.reshape([tokens, -1, heads.size]).split([heads.queries + heads.groups, heads.groups], axis=1)
-    first, second = turned.chunk(2, axis=2)
-    cos, sin = cos.unsqueeze(1).astype(qkv.dtype), sin.unsqueeze(1).astype(qkv.dtype)
-    turned = paddle.concat([first * cos - second * sin, second * cos + first * sin], axis=2)
-    return paddle.concat([turned, values], axis=1).reshape([tokens, -1])
+    by_head = qkv.reshape([tokens, -1, heads.head_dim])
+    qk, v = by_head.split([heads.num_heads + heads.num_kv_heads, heads.num_kv_heads], axis=1)
+    first, second = qk.chunk(2, axis=2)
+    cos = cos.unsqueeze(1).astype(qkv.dtype)
+    sin = sin.unsqueeze(1).astype(qkv.dtype)
+    qk = paddle.concat([first * cos - second * sin, second * cos + first * sin], axis=2)
+    return paddle.concat([qk, v], axis=1).reshape([tokens, -1])
 
 
-def _weights(q: Tensor, k: Tensor, scale: float, offsets: np.ndarray, causal: bool, bias: Tensor | None) -> Tensor:
-    """softmax(scale q k' + bias). `offsets` holds each key's position minus its query's, as [..., queries, keys].
+def _attention_weights(
+    q: Tensor, k: Tensor, scale: float, distances: np.ndarray, causal: bool, bias: Tensor | None
+) -> Tensor:
+    """softmax(scale q k' + bias). `distances` holds each key's position minus its query's, as [..., queries, keys].
 
-    q is [..., groups, heads of a group x queries, size], and the result [..., heads, queries, keys].
+    q is [..., kv heads, query heads of each x queries, head_dim], and the result [..., heads, queries, keys].
     """
     scores = paddle.matmul(q * scale, k, transpose_y=True).astype("float32")
-    scores = scores.reshape([*offsets.shape[:-2], -1, *offsets.shape[-2:]])
+    scores = scores.reshape([*distances.shape[:-2], -1, *distances.shape[-2:]])
     if bias is not None:
         reach = bias.shape[1] // 2
-        columns = paddle.gather(bias.T, paddle.to_tensor(offsets.clip(-reach, reach).ravel() + reach))
-        scores = scores + columns.reshape([*offsets.shape, -1]).moveaxis(-1, -3).astype("float32")
+        columns = paddle.gather(bias.T, paddle.to_tensor(distances.clip(-reach, reach).ravel() + reach))
+        scores = scores + columns.reshape([*distances.shape, -1]).moveaxis(-1, -3).astype("float32")
     if causal:
-        scores = scores + paddle.to_tensor(np.where(offsets > 0, np.float32("-inf"), np.float32(0))).unsqueeze(-3)
+        mask = np.where(distances > 0, np.float32("-inf"), np.float32(0))
+        scores = scores + paddle.to_tensor(mask).unsqueeze(-3)
     return F.softmax(scores).astype(k.dtype)
 
 
 def general_attention(
-    q: Tensor, kv: Tensor, queries: Spans, keys: Spans, heads: Heads, how: Attending, bias: Tensor | None = None
+    q: Tensor,
+    kv: Tensor,
+    queries: Spans,
+    keys: Spans,
+    heads: AttentionHeads,
+    options: AttentionOptions,
+    bias: Tensor | None = None,
 ) -> Tensor:
     """Each row's queries attend to that row's keys; a group of query heads shares one key head and one value head.
 
     `kv` holds a token's key heads, then its value heads. `bias` [heads, 2 x reach + 1] is added to the scores, by
     reach + the key's position minus the query's; beyond the reach its outermost column counts.
     """
-    outputs, longest = [], int(keys.lengths.max())
-    rows = zip(q.split(queries.lengths.tolist()), kv.split(keys.lengths.tolist()), queries.offsets, strict=False)
-    for asking, asked, start in rows:
-        m, n = asking.shape[0], asked.shape[0]
-        k, v = asked.reshape([n, 2, heads.groups, heads.size]).transpose([1, 2, 0, 3]).unbind()
-        grouped = asking.reshape([m, -1, heads.size]).transpose([1, 0, 2]).reshape([heads.groups, -1, heads.size])
-        offsets = np.arange(n) - np.arange(m)[:, None] - (n - m) * how.causal
-        slots = (start + np.arange(m)[:, None]) * heads.queries + np.arange(heads.queries)[:, None, None]
-        weights = _weights(grouped, k, how.scale, offsets, how.causal, bias)
-        weights = _drop(weights, how.dropout, how.seed, partial(np.add, slots * longest, np.arange(n)))
-        out = weights.reshape([heads.groups, -1, n]) @ v
-        outputs.append(out.reshape([heads.queries, m, heads.size]).transpose([1, 0, 2]).reshape([m, -1]))
+    num_heads, num_kv_heads, head_dim = heads
+    most_keys = int(keys.lengths.max())
+    q_rows = q.split(queries.lengths.tolist())
+    kv_rows = kv.split(keys.lengths.tolist())
+    outputs = []
+    for row_q, row_kv, first_token in zip(q_rows, kv_rows, queries.offsets, strict=False):
+        query_count = row_q.shape[0]
+        key_count = row_kv.shape[0]
+        k, v = row_kv.reshape([key_count, 2, num_kv_heads, head_dim]).transpose([1, 2, 0, 3]).unbind()
+        grouped_q = row_q.reshape([query_count, -1, head_dim]).transpose([1, 0, 2])
+        grouped_q = grouped_q.reshape([num_kv_heads, -1, head_dim])
+
+        first_position = key_count - query_count if options.causal else 0
+        distances = np.arange(key_count) - (first_position + np.arange(query_count)[:, None])
+        weights = _attention_weights(grouped_q, k, options.scale, distances, options.causal, bias)
+
+        # A weight's dropout counter is its index in [tokens, heads, most_keys], as in attention.cc.
+        tokens = first_token + np.arange(query_count)[:, None]
+        first_counters = (tokens * num_heads + np.arange(num_heads)[:, None, None]) * most_keys
+        make_counters = partial(np.add, first_counters, np.arange(key_count))
+        weights = _hashed_dropout(weights, options.dropout, options.seed, make_counters)
+
+        out = weights.reshape([num_kv_heads, -1, key_count]) @ v
+        out = out.reshape([num_heads, query_count, head_dim]).transpose([1, 0, 2])
+        outputs.append(out.reshape([query_count, -1]))
     return paddle.concat(outputs)
 
 
-def attention(qkv: Tensor, spans: Spans, heads: Heads) -> Tensor:
+def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads) -> Tensor:
     """Causal self-attention within each row."""
-    q, kv = qkv.split([heads.query_width, heads.cache_width], axis=1)
-    return general_attention(q, kv, spans, spans, heads, Attending(heads.size**-0.5, causal=True))
+    q, kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
+    return general_attention(q, kv, spans, spans, heads, AttentionOptions(heads.head_dim**-0.5, causal=True))
 
 
 def cached_attention(
-    qkv: Tensor, cache: Tensor, cursor: Cursor, heads: Heads, scale: float | None = None, bias: Tensor | None = None
+    qkv: Tensor,
+    cache: Tensor,
+    cursor: CacheCursor,
+    heads: AttentionHeads,
+    scale: float | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor:
-    """One new token a row: stores its key and value at the cursor, and attends to its slot up to there."""
-    rows, starts = qkv.shape[0], cursor.slots * cursor.capacity
-    q, new = qkv.split([heads.query_width, heads.cache_width], axis=1)
-    paddle.scatter_(cache, paddle.to_tensor(starts + cursor.positions), new.astype(cache.dtype))
+    """One new token a row: stores its key and value at the cursor, and attends to its sequence up to there."""
+    _, num_kv_heads, head_dim = heads
+    rows = qkv.shape[0]
+    starts = cursor.slots * cursor.capacity
+    q, new_kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
+    paddle.scatter_(cache, paddle.to_tensor(starts + cursor.positions), new_kv.astype(cache.dtype))
+
     # A shorter row repeats its last entry, masked, so that the cache's unwritten part is never read.
-    steps, ends = np.arange(cursor.positions.max() + 1), cursor.positions[:, None]
-    entries = paddle.gather(cache, paddle.to_tensor((starts[:, None] + np.minimum(steps, ends)).ravel()))
-    k, v = entries.reshape([rows, len(steps), 2, heads.groups, heads.size]).transpose([2, 0, 3, 1, 4]).unbind()
-    q, scale = q.reshape([rows, heads.groups, -1, heads.size]), heads.size**-0.5 if scale is None else scale
-    weights = _weights(q, k, scale, (steps - ends)[:, None], True, bias)
-    return (weights.reshape([rows, heads.groups, -1, len(steps)]) @ v).reshape([rows, -1])
+    key_positions = np.arange(cursor.positions.max() + 1)
+    query_positions = cursor.positions[:, None]
+    entries = starts[:, None] + np.minimum(key_positions, query_positions)
+    kv = paddle.gather(cache, paddle.to_tensor(entries.ravel()))
+    k, v = kv.reshape([rows, len(key_positions), 2, num_kv_heads, head_dim]).transpose([2, 0, 3, 1, 4]).unbind()
+
+    if scale is None:
+        scale = head_dim**-0.5
+    grouped_q = q.reshape([rows, num_kv_heads, -1, head_dim])
+    distances = (key_positions - query_positions)[:, None]
+    weights = _attention_weights(grouped_q, k, scale, distances, causal=True, bias=bias)
+    return (weights.reshape([rows, num_kv_heads, -1, len(key_positions)]) @ v).reshape([rows, -1])
 
 
 def _log_sum_exp(logits: Tensor) -> Tensor:
@@ -166,7 +208,8 @@ def _log_sum_exp(logits: Tensor) -> Tensor:
     if not logits.place.is_cpu_place():
         return paddle.logsumexp(logits, axis=1)
     top = logits.detach().max(axis=1)
-    return top + paddle.exp(logits - top.unsqueeze(1)).sum(axis=1, dtype="float64").log().astype("float32")
+    total = paddle.exp(logits - top.unsqueeze(1)).sum(axis=1, dtype="float64")
+    return top + total.log().astype("float32")
 
 
 def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosses:
@@ -175,7 +218,9 @@ def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosse
         logits = logits.astype("float32")
         log_total = _log_sum_exp(logits)
         nll = log_total - paddle.index_sample(logits, labels.unsqueeze(1)).squeeze(1)
-        objective = (1 - smoothing) * nll + smoothing * (log_total - logits.mean(axis=1)) if smoothing else nll
+        objective = nll
+        if smoothing:
+            objective = (1 - smoothing) * nll + smoothing * (log_total - logits.mean(axis=1))
         return TokenLosses(objective, nll, logits.detach().argmax(axis=1), None)
 
 
@@ -186,24 +231,27 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, scale: float
         return token_losses(logits, labels, smoothing)
     logits.stop_gradient = False
     with paddle.set_grad_enabled(True):
-        objective, nll, best, _ = token_losses(logits, labels, smoothing)
-        (gradient,) = paddle.grad(objective.sum() * scale, logits)
-    return TokenLosses(objective.detach(), nll.detach(), best, gradient)
+        losses = token_losses(logits, labels, smoothing)
+        (gradient,) = paddle.grad(losses.objective.sum() * scale, logits)
+    return TokenLosses(losses.objective.detach(), losses.nll.detach(), losses.best, gradient)
 
 
 def sum_of_squares(tensors: Sequence[Tensor]) -> float:
     return float(sum(tensor.astype("float32").square().sum().astype("float64") for tensor in tensors))
 
 
-@paddle.no_grad()
 def adamw(states: Sequence[AdamState], step: AdamStep) -> None:
     """Scales the gradients by `clip`, applies AdamW, and sets the gradients to zero."""
-    for state, rate, decay in zip(states, step.rates, step.decays, strict=True):
-        g = state.gradient * step.clip
-        first = step.beta1 * state.first + (1 - step.beta1) * g
-        second = step.beta2 * state.second + (1 - step.beta2) * g * g
-        direction = first / (1 - state.beta1_power) / (paddle.sqrt(second / (1 - state.beta2_power)) + step.epsilon)
-        parameter = state.parameter * (1 - rate * decay) - rate * direction
-        new = (parameter, g * 0, first, second, state.beta1_power * step.beta1, state.beta2_power * step.beta2)
-        for target, value in zip(state, new, strict=True):
-            paddle.assign(value, target)
+    with paddle.no_grad():
+        for state, rate, decay in zip(states, step.rates, step.decays, strict=True):
+            gradient = state.gradient * step.clip
+            moment1 = step.beta1 * state.moment1 + (1 - step.beta1) * gradient
+            moment2 = step.beta2 * state.moment2 + (1 - step.beta2) * gradient * gradient
+            denominator = paddle.sqrt(moment2 / (1 - state.beta2_power)) + step.epsilon
+            direction = moment1 / (1 - state.beta1_power) / denominator
+            paddle.assign(state.parameter * (1 - rate * decay) - rate * direction, state.parameter)
+            paddle.assign(gradient * 0, state.gradient)
+            paddle.assign(moment1, state.moment1)
+            paddle.assign(moment2, state.moment2)
+            paddle.assign(state.beta1_power * step.beta1, state.beta1_power)
+            paddle.assign(state.beta2_power * step.beta2, state.beta2_power)

@@ -1,4 +1,4 @@
-// Operations that treat each token's row by itself. twins.py has their definitions.
+// Operations that treat each token's row by itself. reference.py has their definitions.
 #include "simd.h"
 
 namespace {

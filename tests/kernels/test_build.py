@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from paddle_trainers.kernels import build, native
-from paddle_trainers.kernels import dispatch as slots
+from paddle_trainers.kernels import build, dispatch, native
 from tests.runs import curve, finetune
 
 
@@ -17,7 +16,7 @@ def rebuilt(monkeypatch, tmp_path):
 
     def forget():
         native.functions.cache_clear()
-        slots._kernels.cache_clear()
+        dispatch._kernels.cache_clear()
 
     yield forget
     forget()
@@ -45,11 +44,11 @@ def test_narrower_vectors_get_their_own_build_and_are_right(rebuilt, monkeypatch
     widest = build.build_library()
     monkeypatch.setenv("PADDLE_TRAINERS_CXXFLAGS", flags)
     rebuilt()
-    assert build.build_library() != widest and slots.kernels_for().fused == list(slots.OPS)
+    assert build.build_library() != widest and dispatch.kernels_for().fused == list(dispatch.OPS)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_compiler_the_twins_give_the_same_run_after_one_notice(
+def test_without_a_compiler_the_references_give_the_same_run_after_one_notice(
     job, tmp_path, rebuilt, monkeypatch, capsys, compiler
 ):
     settings = {**job, "do_eval": True, "eval_with_do_generation": True}

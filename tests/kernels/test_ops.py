@@ -1,4 +1,4 @@
-"""Each fused operation against its twin, and the twins against formulas."""
+"""Each fused operation against its reference, and the references against formulas."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,14 @@ import pytest
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import cpu, cuda, native, probes, reference
 from paddle_trainers.kernels.dispatch import OPS, Kernels, kernels_for
-from paddle_trainers.kernels.operands import Attending, Cursor, Heads, Projection, Spans
-from paddle_trainers.kernels.probes import Sizes
+from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, CacheCursor, Spans
+from paddle_trainers.kernels.probes import ProbeSizes
+from paddle_trainers.kernels.projection import Projection
 
 SIZES = [
-    Sizes((1,), 2, (1,), Heads(1, 1, 2), 1),
-    Sizes((5, 7, 1, 3), 131, (192, 65), Heads(9, 3, 64), 8),
-    Sizes((130, 49, 64), 801, (1601, 7), Heads(6, 1, 10), 17),
+    ProbeSizes((1,), 2, (1,), AttentionHeads(1, 1, 2), 1),
+    ProbeSizes((5, 7, 1, 3), 131, (192, 65), AttentionHeads(9, 3, 64), 8),
+    ProbeSizes((130, 49, 64), 801, (1601, 7), AttentionHeads(6, 1, 10), 17),
 ]
 
 
@@ -23,17 +24,17 @@ def one_thread_afterwards():
 
 
 @pytest.mark.parametrize(("sizes", "threads"), list(zip(SIZES, (1, 3, 2), strict=True)))
-@pytest.mark.parametrize("slot", OPS)
-def test_values_and_gradients_equal_the_twins(slot, sizes, threads):
+@pytest.mark.parametrize("op", OPS)
+def test_values_and_gradients_equal_the_references(op, sizes, threads):
     native.set_threads(threads)
-    probes.compare(slot, getattr(cpu, slot), getattr(reference, slot), "float32", sizes)
+    probes.compare(op, getattr(cpu, op), getattr(reference, op), "float32", sizes)
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("slot", [slot for slot in OPS if hasattr(cuda, slot)])
-def test_cuda_values_and_gradients_equal_the_twins(slot, dtype):
-    probes.compare(slot, getattr(cuda, slot), getattr(reference, slot), dtype, Sizes())
+@pytest.mark.parametrize("op", [op for op in OPS if hasattr(cuda, op)])
+def test_cuda_values_and_gradients_equal_the_references(op, dtype):
+    probes.compare(op, getattr(cuda, op), getattr(reference, op), dtype, ProbeSizes())
 
 
 def test_random_products_equal_numpys_and_touch_only_their_columns():
@@ -50,7 +51,7 @@ def test_random_products_equal_numpys_and_touch_only_their_columns():
             native.matrix(paddle.to_tensor(x.T.copy() if flip else x), flip) for x, flip in [(a, flip_a), (b, flip_b)]
         )
         native.set_threads(int(random.randint(1, 4)))
-        native.multiply(left, right, native.matrix(out).part(2, n), add=add, scale=scale)
+        native.multiply(left, right, native.matrix(out).column_range(2, n), add=add, scale=scale)
         c[:, 2 : n + 2] = c[:, 2 : n + 2] * add + scale * (a.astype("float64") @ b)
         np.testing.assert_allclose(out.numpy(), c, atol=1e-5 * k + 1e-5)
 
@@ -62,8 +63,8 @@ def test_a_rows_product_does_not_depend_on_its_batch_or_the_threads():
     assert all(np.array_equal(cpu.linear(x[:rows], weight).numpy()[:1], alone) for rows in (1, 7, 100))
 
 
-def test_the_twin_of_attention_is_the_formula():
-    random, heads = np.random.RandomState(0), Heads(4, 2, 3)
+def test_the_reference_of_attention_is_the_formula():
+    random, heads = np.random.RandomState(0), AttentionHeads(4, 2, 3)
     q, kv, bias = (random.normal(size=shape).astype("float32") for shape in [(2, 12), (5, 12), (4, 3)])
     expected = np.zeros((2, 4, 3))
     for i, head in np.ndindex(2, 4):
@@ -73,7 +74,7 @@ def test_the_twin_of_attention_is_the_formula():
         )
         expected[i, head] = weights @ values / weights.sum()
     q, kv, bias = map(paddle.to_tensor, (q, kv, bias))
-    found = reference.general_attention(q, kv, Spans([2]), Spans([5]), heads, Attending(0.4, causal=True), bias)
+    found = reference.general_attention(q, kv, Spans([2]), Spans([5]), heads, AttentionOptions(0.4, causal=True), bias)
     np.testing.assert_allclose(found.numpy(), expected.reshape(2, 12), atol=1e-5)
 
 
@@ -100,17 +101,17 @@ def test_extreme_logits_stay_finite_and_a_nan_is_not_hidden():
         lambda x: cpu.add_rms_norm(x, None, paddle.ones([5]), 1e-6),
         lambda x: cpu.add_rms_norm(x, x[:2], paddle.ones([6]), 1e-6),
         lambda x: cpu.swiglu(x[:, :5]),
-        lambda x: cpu.rotary(x, x[:3, :1], x[:3, :1], Heads(1, 1, 2)),
-        lambda x: cpu.attention(x, Spans([3, 2]), Heads(1, 1, 2)),
-        lambda x: cpu.attention(x, Spans([4, 0]), Heads(1, 1, 2)),
+        lambda x: cpu.rotary(x, x[:3, :1], x[:3, :1], AttentionHeads(1, 1, 2)),
+        lambda x: cpu.attention(x, Spans([3, 2]), AttentionHeads(1, 1, 2)),
+        lambda x: cpu.attention(x, Spans([4, 0]), AttentionHeads(1, 1, 2)),
         lambda x: cpu.general_attention(
-            x[:, :2], x[:3, :4], Spans([4]), Spans([3]), Heads(1, 1, 2), Attending(1, True)
+            x[:, :2], x[:3, :4], Spans([4]), Spans([3]), AttentionHeads(1, 1, 2), AttentionOptions(1, True)
         ),
         lambda x: cpu.cached_attention(
-            x[:1], paddle.ones([4, 4]), Cursor(np.array([0]), np.array([2]), 2), Heads(1, 1, 2)
+            x[:1], paddle.ones([4, 4]), CacheCursor(np.array([0]), np.array([2]), 2), AttentionHeads(1, 1, 2)
         ),
         lambda x: cpu.cached_attention(
-            x[:1], paddle.ones([4, 4]), Cursor(np.array([2]), np.array([0]), 2), Heads(1, 1, 2)
+            x[:1], paddle.ones([4, 4]), CacheCursor(np.array([2]), np.array([0]), 2), AttentionHeads(1, 1, 2)
         ),
         lambda x: cpu.cross_entropy(x, paddle.to_tensor([0, 1, 2, 6]), 0.0, None),
         lambda x: cpu.embedding(x, paddle.to_tensor([-1])),

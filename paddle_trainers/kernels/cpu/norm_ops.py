@@ -1,0 +1,121 @@
+"""The residual sum and the norm after it, in one pass. With no bias the norm is an RMS norm."""
+
+from typing import TypeAlias
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.native import address, call, empty, gradient_buffer
+
+Tensor: TypeAlias = paddle.Tensor
+PyLayerContext: TypeAlias = paddle.autograd.PyLayerContext
+
+
+def _add_norm(
+    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    rows, width = x.shape
+    total = x if update is None else empty(rows, width)
+    normed = empty(rows, width)
+    call(
+        "add_norm",
+        rows,
+        width,
+        address(x, rows, width),
+        None if update is None else address(update, rows, width),
+        address(weight, width),
+        None if bias is None else address(bias, width),
+        epsilon,
+        total.data_ptr(),
+        normed.data_ptr(),
+    )
+    return total, normed
+
+
+def _gradient_address(parameter: Tensor | None, width: int) -> int | None:
+    if parameter is None or parameter.stop_gradient:
+        return None
+    return address(gradient_buffer(parameter), width)
+
+
+def _add_norm_backward(
+    ctx: PyLayerContext, d_normed: Tensor, d_total: Tensor | None, *, with_copy: bool
+) -> tuple[Tensor, Tensor]:
+    """The gradient of the sum, twice: as two tensors `with_copy`, and else as the same one."""
+    (total,) = ctx.saved_tensor()
+    rows, width = total.shape
+    dx = empty(rows, width)
+    d_copy = empty(rows, width) if with_copy else dx
+    d_normed = d_normed.contiguous()
+    if d_total is not None:
+        d_total = d_total.contiguous()
+    call(
+        "add_norm_backward",
+        rows,
+        width,
+        address(total, rows, width),
+        address(ctx.weight, width),
+        ctx.bias is not None,
+        ctx.epsilon,
+        address(d_normed, rows, width),
+        None if d_total is None else address(d_total, rows, width),
+        dx.data_ptr(),
+        d_copy.data_ptr() if with_copy else None,
+        _gradient_address(ctx.weight, width),
+        _gradient_address(ctx.bias, width),
+    )
+    return dx, d_copy
+
+
+class _AddNorm(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(
+        ctx: PyLayerContext, x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        total, normed = _add_norm(x, update, weight, bias, epsilon)
+        ctx.weight = weight
+        ctx.bias = bias
+        ctx.epsilon = epsilon
+        ctx.has_update = update is not None
+        ctx.needs_dx = not x.stop_gradient
+        ctx.needs_d_update = update is not None and not update.stop_gradient
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(total)
+        return normed if update is None else (normed, total)
+
+    @staticmethod
+    def backward(
+        ctx: PyLayerContext, d_normed: Tensor | None, d_total: Tensor | None = None
+    ) -> tuple[Tensor | None, ...]:
+        # Autograd may add into a gradient in place, so two inputs must not share one.
+        needs_both = ctx.needs_dx and ctx.needs_d_update
+        if d_normed is None:
+            dx = d_total
+            d_update = d_total.clone() if needs_both and d_total is not None else d_total
+        else:
+            dx, d_update = _add_norm_backward(ctx, d_normed, d_total, with_copy=needs_both)
+
+        # One for each tensor that `forward` took. The kernel has added the parameters' to their buffers.
+        gradients = [dx if ctx.needs_dx else None]
+        if ctx.has_update:
+            gradients.append(d_update if ctx.needs_d_update else None)
+        gradients.append(None)
+        if ctx.bias is not None:
+            gradients.append(None)
+        return tuple(gradients)
+
+
+def add_layer_norm(
+    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    x = x.contiguous()
+    if update is not None:
+        update = update.contiguous()
+    if not paddle.is_grad_enabled():
+        return _add_norm(x, update, weight, bias, epsilon)
+    if update is None:
+        return x, _AddNorm.apply(x, None, weight, bias, epsilon)
+    normed, total = _AddNorm.apply(x, update, weight, bias, epsilon)
+    return total, normed
+
+
+def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    return add_layer_norm(x, update, weight, None, epsilon)
