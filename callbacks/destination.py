@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import fsspec
 
@@ -24,18 +23,20 @@ RETRY_WAITS_SECONDS = (1, 4, 15)
 # Scheme: the package that serves it, and our extra that installs the package.
 _STORES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
 _FORMS = "Use gs://BUCKET/FOLDER, s3://BUCKET/FOLDER or a local path."
-_PERMANENT = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
+_PERMANENT_ERRORS = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
 
 
-def _parse(address: str) -> tuple[str, str]:
+def _parse_address(address: str) -> tuple[str, str]:
     """The scheme and the path. No refusal repeats the address, which may hold a secret."""
     address = address.strip()
     scheme, separator, path = address.partition("://")
     scheme = scheme.lower()
     if not separator:
-        if not address or address.lower().startswith(tuple(f"{store}:" for store in _STORES)):
+        lacks_slashes = any(address.lower().startswith(f"{store}:") for store in _STORES)
+        if not address or lacks_slashes:
             raise UserError(f"upload_to is empty, or lacks the // after its scheme. {_FORMS}")
-        scheme, path = "file", address
+        scheme = "file"
+        path = address
     if scheme == "file":
         return scheme, os.path.abspath(os.path.expanduser(path))
     if scheme not in _STORES:
@@ -55,40 +56,54 @@ def _without_secrets(text: str) -> str:
     return printable(re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", text))
 
 
+def _is_permanent(error: BaseException) -> bool:
+    return isinstance(error, _PERMANENT_ERRORS) or "Credentials" in type(error).__name__
+
+
+def _retry(action: Callable[[], None], failure: str, advice: str) -> None:
+    """Tries again after each of the waits, unless that cannot help. `failure` and `advice` make up the message."""
+    waits = list(RETRY_WAITS_SECONDS)
+    while True:
+        try:
+            action()
+            return
+        except Exception as error:  # The stores' libraries share no base class for their errors.
+            cause: BaseException = error
+            if isinstance(error, UserError) and error.__cause__ is not None:  # `staged` wraps the system's error
+                cause = error.__cause__
+            if not waits or _is_permanent(cause):
+                reason = _without_secrets(str(cause) or type(cause).__name__).rstrip(".")
+                # Without its cause, since a traceback would show the message with its secrets.
+                raise UserError(f"{printable(failure)}: {reason}. {advice}") from None
+            time.sleep(waits.pop(0))
+
+
 class Destination:
     """Where uploads go. Construction checks the address and touches nothing."""
 
     def __init__(self, address: str | os.PathLike[str]) -> None:
-        self._scheme, self._root = _parse(os.fspath(address))
+        self._scheme, self._root = _parse_address(os.fspath(address))
         self.local_folder = Path(self._root) if self._scheme == "file" else None
 
     def __str__(self) -> str:
         return printable(self._root if self.local_folder else f"{self._scheme}://{self._root}")
 
     @cached_property
-    def _store(self) -> Any:
+    def _store(self) -> fsspec.AbstractFileSystem:
         return fsspec.filesystem(self._scheme, skip_instance_cache=True)
 
     def check(self) -> None:
         """Write and delete a small file, which is all that an upload needs to be allowed."""
-        if self._scheme in _STORES:
-            package, extra = _STORES[self._scheme]
-            try:
-                import_module(package)
-            except ImportError as error:
-                raise UserError(
-                    f"Uploading to {self} needs {package} ({error}). Install the [{extra}] extra of paddle-trainers, "
-                    f"or run: pip install {package}=={fsspec.__version__}"
-                ) from error
+        self._check_package()
         name = f".upload-check-{uuid.uuid4().hex}"
         advice = (
             "Check that upload_to names a bucket that exists, or a folder, and that you may write and delete there."
         )
         with tempfile.NamedTemporaryFile() as probe:
-            self._retry(partial(self._put, Path(probe.name), name), f"Cannot write to {self}", advice)
-        self._retry(partial(self._delete, name), f"Cannot delete {name} from {self}", advice)
+            _retry(partial(self._put, Path(probe.name), name), f"Cannot write to {self}", advice)
+        _retry(partial(self._delete, name), f"Cannot delete {name} from {self}", advice)
 
-    def holds(self, folder: Path, name: Path) -> bool:
+    def has_same_file(self, folder: Path, name: Path) -> bool:
         """Whether the copy of a small file is known to equal the one in `folder`."""
         try:
             return self._store.cat_file(f"{self._root}/{name.as_posix()}") == (folder / name).read_bytes()
@@ -100,38 +115,40 @@ class Destination:
 
         A manifest vouches for its folder, so old manifests are deleted first and new ones go last, innermost first.
         """
-        manifests = sorted((name for name in names if name.name == MANIFEST), key=lambda name: -len(name.parts))
+        manifests = [name for name in names if name.name == MANIFEST]
+        manifests.sort(key=lambda name: len(name.parts), reverse=True)
+        others = [name for name in names if name.name != MANIFEST]
         advice = f"The files in {printable(str(folder))} are kept. Once the cause is fixed, run the command again."
+
         for name in reversed(manifests):
-            self._retry(partial(self._delete, name.as_posix()), f"Cannot replace {name} in {self}", advice)
+            delete = partial(self._delete, name.as_posix())
+            _retry(delete, f"Cannot replace {name} in {self}", advice)
         with progress("upload", len(names), "file") as bar:
-            for name in [*(name for name in names if name.name != MANIFEST), *manifests]:
-                self._retry(
-                    partial(self._put, folder / name, name.as_posix()), f"Cannot upload {name} to {self}", advice
-                )
+            for name in others + manifests:
+                put = partial(self._put, folder / name, name.as_posix())
+                _retry(put, f"Cannot upload {name} to {self}", advice)
                 bar.update()
+
+    def _check_package(self) -> None:
+        if self._scheme not in _STORES:
+            return
+        package, extra = _STORES[self._scheme]
+        try:
+            import_module(package)
+        except ImportError as error:
+            raise UserError(
+                f"Uploading to {self} needs {package} ({error}). Install the [{extra}] extra of paddle-trainers, "
+                f"or run: pip install {package}=={fsspec.__version__}"
+            ) from error
 
     def _put(self, source: Path, name: str) -> None:
         if self.local_folder is None:
             self._store.put_file(str(source), f"{self._root}/{name}")
         else:
             # An object in a bucket appears whole or not at all. Make a file do the same.
-            with staged(self.local_folder / name) as aside:
-                self._store.put_file(str(source), str(aside))
+            with staged(self.local_folder / name) as staging_path:
+                self._store.put_file(str(source), str(staging_path))
 
     def _delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self._store.rm_file(f"{self._root}/{name}")
-
-    @staticmethod
-    def _retry(action: Callable[[], None], failure: str, advice: str) -> None:
-        for wait in (*RETRY_WAITS_SECONDS, None):
-            try:
-                return action()
-            except Exception as error:  # The stores' libraries share no base class for their errors.
-                cause = (error.__cause__ or error) if isinstance(error, UserError) else error
-                if wait is None or isinstance(cause, _PERMANENT) or "Credentials" in type(cause).__name__:
-                    reason = _without_secrets(str(cause) or type(cause).__name__).rstrip(".")
-                    # Without its cause, since a traceback would show the message with its secrets.
-                    raise UserError(f"{printable(failure)}: {reason}. {advice}") from None
-                time.sleep(wait)

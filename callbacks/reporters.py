@@ -1,14 +1,18 @@
-"""`report_to`: PaddleNLP's reporters, checked early, and with VisualDL's mended."""
+"""`report_to`: PaddleNLP's reporters, checked early, and with two faults of VisualDL's fixed."""
 
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 import paddle_trainers.framework  # noqa: F401
 
 # isort: split
+from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from paddlenlp.trainer.integrations import INTEGRATION_TO_CALLBACK, VisualDLCallback
 
 from paddle_trainers.errors import UserError, nearest
+
+if TYPE_CHECKING:
+    from visualdl import LogWriter
 
 _PACKAGES = {"visualdl": "visualdl", "tensorboard": "tensorboardX", "wandb": "wandb"}
 
@@ -19,33 +23,56 @@ def check_reporters(names: list[str]) -> None:
             raise UserError(
                 f"report_to has {name!r}.{nearest(name, _PACKAGES)} It takes {', '.join(_PACKAGES)} or none."
             )
-        if name in _PACKAGES and find_spec(_PACKAGES[name]) is None:
-            raise UserError(
-                f"report_to={name} needs a package that is not installed. Run: pip install {_PACKAGES[name]}"
-            )
+        package = _PACKAGES.get(name)
+        if package is not None and find_spec(package) is None:
+            raise UserError(f"report_to={name} needs a package that is not installed. Run: pip install {package}")
+
+
+def patch_reporter(callback: TrainerCallback) -> TrainerCallback:
+    """Ours in place of PaddleNLP's VisualDL callback, unless the user gave that a writer. Any other as it is."""
+    if type(callback) is VisualDLCallback and callback.vdl_writer is None:
+        return VisualDLReporter()
+    return callback
 
 
 class VisualDLReporter(VisualDLCallback):
-    def _init_summary_writer(self, args: Any, log_dir: str | None = None) -> None:
-        """VisualDL puts a boolean setting into an integer field, which current protobuf refuses; give it text."""
-        super()._init_summary_writer(args, log_dir)
-        add = self.vdl_writer.add_hparams
+    """Opens `vdl_writer` itself, before PaddleNLP's methods would."""
 
-        def add_hparams(settings: dict[str, Any], metrics_list: list[str]) -> None:
-            add({name: str(x) if isinstance(x, bool) else x for name, x in settings.items()}, metrics_list)
+    vdl_writer: "LogWriter | None"
 
-        self.vdl_writer.add_hparams = add_hparams
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
+    ) -> None:
+        if self.vdl_writer is None and state.is_world_process_zero:
+            self.vdl_writer = _open_visualdl_writer(args.logging_dir)
+        super().on_train_begin(args, state, control, **kwargs)
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+    def on_log(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        logs: dict[str, float] | None = None,
+        **kwargs: object,
+    ) -> None:
         """PaddleNLP's drops an evaluation that comes before or after training."""
-        outside = self.vdl_writer is None and args.process_index == 0
-        if outside:
-            self._init_summary_writer(args)
+        outside_training = self.vdl_writer is None and args.process_index == 0
+        if outside_training:
+            self.vdl_writer = _open_visualdl_writer(args.logging_dir)
         super().on_log(args, state, control, logs, **kwargs)
-        if outside:
-            self.on_train_end(args, state, control)
+        if outside_training:
+            self.on_train_end(args, state, control)  # closes the writer
 
 
-def patch_reporter(callback: Any) -> Any:
-    is_stock = type(callback) is VisualDLCallback and callback.vdl_writer is None
-    return VisualDLReporter() if is_stock else callback
+def _open_visualdl_writer(logging_dir: str) -> "LogWriter":
+    from visualdl import LogWriter
+
+    class BooleansAsTextWriter(LogWriter):
+        def add_hparams(
+            self, hparams_dict: dict[str, object], metrics_list: list[str], walltime: int | None = None
+        ) -> None:
+            """VisualDL puts a boolean setting into an integer field, which current protobuf refuses."""
+            hparams = {name: str(value) if isinstance(value, bool) else value for name, value in hparams_dict.items()}
+            super().add_hparams(hparams, metrics_list, walltime)
+
+    return BooleansAsTextWriter(logdir=logging_dir)

@@ -2,34 +2,38 @@
 
 import json
 import math
+from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import paddle_trainers.framework  # noqa: F401
 
 # isort: split
-from paddlenlp.trainer import TrainerCallback
+from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from paddle_trainers.console import is_first_rank, say
 from paddle_trainers.storage import write_text, writing
 
-_TIMINGS = ("_runtime", "_samples_per_second", "_steps_per_second")
+_TIMING_SUFFIXES = ("_runtime", "_samples_per_second", "_steps_per_second")
 
 
-def scores_of(logs: dict[str, Any]) -> dict[str, float]:
+def scores_of(logs: Mapping[str, object]) -> dict[str, float]:
     """An evaluation's results, without its timings."""
-    numbers = {name: value for name, value in logs.items() if isinstance(value, Real) and name != "progress_or_epoch"}
-    return {name: float(value) for name, value in numbers.items() if not name.endswith(_TIMINGS)}
+    return {name: value for name, value in _numbers_of(logs).items() if not name.endswith(_TIMING_SUFFIXES)}
 
 
 class RunLog(TrainerCallback):
+    """Appends a line to `path` for each log. A checkpoint stores `lines`, and a resumed run passes it to `keep`."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.lines = path, 0
+        self.path = path
+        self.lines = 0
 
     def read(self) -> list[str]:
         """The whole lines; a killed run may have left part of one."""
-        return self.path.read_text("utf-8", errors="replace").split("\n")[:-1] if self.path.exists() else []
+        if not self.path.exists():
+            return []
+        return self.path.read_text("utf-8", errors="replace").split("\n")[:-1]
 
     def keep(self, lines: int) -> None:
         """Drops what was logged after the checkpoint that the run goes on from."""
@@ -38,15 +42,34 @@ class RunLog(TrainerCallback):
             write_text(self.path, "".join(f"{line}\n" for line in kept))
             self.lines = len(kept)
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
-        if not is_first_rank() or "train_runtime" in logs:
+    def on_log(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        logs: dict[str, float] | None = None,
+        **kwargs: object,
+    ) -> None:
+        if logs is None or not is_first_rank():
             return
-        event: dict[str, Any] = {"step": state.global_step, "epoch": state.epoch or 0}
-        for name, value in logs.items():
-            if isinstance(value, Real) and name not in ("global_step", "progress_or_epoch"):
-                event[name] = float(value) if math.isfinite(value) else None
+        if "train_runtime" in logs:  # the summary at the end of training
+            return
+        event: dict[str, float | None] = {"step": state.global_step, "epoch": state.epoch or 0}
+        for name, value in _numbers_of(logs).items():
+            if name != "global_step":
+                event[name] = value if math.isfinite(value) else None
         with writing(self.path), self.path.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(event) + "\n")
         self.lines += 1
-        if "loss" not in logs:  # no colons, which would make a log parser take this for a step
-            say(f"step {state.global_step}, " + ", ".join(f"{k} = {v:.6g}" for k, v in scores_of(logs).items()))
+
+        is_evaluation = "loss" not in logs
+        if is_evaluation:
+            # No colons, which would make a log parser take this for a step.
+            scores = ", ".join(f"{name} = {value:.6g}" for name, value in scores_of(logs).items())
+            say(f"step {state.global_step}, {scores}")
+
+
+def _numbers_of(logs: Mapping[str, object]) -> dict[str, float]:
+    numbers = {name: float(value) for name, value in logs.items() if isinstance(value, Real)}
+    numbers.pop("progress_or_epoch", None)  # PaddleNLP's name for the epoch
+    return numbers

@@ -34,12 +34,14 @@ class AverageStatistical:
         return self.time
 
 
-def speed(steps: Sequence[StepSample], devices: int) -> dict[str, float]:
+def speed_of(steps: Sequence[StepSample], num_devices: int) -> dict[str, float]:
     """The speed of these steps. Rows are counted per device, and tokens over all of them."""
-    reader, rows, tokens = AverageStatistical(), AverageStatistical(), AverageStatistical()
+    reader = AverageStatistical()
+    rows = AverageStatistical()
+    tokens = AverageStatistical()
     for step in steps:
         reader.record(step.reader)
-        rows.record(step.seconds, step.rows / devices)
+        rows.record(step.seconds, step.rows / num_devices)
         tokens.record(step.seconds, step.real_tokens)
     return {
         "avg_reader_cost": reader.get_average(),
@@ -50,17 +52,24 @@ def speed(steps: Sequence[StepSample], devices: int) -> dict[str, float]:
     }
 
 
-def step_line(step: int, steps: int, logs: Mapping[str, float]) -> str:
-    line = (
-        f"global step {step} / {steps}, loss: {logs['loss']:f}, avg_reader_cost: {logs['avg_reader_cost']:.5f} sec, "
-        f"avg_batch_cost: {logs['avg_batch_cost']:.5f} sec, avg_samples: {logs['avg_samples']:.5f}, "
-        f"ips: {logs['ips']:.5f} sample/sec"
-    )
+def step_line(step: int, max_steps: int, logs: Mapping[str, float]) -> str:
+    """The fields that the parser reads come first, in a fixed order. Ours follow them."""
+    fields = [
+        f"global step {step} / {max_steps}",
+        f"loss: {logs['loss']:f}",
+        f"avg_reader_cost: {logs['avg_reader_cost']:.5f} sec",
+        f"avg_batch_cost: {logs['avg_batch_cost']:.5f} sec",
+        f"avg_samples: {logs['avg_samples']:.5f}",
+        f"ips: {logs['ips']:.5f} sample/sec",
+    ]
     on_gpu = "max_mem_reserved_mb" in logs
     if on_gpu:
-        line += f", max_mem_reserved: {logs['max_mem_reserved_mb']:.0f} MB"
-        line += f", max_mem_allocated: {logs['peak_memory_mb']:.0f} MB"
+        fields.append(f"max_mem_reserved: {logs['max_mem_reserved_mb']:.0f} MB")
+        fields.append(f"max_mem_allocated: {logs['peak_memory_mb']:.0f} MB")
     if "ppl" in logs:
-        line += f", ppl: {logs['ppl']:{'.4f' if logs['ppl'] < 1e9 else '.4e'}}"
-    line += f", tokens_per_second: {logs['tokens_per_second']:.1f}"
-    return line if on_gpu else f"{line}, peak_memory: {logs['peak_memory_mb']:.0f} MB"
+        ppl = logs["ppl"]
+        fields.append(f"ppl: {ppl:.4f}" if ppl < 1e9 else f"ppl: {ppl:.4e}")
+    fields.append(f"tokens_per_second: {logs['tokens_per_second']:.1f}")
+    if not on_gpu:
+        fields.append(f"peak_memory: {logs['peak_memory_mb']:.0f} MB")
+    return ", ".join(fields)

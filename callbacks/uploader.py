@@ -4,21 +4,20 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import paddle_trainers.framework  # noqa: F401
 
 # isort: split
-from paddlenlp.trainer import TrainerCallback
+from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from paddle_trainers.callbacks.destination import MANIFEST, Destination
 from paddle_trainers.console import is_first_rank, notice, printable, say
 from paddle_trainers.errors import UserError
 
-_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+_CHECKPOINT = re.compile(r"checkpoint-\d+")
 
 
-def _files(paths: Iterable[Path]) -> Iterator[Path]:
+def _visible_files(paths: Iterable[Path]) -> Iterator[Path]:
     """The files at and under `paths`, without hidden ones: those are locks and unfinished writes."""
     for path in sorted(paths):
         if path.name.startswith("."):
@@ -26,7 +25,7 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
         if path.is_file():
             yield path
         elif path.is_dir() and not path.is_symlink():
-            yield from _files(path.iterdir())
+            yield from _visible_files(path.iterdir())
         else:
             notice(f"{printable(str(path))} is not uploaded: it is neither a file nor a real folder.")
 
@@ -51,7 +50,7 @@ class UploaderCallback(TrainerCallback):
         self._checkpoints = checkpoints
         self.at_train_end = at_train_end
         self._checked = False
-        self._sent: set[tuple[Path, int]] = set()
+        self._sent: set[tuple[Path, int]] = set()  # each checkpoint's folder, and when it was last changed
         local = self._destination.local_folder
         if local and local.resolve().is_relative_to(self._output_dir.resolve()):
             raise UserError(f"upload_to ({self._destination}) is output_dir or lies in it. Choose a folder outside.")
@@ -66,8 +65,9 @@ class UploaderCallback(TrainerCallback):
         """Copy any checkpoint that is still due, then everything else in `output_dir`."""
         if not is_first_rank():
             return
-        results = list(_files(path for path in self._output_dir.glob("*") if not _CHECKPOINT.fullmatch(path.name)))
-        if not results and not (self._checkpoints and self._saved_checkpoints()):
+        entries = [path for path in self._output_dir.glob("*") if not _CHECKPOINT.fullmatch(path.name)]
+        results = list(_visible_files(entries))
+        if not results and not self._checkpoints_to_copy():
             raise UserError(
                 f"There is nothing to upload in {printable(str(self._output_dir))}. Give UploaderCallback the "
                 "trainer's output_dir, and save the model before the upload."
@@ -77,31 +77,37 @@ class UploaderCallback(TrainerCallback):
         if results:
             self._upload("the results", results)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
+    ) -> None:
         self.check()
 
-    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object) -> None:
         self._upload_checkpoints()
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
+    ) -> None:
         if self.at_train_end:
             self.upload_results()
 
-    def _saved_checkpoints(self) -> list[Path]:
+    def _checkpoints_to_copy(self) -> list[Path]:
         """Newest first, since that one matters most if the machine goes away."""
-        steps = {
-            path: int(match[1]) for path in self._output_dir.glob("*") if (match := _CHECKPOINT.fullmatch(path.name))
-        }
-        return sorted(steps, key=steps.__getitem__, reverse=True)
+        if not self._checkpoints:
+            return []
+        folders = [path for path in self._output_dir.glob("*") if _CHECKPOINT.fullmatch(path.name)]
+        return sorted(folders, key=lambda folder: int(folder.name.removeprefix("checkpoint-")), reverse=True)
 
     def _upload_checkpoints(self) -> None:
         """All that the destination lacks, so that a resumed run makes up for an upload that was cut short."""
-        if not (self._checkpoints and is_first_rank()):
+        if not is_first_rank():
             return
-        for folder in self._saved_checkpoints():
-            version = folder, folder.stat().st_mtime_ns
-            if version not in self._sent and not self._destination.holds(self._output_dir, Path(folder.name, MANIFEST)):
-                self._upload(folder.name, list(_files(folder.iterdir())))
+        for folder in self._checkpoints_to_copy():
+            version = (folder, folder.stat().st_mtime_ns)
+            if version in self._sent:
+                continue
+            if not self._destination.has_same_file(self._output_dir, Path(folder.name, MANIFEST)):
+                self._upload(folder.name, list(_visible_files(folder.iterdir())))
             self._sent.add(version)
 
     def _upload(self, what: str, files: list[Path]) -> None:

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-PHASES = ("reader", "forward", "backward", "optimizer", "communication")
+Phase = Literal["reader", "forward", "backward", "optimizer", "communication"]
+PHASES: tuple[Phase, ...] = ("reader", "forward", "backward", "optimizer", "communication")
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,7 @@ class StepSample:
     """One optimizer step. Counts are totals over all ranks, and times are the slowest rank's, in seconds.
 
     `seconds` covers the phases and the loop between them, and leaves out evaluation, saving and logging.
+    benchmark.json stores these fields by name.
     """
 
     step: int
@@ -35,23 +38,29 @@ class StepSample:
 
 
 class StepClock:
-    """A stopwatch with one dial a phase. `wait` returns once the device has done the work that was queued."""
+    """Adds up the time spent in each phase. `wait` returns once the device has done the work that was queued."""
 
     def __init__(self, wait: Callable[[], None] = lambda: None, now: Callable[[], float] = time.perf_counter) -> None:
-        self.wait, self.now = wait, now
+        self.wait = wait
+        self.now = now
         self.restart()
 
     def restart(self) -> None:
         """Forget the time so far. A step begins with reading."""
         self.wait()
-        self._seconds, self._phase, self._mark = dict.fromkeys(PHASES, 0.0), "reader", self.now()
+        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._phase: Phase = "reader"
+        self._phase_started = self.now()
 
-    def switch(self, phase: str) -> None:
+    def switch(self, phase: Phase) -> None:
+        """End the current phase, and begin `phase`."""
         self.wait()
-        mark = self.now()
-        self._seconds[self._phase] += mark - self._mark
-        self._phase, self._mark = phase, mark
+        now = self.now()
+        self._seconds[self._phase] += now - self._phase_started
+        self._phase = phase
+        self._phase_started = now
 
-    def read(self) -> dict[str, float]:
+    def read(self) -> dict[Phase, float]:
+        """Seconds in each phase since the restart."""
         self.switch(self._phase)
         return dict(self._seconds)

@@ -5,34 +5,37 @@ import shlex
 import signal
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from paddle_trainers.bench.gate import counts
 from paddle_trainers.bench.gate.ab import SIDES, alternate
 from paddle_trainers.bench.gate.compare import Rules, compare
+from paddle_trainers.bench.gate.counts import WorkBaseline, baseline_of, compare_counts, read_baseline
 from paddle_trainers.bench.gate.verdict import EXIT_STATUS, Comparison
-from paddle_trainers.bench.launch import sweep
-from paddle_trainers.bench.launch.base_tree import jobs_across_commits
+from paddle_trainers.bench.launch.base_tree import check_out_base
 from paddle_trainers.bench.launch.builtin import write_builtin_job
-from paddle_trainers.bench.launch.process import Job, new_results_folder, run_job
-from paddle_trainers.bench.records.runs import Group, Run, find_runs
-from paddle_trainers.bench.reports import exports
-from paddle_trainers.bench.reports.results import read_results, write_results
+from paddle_trainers.bench.launch.finetune_command import check_settings, finetune_command
+from paddle_trainers.bench.launch.process import JobCommand, run_job
+from paddle_trainers.bench.launch.sweep import run_sweep, sweep_variants
+from paddle_trainers.bench.records.folders import find_runs, run_folder_name
+from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.reports.results import new_results_folder, read_results, write_results
+from paddle_trainers.bench.reports.summaries import terminal_summary
 from paddle_trainers.cli.bench_options import parse
+from paddle_trainers.cli.config_file import read_config
 from paddle_trainers.console import printable, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import remove, write_json
 
-_COUNTED_STEPS = "6"
+_COUNTED_BUILTIN_STEPS = 6
 
 
 def main(argv: Sequence[str]) -> int:
     options = parse(argv)
     commands = {"run": _run, "ab": _ab, "compare": _compare, "count": _count, "report": _report}
     # A cancelled CI job sends SIGTERM. Treated as Ctrl-C, it stops the running job and removes the worktree.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return commands[options.command](options)
     except (UserError, BrokenPipeError):
@@ -41,99 +44,127 @@ def main(argv: Sequence[str]) -> int:
         traceback.print_exc()
         return 2  # Python's own status, 1, would read as a regression.
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _run(options: argparse.Namespace) -> int:
-    chosen = sweep.variants(options.settings, options.sweep)
-    with _config(options.config) as config:
+    variants = sweep_variants(options.settings, options.sweep)
+    with _job_config(options.config) as config:
         output = new_results_folder(options.output, "run")
-        groups, failed = sweep.repeat(
-            config, chosen, output, runs=options.runs, warmup_steps=options.skip_steps, timeout=options.timeout
+        groups, failed = run_sweep(
+            config, variants, output, num_runs=options.runs, warmup_steps=options.skip_steps, timeout=options.timeout
         )
     if groups:
         _present(groups, None, output)
     if failed:
-        raise UserError("\n".join(f"{printable(label)}: {error}".removeprefix(": ") for label, error in failed.items()))
+        messages = [f"{printable(label)}: {error}" if label else str(error) for label, error in failed.items()]
+        raise UserError("\n".join(messages))
     return 0
 
 
 def _ab(options: argparse.Namespace) -> int:
-    if not options.base_ref and not (options.base and options.candidate):
-        raise UserError("Give both --base and --candidate, or --base-ref REF to run one command on two commits.")
-    with ExitStack() as stack:
-        candidate = options.candidate or options.base
-        if not candidate:
-            candidate = shlex.join(sweep.finetune_command(stack.enter_context(_config(None)), {}))
-        jobs = {"base": Job(options.base or candidate), "candidate": Job(candidate)}
-        if options.base_ref:
-            across = jobs_across_commits(options.base_ref, options.base or candidate, candidate)
-            jobs["base"], jobs["candidate"], commit = stack.enter_context(across)
-            say(f"base: commit {commit[:9]}, in a temporary worktree")
+    with _ab_jobs(options.base, options.candidate, options.base_ref) as jobs:
         output = new_results_folder(options.output, "ab")
 
-        def run_side(side: str, number: int) -> Run:
-            run = run_job(jobs[side], output / side / f"run-{number:02d}", options.timeout)
+        def run_side(side: str, number: int) -> MeasuredRun:
+            run = run_job(jobs[side], output / side / run_folder_name(number), options.timeout)
             run = run.with_warmup(options.skip_steps)
             say(f"run {number} {side}: {run.rate('rows') or 0:.2f} samples/s")
             return run
 
-        budget = {"max_runs": options.max_runs, "max_seconds": options.max_seconds}
-        comparison, runs = alternate(run_side, _rules(options), **budget)
-    return _present([Group(side, runs[side]) for side in SIDES], comparison, output)
+        comparison, runs = alternate(
+            run_side, _rules(options), max_runs=options.max_runs, max_seconds=options.max_seconds
+        )
+    _present([RunGroup(side, runs[side]) for side in SIDES], comparison, output)
+    return EXIT_STATUS[comparison.verdict]
 
 
 def _compare(options: argparse.Namespace) -> int:
-    base, new = (
-        [run.with_warmup(options.skip_steps) for run in find_runs(path)] for path in (options.base, options.new)
-    )
-    return _present([Group("base", base), Group("candidate", new)], compare(base, new, _rules(options)), options.output)
+    base = [run.with_warmup(options.skip_steps) for run in find_runs(options.base)]
+    candidate = [run.with_warmup(options.skip_steps) for run in find_runs(options.new)]
+    comparison = compare(base, candidate, _rules(options))
+    _present([RunGroup("base", base), RunGroup("candidate", candidate)], comparison, options.output)
+    return EXIT_STATUS[comparison.verdict]
 
 
 def _count(options: argparse.Namespace) -> int:
+    baseline = None
     # Read even when accepting, so that a mistyped path never overwrites some other file.
-    first = options.accept and not options.baseline.exists()
-    old = None if first else counts.read_baseline(options.baseline)
-    defaults = {} if options.config else {"max_steps": _COUNTED_STEPS}
-    settings = sweep.variants({**defaults, **options.settings, "count_work": "true"}, {})[""]
-    with _config(options.config) as config:
-        folder = Path(tempfile.mkdtemp(prefix="paddle-trainers-count-"))
-        new = counts.counts_of(run_job(Job(sweep.finetune_command(config, settings, folder)), folder, options.timeout))
-    remove(folder)  # only now: the message of a failed job points to its log
-    if old is None or options.accept:
-        write_json(options.baseline, new)
+    if options.baseline.exists() or not options.accept:
+        baseline = read_baseline(options.baseline)
+    counted = _count_work(options.config, options.settings, options.timeout)
+
+    if baseline is None or options.accept:
+        write_json(options.baseline, counted)
         say(f"Wrote {printable(str(options.baseline))}. Commit it.")
         if options.output is None:
             return 0
-        old = new
-    return _present([], counts.compare_counts(old, new, options.tolerance), options.output)
+        baseline = counted
+    comparison = compare_counts(baseline, counted, options.tolerance)
+    _present([], comparison, options.output)
+    return EXIT_STATUS[comparison.verdict]
 
 
 def _report(options: argparse.Namespace) -> int:
     groups, comparison = read_results(options.paths)
-    own_folder = options.paths[0] if len(options.paths) == 1 and options.paths[0].is_dir() else None
-    _present(groups, comparison, options.output or own_folder or new_results_folder(None, "report"))
+    if options.output:
+        output = options.output
+    elif len(options.paths) == 1 and options.paths[0].is_dir():
+        output = options.paths[0]
+    else:
+        output = new_results_folder(None, "report")
+    _present(groups, comparison, output)
     return 0
 
 
-def _present(groups: Sequence[Group], comparison: Comparison | None, output: Path | None) -> int:
-    if text := exports.terminal([group for group in groups if group.runs], comparison):
-        say(text)
+def _present(groups: Sequence[RunGroup], comparison: Comparison | None, output: Path | None) -> None:
+    summary = terminal_summary([group for group in groups if group.runs], comparison)
+    if summary:
+        say(summary)
     if output:
-        say(f"report: {printable(str(write_results(output, groups, comparison)))}")
-    return EXIT_STATUS[comparison.verdict] if comparison else 0
+        report = write_results(output, groups, comparison)
+        say(f"report: {printable(str(report))}")
 
 
 def _rules(options: argparse.Namespace) -> Rules:
     return Rules(options.tolerance, options.memory_tolerance, options.loss_tolerance, tuple(options.allow))
 
 
+def _count_work(config_path: Path | None, given: Mapping[str, str], timeout: float | None) -> WorkBaseline:
+    defaults = {} if config_path else {"max_steps": str(_COUNTED_BUILTIN_STEPS)}
+    settings = {**defaults, **given, "count_work": "true"}
+    check_settings(settings)
+    with _job_config(config_path) as config:
+        folder = Path(tempfile.mkdtemp(prefix="paddle-trainers-count-"))
+        run = run_job(JobCommand(finetune_command(config, settings, folder)), folder, timeout)
+    counted = baseline_of(run)
+    remove(folder)  # only now: the message of a failed job points to its log
+    return counted
+
+
 @contextmanager
-def _config(path: Path | None) -> Iterator[Path]:
+def _ab_jobs(base: str | None, candidate: str | None, base_ref: str | None) -> Iterator[dict[str, JobCommand]]:
+    """The job of each side. With `base_ref`, one command serves both, and with none the built-in job does."""
+    if not base_ref:
+        if not base or not candidate:
+            raise UserError("Give both --base and --candidate, or --base-ref REF to run one command on two commits.")
+        yield {"base": JobCommand(base), "candidate": JobCommand(candidate)}
+        return
+
+    with ExitStack() as stack:
+        command = candidate or base
+        if not command:
+            builtin_config = stack.enter_context(_job_config(None))
+            command = shlex.join(finetune_command(builtin_config, {}))
+        tree = stack.enter_context(check_out_base(base_ref))
+        say(f"base: commit {tree.commit[:9]}, in a temporary worktree")
+        yield {"base": tree.base_job(base or command), "candidate": tree.candidate_job(command)}
+
+
+@contextmanager
+def _job_config(path: Path | None) -> Iterator[Path]:
     """The user's config, checked before any job starts, or the built-in job's."""
     if path:
-        from paddle_trainers.cli.config_file import read_config
-
         read_config(path)
         yield path
     else:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.bench.records.record import write_benchmark
-from paddle_trainers.bench.records.runs import Run, read_record
+from paddle_trainers.bench.records.reader import read_record
+from paddle_trainers.bench.records.runs import MeasuredRun
+from paddle_trainers.bench.records.writer import write_benchmark
 from paddle_trainers.timing import StepSample
 
 PHASE_SECONDS = {"reader": 0.01, "forward": 0.03, "backward": 0.05, "optimizer": 0.01, "communication": 0.0}
@@ -43,7 +44,7 @@ def write_record(folder: Path, steps, **changes) -> dict:
     return write_benchmark(folder / "benchmark.json", steps=steps, **{**arguments, **changes})
 
 
-def write_runs(folder: Path, speeds=(0.995, 1.0, 1.005, 1.0), *, record=None, **changes) -> list[Run]:
+def write_runs(folder: Path, speeds=(0.995, 1.0, 1.005, 1.0), *, record=None, **changes) -> list[MeasuredRun]:
     """A record of 12 steps for each speed, in run-01, run-02, ..."""
     places = [folder / f"run-{number:02d}" for number in range(1, len(speeds) + 1)]
     for place, speed in zip(places, speeds, strict=True):
@@ -62,9 +63,9 @@ def log_text(seconds: float = 0.1, steps: int = 12, **changes) -> str:
     return "".join(step_line(step, seconds, **changes) + "\n" for step in range(1, steps + 1))
 
 
-def run_of(seconds, loss=None) -> Run:
+def run_of(seconds, loss=None) -> MeasuredRun:
     """A run in memory with these step times and no warm-up."""
     count = len(seconds)
     columns = {"step": np.arange(1.0, count + 1), "seconds": np.array(seconds, dtype=float), "reader": np.zeros(count)}
     columns |= {"rows": np.full(count, 8.0), "loss": np.ones(count) if loss is None else np.array(loss)}
-    return Run(Path("memory"), columns, 0, None)
+    return MeasuredRun(Path("memory"), columns, 0, None)

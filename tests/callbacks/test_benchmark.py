@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from paddle_trainers import UserError, load_model
+from paddle_trainers import load_model
 from paddle_trainers.callbacks import AverageStatistical, BenchmarkCallback
 from paddle_trainers.callbacks.step_line import step_line
 from tests import tiny
@@ -35,9 +35,15 @@ def timed_trainer(model, folder, **arguments):
         def on_log(self, *arguments, **named):
             wait(1000)
 
-        on_evaluate = on_save = on_step_end = on_log
+        on_evaluate = on_log
+        on_save = on_log
+        on_step_end = on_log
 
-    options = {"callbacks": [Slow()], "data_collator": lambda rows: wait(1) or collate(rows)}
+    def slow_collate(rows):
+        wait(1)
+        return collate(rows)
+
+    options = {"callbacks": [Slow()], "data_collator": slow_collate}
     trainer, _ = make_trainer(model, folder, ROWS, trainer=options, **arguments)
     trainer.clock.now = lambda: now[0]
     return trainer
@@ -72,7 +78,8 @@ def test_it_works_on_paddlenlps_own_trainer(tiny_llama, tmp_path, capsys):
 
     split = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2}
     args = TrainingArguments(str(tmp_path), max_steps=2, logging_steps=1, report_to="none", disable_tqdm=True, **split)
-    model, rows = load_model(tiny_llama), tiny.token_rows([3, 4, 5, 6])
+    model = load_model(tiny_llama)
+    rows = tiny.token_rows([3, 4, 5, 6])
     Trainer(model, args=args, data_collator=collate, train_dataset=rows, callbacks=[BenchmarkCallback()]).train()
     assert [(line[0], line[4]) for line in re.findall(ORIGINAL_LINE, capsys.readouterr().out)] == [
         ("1", "2.00000"),
@@ -105,30 +112,12 @@ def test_the_benchmark_harness_flags(job, capsys):
     assert not curve(run, "eval_loss") and not list(run.rglob("*.safetensors"))
 
 
-def test_the_profiler_writes_a_trace_of_its_range_and_ends_the_run(job, tmp_path, capsys):
-    trace = tmp_path / "model.profile"
-    run = finetune(job, profiler_options=f"batch_range=[1,3];state=GPU;tracer_option=Default;profile_path={trace}")
-    names = [event.get("name", "") for event in json.loads(trace.read_text())["traceEvents"]]
-    assert sum(name.startswith("adamw") for name in names) == 2 and any(name.startswith("gather") for name in names)
-    assert len(curve(run, "loss")) == capsys.readouterr().out.count("ips:") == 3
-
-
-def test_a_timer_only_profile_writes_no_trace_and_may_let_the_run_go_on(job, capsys):
-    run = finetune(job, profiler_options="batch_range=[1,3];timer_only=True;exit_on_finished=false")
-    assert "The profiled steps took 0." in capsys.readouterr().out
-    assert len(curve(run, "loss")) == 6 and not (run / "profile.json").exists()
-
-
-@pytest.mark.parametrize("options", ["batch_rang=[1,2]", "batch_range=[3,2]", "timer_only=perhaps", "state"])
-def test_bad_profiler_options_are_refused(options):
-    with pytest.raises(UserError, match="profiler_options"):
-        BenchmarkCallback(profiler_options=options)
-
-
 def test_average_statistical():
     average = AverageStatistical()
     assert average.get_average() == average.get_average_per_sec() == 0
-    average.record(3.0, 2), average.record(1.0, 6), average.record(0.5)
+    average.record(3.0, 2)
+    average.record(1.0, 6)
+    average.record(0.5)
     assert (average.get_average(), average.get_average_per_sec()) == (0.5, 2)
     assert (average.get_total_cnt(), average.get_total_time()) == (9, 4.5)
     average.reset()

@@ -100,12 +100,14 @@ def puts(run, monkeypatch):
     class Attempts(list):
         errors = {}
 
-    attempts, real = Attempts(), LocalFileSystem.put_file
+    attempts = Attempts()
+    real = LocalFileSystem.put_file
 
     def put_file(self, source, target):
         if Path(source).is_relative_to(run):
             attempts.append(Path(source).relative_to(run).as_posix())
-            if errors := attempts.errors.get(attempts[-1]):
+            errors = attempts.errors.get(attempts[-1])
+            if errors:
                 Path(target).write_bytes(b"half")
                 raise errors.pop()
         real(self, source, target)

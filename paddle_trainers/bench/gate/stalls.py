@@ -2,31 +2,48 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from paddle_trainers.bench.gate.intervals import difference
-from paddle_trainers.bench.records.runs import Run
+from paddle_trainers.bench.gate.intervals import estimate_difference
+from paddle_trainers.bench.records.runs import MeasuredRun
 
 STALL_FACTOR = 1.5
-MOST_STALLS = 0.25  # the share of a run's steps that may be treated as stalls
+MAX_STALLED_FRACTION = 0.25  # of a run's steps
+_STALL_ERROR_RATE = 0.1
 
 
-def phase_times(base: Sequence[Run], candidate: Sequence[Run], *, paired: bool) -> tuple[list[str], list[np.ndarray]]:
-    """The phases' names and, for each side, the mean seconds per step as an array of [run, phase].
+@dataclass(frozen=True)
+class PhaseTimes:
+    """Mean seconds per step. Each side is an array of [run, phase]."""
 
-    Stalls are kept when the candidate clearly has more of them, since they are then its own doing.
-    """
+    names: list[str]
+    base: np.ndarray
+    candidate: np.ndarray
+
+
+def phase_times(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *, paired: bool) -> PhaseTimes:
+    """Stalls are kept when the candidate clearly has more of them, since they are then its own doing."""
     detailed = all(run.record for run in (*base, *candidate))
-    names = list(base[0].phases(detailed=detailed))
-    sides = [np.array([list(run.phases(detailed=detailed).values()) for run in runs]) for runs in (base, candidate)]
-    raw = [side.mean(axis=2) for side in sides]
-    if min(len(base), len(candidate)) < 2:
-        return names, raw
-    steady = [_without_stalls(side).mean(axis=2) for side in sides]
-    lost = [np.log(whole.sum(axis=1) / part.sum(axis=1)) for whole, part in zip(raw, steady, strict=True)]
-    candidate_stalls_more = difference(lost[0], lost[1], paired=paired).bounds(0.1)[0] > 0
-    return names, raw if candidate_stalls_more else steady
+    names = list(base[0].phase_seconds(detailed=detailed))
+    base_steps = _step_times(base, detailed=detailed)
+    candidate_steps = _step_times(candidate, detailed=detailed)
+
+    raw = PhaseTimes(names, base_steps.mean(axis=2), candidate_steps.mean(axis=2))
+    if len(base) < 2 or len(candidate) < 2:
+        return raw
+    steady = PhaseTimes(names, _without_stalls(base_steps).mean(axis=2), _without_stalls(candidate_steps).mean(axis=2))
+
+    lost_by_base = np.log(raw.base.sum(axis=1) / steady.base.sum(axis=1))
+    lost_by_candidate = np.log(raw.candidate.sum(axis=1) / steady.candidate.sum(axis=1))
+    least_extra_loss, _ = estimate_difference(lost_by_base, lost_by_candidate, paired=paired).bounds(_STALL_ERROR_RATE)
+    return raw if least_extra_loss > 0 else steady
+
+
+def _step_times(runs: Sequence[MeasuredRun], *, detailed: bool) -> np.ndarray:
+    """[run, phase, step]"""
+    return np.array([list(run.phase_seconds(detailed=detailed).values()) for run in runs])
 
 
 def _without_stalls(times: np.ndarray) -> np.ndarray:
@@ -34,12 +51,14 @@ def _without_stalls(times: np.ndarray) -> np.ndarray:
 
     A step that is slow in every run, such as a long batch or a reader's refill, is real work and stays.
     """
-    totals = times.sum(axis=1)
-    runs, steps = totals.shape
-    typical_run = np.argsort(totals, axis=0)[(runs - 1) // 2]
-    typical = times[typical_run, :, np.arange(steps)].T
-    excess = totals / typical.sum(axis=0)
-    level = np.median(excess, axis=1, keepdims=True)
-    worst_first = np.argsort(np.argsort(-excess, axis=1), axis=1)
-    stalled = (excess > STALL_FACTOR * level) & (worst_first < math.ceil(MOST_STALLS * steps))
-    return np.where(stalled[:, None, :], level[:, :, None] * typical, times)
+    totals = times.sum(axis=1)  # [run, step]
+    num_runs, num_steps = totals.shape
+    median_run = np.argsort(totals, axis=0)[(num_runs - 1) // 2]  # [step]
+    typical = times[median_run, :, np.arange(num_steps)].T  # [phase, step]
+
+    slowdown = totals / typical.sum(axis=0)  # [run, step]
+    usual_slowdown = np.median(slowdown, axis=1, keepdims=True)  # [run, 1]
+    rank_from_worst = np.argsort(np.argsort(-slowdown, axis=1), axis=1)
+    among_the_worst = rank_from_worst < math.ceil(MAX_STALLED_FRACTION * num_steps)
+    stalled = among_the_worst & (slowdown > STALL_FACTOR * usual_slowdown)
+    return np.where(stalled[:, None, :], usual_slowdown[:, :, None] * typical, times)

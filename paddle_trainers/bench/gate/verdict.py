@@ -1,18 +1,24 @@
 """What a comparison found, and the exit status that goes with it."""
 
 from dataclasses import dataclass, field
+from typing import Final, Literal
 
-PASS, REGRESSION, UNCLEAR = "pass", "regression", "unclear"
+Verdict = Literal["pass", "regression", "unclear"]
+PASS: Final = "pass"
+REGRESSION: Final = "regression"
+UNCLEAR: Final = "unclear"
+
 EXIT_STATUS = {PASS: 0, REGRESSION: 1, UNCLEAR: 3}
-HEADLINES = {PASS: "No regression", REGRESSION: "Regression", UNCLEAR: "Too noisy to tell"}
+_HEADLINES = {PASS: "No regression", REGRESSION: "Regression", UNCLEAR: "Too noisy to tell"}
 
 
+# comparison.json stores the fields of these two classes by name.
 @dataclass(frozen=True)
 class Finding:
     """One measure. `ratio` is candidate over base, between `low` and `high`; above 1 is worse."""
 
     name: str
-    status: str
+    status: Verdict
     text: str
     ratio: float | None = None
     low: float | None = None
@@ -30,11 +36,18 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
+        """The worst of the findings."""
         statuses = {finding.status for finding in self.findings}
-        return next((status for status in (REGRESSION, UNCLEAR) if status in statuses), PASS)
+        if REGRESSION in statuses:
+            return REGRESSION
+        if UNCLEAR in statuses:
+            return UNCLEAR
+        return PASS
 
     @property
     def headline(self) -> str:
-        causes = [finding.name for finding in self.findings if finding.status == self.verdict != PASS]
-        return HEADLINES[self.verdict] + (f": {', '.join(causes)}" if causes else "")
+        if self.verdict == PASS:
+            return _HEADLINES[PASS]
+        causes = [finding.name for finding in self.findings if finding.status == self.verdict]
+        return f"{_HEADLINES[self.verdict]}: {', '.join(causes)}"

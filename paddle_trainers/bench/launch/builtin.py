@@ -4,15 +4,17 @@ import json
 import random
 from pathlib import Path
 
+from tokenizers import Tokenizer, models, pre_tokenizers
+
 from paddle_trainers.storage import write_json, write_text
 
-_SPECIAL = ("<unk>", "<s>", "</s>")
-_WORDS = [f"w{number}" for number in range(2048 - len(_SPECIAL))]
-_ROWS = 256
-_MODEL = {
+_SPECIAL_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+_WORDS = [f"w{number}" for number in range(2048 - len(_SPECIAL_TOKENS))]
+_NUM_ROWS = 256
+_MODEL_CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
-    "vocab_size": len(_SPECIAL) + len(_WORDS),
+    "vocab_size": len(_SPECIAL_TOKENS) + len(_WORDS),
     "hidden_size": 256,
     "intermediate_size": 704,
     "num_hidden_layers": 4,
@@ -40,37 +42,46 @@ _SETTINGS = {
 
 def write_builtin_job(folder: Path) -> Path:
     """Write the job's files under `folder`, the same bytes every time, and return the path of its config."""
-    model, data = folder.absolute() / "builtin-llama", folder.absolute() / "data"
-    write_json(model / "config.json", _MODEL)
-    write_text(model / "tokenizer.json", _tokenizer())
-    write_json(
-        model / "tokenizer_config.json", dict(zip(("unk_token", "bos_token", "eos_token"), _SPECIAL, strict=True))
-    )
-    write_text(data / "train.json", "".join(json.dumps(row) + "\n" for row in _rows()))
-    places = {"model_name_or_path": model, "dataset_name_or_path": data, "output_dir": folder.absolute() / "output"}
-    write_json(folder / "job.json", {**{key: str(path) for key, path in places.items()}, **_SETTINGS})
+    model = folder.absolute() / "builtin-llama"
+    write_json(model / "config.json", _MODEL_CONFIG)
+    write_text(model / "tokenizer.json", _build_tokenizer().to_str())
+    write_json(model / "tokenizer_config.json", _SPECIAL_TOKENS)
+
+    data = folder.absolute() / "data"
+    write_text(data / "train.json", "".join(json.dumps(row) + "\n" for row in _generate_rows()))
+
+    config = {
+        "model_name_or_path": str(model),
+        "dataset_name_or_path": str(data),
+        "output_dir": str(folder.absolute() / "output"),
+        **_SETTINGS,
+    }
+    write_json(folder / "job.json", config)
     return folder / "job.json"
 
 
-def _tokenizer() -> str:
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    vocabulary = {word: number for number, word in enumerate([*_SPECIAL, *_WORDS])}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=_SPECIAL[0]))
+def _build_tokenizer() -> Tokenizer:
+    special_tokens = list(_SPECIAL_TOKENS.values())
+    vocabulary = {word: number for number, word in enumerate(special_tokens + _WORDS)}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=_SPECIAL_TOKENS["unk_token"]))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.add_special_tokens(list(_SPECIAL))
-    return tokenizer.to_str()
+    tokenizer.add_special_tokens(special_tokens)
+    return tokenizer
 
 
-def _rows() -> list[dict[str, str]]:
+def _generate_rows() -> list[dict[str, str]]:
     """Rows of uneven length, so that padding shows, with Zipf's word frequencies, so that the loss falls.
 
     Of Python's generator only `random()` is promised to give the same numbers in every version.
     """
-    draw = random.Random(0).random
+    generator = random.Random(0)
+
+    def word() -> str:
+        rank = int(len(_WORDS) ** generator.random())
+        return _WORDS[rank - 1]
 
     def text(shortest: int, longest: int) -> str:
-        length = shortest + int(draw() ** 2 * (longest - shortest))
-        return " ".join(_WORDS[int(len(_WORDS) ** draw()) - 1] for _ in range(length))
+        length = shortest + int(generator.random() ** 2 * (longest - shortest))
+        return " ".join(word() for _ in range(length))
 
-    return [{"src": text(12, 96), "tgt": text(8, 48)} for _ in range(_ROWS)]
+    return [{"src": text(12, 96), "tgt": text(8, 48)} for _ in range(_NUM_ROWS)]

@@ -6,60 +6,44 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
-from paddle_trainers.bench.records.record import RECORD_NAME, RECORD_VARIABLE
-from paddle_trainers.bench.records.runs import FAILURE_MARK, JobFailed, Run, read_log, read_record
+from paddle_trainers.bench.records.logs import FAILURE_MARK, JobFailed, read_log
+from paddle_trainers.bench.records.reader import read_record
+from paddle_trainers.bench.records.runs import MeasuredRun
+from paddle_trainers.bench.records.schema import RECORD_NAME, RECORD_VARIABLE
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import writing
 
 LOG_NAME = "job.log"
 _TAIL_LINES = 12
+_MAX_LINE_LENGTH = 500
 _GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Job:
+class JobCommand:
     command: str | list[str]  # a string goes to the shell
     cwd: Path | None = None
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)  # added to this process's
 
 
-def new_results_folder(chosen: Path | None, kind: str) -> Path:
-    """An empty folder. Results of an earlier command are never overwritten, or mixed into a new verdict."""
-    folder = chosen or Path("bench-results") / f"{kind}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise UserError(f"The output folder {folder} is not empty. Choose a new one, or delete it first.")
-    return folder
-
-
-def run_job(job: Job, folder: Path, timeout: float | None) -> Run:
+def run_job(job: JobCommand, folder: Path, timeout: float | None) -> MeasuredRun:
     """Run the job with its output in `folder`/job.log. Its own benchmark.json is preferred to that log."""
-    log, record = folder / LOG_NAME, folder / RECORD_NAME
-    environment = {**os.environ, **job.environment, RECORD_VARIABLE: str(record.absolute())}
-    with writing(log):
-        folder.mkdir(parents=True, exist_ok=True)
-        output = log.open("ab")
-    failure = "was interrupted"
-    with output:
-        try:
-            failure = _wait_for(job, environment, output.fileno(), timeout)
-        finally:
-            if failure:
-                output.write(f"\n{FAILURE_MARK} {failure}\n".encode())
-                if record.exists():
-                    record.rename(record.with_suffix(".failed"))
-    lines = [printable(line[:500]) for line in log.read_text("utf-8", "replace").splitlines() if line.strip()]
+    log = folder / LOG_NAME
+    record = folder / RECORD_NAME
+    failure = _run_with_log(job, log, record, timeout)
+
+    lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line.strip()]
+    lines = [printable(line[:_MAX_LINE_LENGTH]) for line in lines]
     if failure:
-        tail = "".join(f"\n  {line}" for line in lines[-_TAIL_LINES - 1 : -1])
-        raise JobFailed(f"The job {failure}. Its output is in {log}{', and ends:' if tail else '.'}{tail}")
+        raise JobFailed(_failure_message(failure, log, lines))
     for line in lines:
         if line.startswith("notice: "):
             notice(line.removeprefix("notice: "))
+
     if record.exists():
         return read_record(record)
     runs = read_log(log)
@@ -68,27 +52,61 @@ def run_job(job: Job, folder: Path, timeout: float | None) -> Run:
     return runs[0]
 
 
-def _wait_for(job: Job, environment: Mapping[str, str], output: int, timeout: float | None) -> str:
-    """How the job failed, or an empty string. None of its processes stays behind to slow the next run."""
-    process = subprocess.Popen(
+def _run_with_log(job: JobCommand, log: Path, record: Path, timeout: float | None) -> str | None:
+    """How the job failed, if it did. The files of a failed job are marked, so that it is never judged later."""
+    with writing(log):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        output = log.open("ab")
+    failure: str | None = "was interrupted"  # stays if Ctrl-C ends the wait
+    with output:
+        try:
+            failure = _wait_for(_start(job, output, record), timeout)
+        finally:
+            if failure:
+                output.write(f"\n{FAILURE_MARK} {failure}\n".encode())
+                if record.exists():
+                    record.rename(record.with_suffix(".failed"))
+    return failure
+
+
+def _start(job: JobCommand, output: BinaryIO, record: Path) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
         job.command,
         shell=isinstance(job.command, str),
         cwd=job.cwd,
-        env=environment,
+        env={**os.environ, **job.environment, RECORD_VARIABLE: str(record.absolute())},
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=subprocess.STDOUT,
         start_new_session=True,
     )
+
+
+def _wait_for(process: subprocess.Popen[bytes], timeout: float | None) -> str | None:
     try:
         status = process.wait(timeout)
     except subprocess.TimeoutExpired:
         return f"was stopped after --timeout {timeout:g} seconds"
     finally:
-        for request in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, request)
-                process.wait(_GRACE_SECONDS)
+        _stop_process_group(process)
     if status < 0:
         return f"was killed by signal {-status}"
-    return f"failed with exit status {status}" if status else ""
+    if status > 0:
+        return f"failed with exit status {status}"
+    return None
+
+
+def _stop_process_group(process: subprocess.Popen[bytes]) -> None:
+    """None of a job's processes stays behind to slow the next run."""
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, request)
+            process.wait(_GRACE_SECONDS)
+
+
+def _failure_message(failure: str, log: Path, lines: list[str]) -> str:
+    own_lines = lines[:-1]  # the last is FAILURE_MARK's
+    message = f"The job {failure}. Its output is in {log}"
+    if not own_lines:
+        return f"{message}."
+    return "\n  ".join([f"{message}, and ends:", *own_lines[-_TAIL_LINES:]])

@@ -1,8 +1,9 @@
-"""Reads what a training run leaves in its folder, for the report: logged curves, scores and generated rows."""
+"""Reads what else a training run leaves in its `output_dir`. Any of these files may be missing."""
 
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,96 +12,74 @@ import numpy as np
 
 from paddle_trainers.storage import read_json_object
 
-GENERATED_FILES = {"generated_output.json": "Evaluation", "test_output.json": "Test"}
+METRICS_FILE = "metrics.jsonl"
+RESULTS_FILE = "all_results.json"
 FUSION_FILE = "fusion_attention.json"
-MOST_SCORED_ROWS = 1000
-SHOWN_ROWS = 3
-_MOST_CHARACTERS = 600
 
 
-def logged_curves(folder: Path | None) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Steps and values for each key of metrics.jsonl. A step logged again after a resume keeps its later value."""
-    curves: dict[str, dict[int, float]] = {}
-    for event in _objects(folder / "metrics.jsonl") if folder else ():
-        if isinstance(step := event.pop("step", None), int):
-            for key, value in event.items():
-                if value is None or isinstance(value, int | float):
-                    curves.setdefault(key, {})[step] = math.nan if value is None else value
-    arrays = {key: np.array(sorted(points.items()), dtype=float).T for key, points in curves.items()}
-    return {key: (array[0], array[1]) for key, array in arrays.items()}
+@dataclass(frozen=True)
+class Curve:
+    steps: np.ndarray
+    values: np.ndarray
 
 
-def final_results(folder: Path | None) -> dict[str, Any]:
-    path = folder / "all_results.json" if folder else None
-    return read_json_object(path) if path and path.is_file() else {}
+def read_logged_curves(folder: Path | None) -> dict[str, Curve]:
+    """A curve for each key of metrics.jsonl. A step logged again after a resume keeps its later value."""
+    if folder is None:
+        return {}
+    logged: dict[str, dict[int, float]] = {}
+    for event in read_json_lines(folder / METRICS_FILE):
+        step = event.pop("step", None)
+        if not isinstance(step, int):
+            continue
+        for key, value in event.items():
+            if value is None:
+                value = math.nan
+            if isinstance(value, int | float):
+                logged.setdefault(key, {})[step] = value
+
+    curves = {}
+    for key, value_by_step in logged.items():
+        steps = sorted(value_by_step)
+        values = [value_by_step[step] for step in steps]
+        curves[key] = Curve(np.array(steps, dtype=float), np.array(values, dtype=float))
+    return curves
 
 
-def fusion_tables(folder: Path | None) -> dict[str, list[list[str]]]:
-    """For each fusion, its mean attention to each member at each site, under a row of headings."""
-    path, tables = folder / FUSION_FILE if folder else None, {}
-    for name, fusion in read_json_object(path).get("fusions", {}).items() if path and path.is_file() else ():
-        rows = ([site.replace("_", " "), *(f"{x:.1%}" for x in weights)] for site, weights in fusion["sites"].items())
-        tables[name] = [["layer", *fusion["members"]], *rows]
-    return tables
+def read_final_results(folder: Path | None) -> dict[str, Any]:
+    return _read_if_present(folder, RESULTS_FILE)
 
 
-def best_and_worst(path: Path, results: dict[str, Any]) -> dict[str, Any] | None:
-    """The rows with the highest and lowest ROUGE-L, of at most MOST_SCORED_ROWS evenly spaced ones."""
-    if not path.is_file():
-        return None
-    from paddle_trainers.metrics import compute_metrics
-
-    with path.open("rb") as lines:
-        total = sum(1 for line in lines if line.strip())
-    rules = {
-        "tokenizer": results.get("metric_tokenizer") or "auto",
-        "lowercase": results.get("metric_lowercase", False),
-    }
-
-    def score(output: str, references: list[str]) -> float:
-        return compute_metrics([output], references[:1], references=[references], **rules)["rougel"]
-
-    scored = []
-    for row in _objects(path, stride=math.ceil(total / MOST_SCORED_ROWS) or 1):
-        output, references = _text(row.get("output", "")), [*map(_text, row.get("references") or [row.get("tgt", "")])]
-        scored.append((score(output, references), _text(row.get("src", "")), output, references))
-    if not scored:
-        return None
-    scored.sort(key=lambda row: -row[0])
-
-    def shown(rougel: float, src: str, output: str, references: list[str]) -> dict[str, Any]:
-        closest = max(references, key=lambda reference: score(output, [reference]))
-        texts = {"src": _shortened(src), "output": _shortened(output), "reference": _shortened(closest)}
-        return {"score": rougel, "references": len(references), **texts}
-
-    best = scored[: min(SHOWN_ROWS, math.ceil(len(scored) / 2))]
-    worst = scored[len(best) :][::-1][:SHOWN_ROWS]
-    return {
-        "total": total,
-        "scored": len(scored),
-        "best": [shown(*row) for row in best],
-        "worst": [shown(*row) for row in worst],
-    }
+def read_fusion_attention(folder: Path | None) -> dict[str, Any]:
+    """By each fusion's name: its `members`, and in `sites` its mean attention to each of them at each site."""
+    return _read_if_present(folder, FUSION_FILE).get("fusions", {})
 
 
-def _objects(path: Path, stride: int = 1) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON Lines file, if it is there. A killed run can leave half a line, which is passed over."""
+def read_json_lines(path: Path, stride: int = 1) -> Iterator[dict[str, Any]]:
+    """Every `stride`th object of a JSON Lines file. A killed run can leave half a line, which is passed over."""
+    for line in islice(_non_blank_lines(path), 0, None, stride):
+        try:
+            value = json.loads(line.decode("utf-8", "replace"))
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(value, dict):
+            yield value
+
+
+def count_json_lines(path: Path) -> int:
+    return sum(1 for _ in _non_blank_lines(path))
+
+
+def _non_blank_lines(path: Path) -> Iterator[bytes]:
     if not path.is_file():
         return
     with path.open("rb") as lines:
-        for line in islice(filter(bytes.strip, lines), 0, None, stride):
-            try:
-                value = json.loads(line.decode("utf-8", "replace"))
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(value, dict):
-                yield value
+        for line in lines:
+            if line.strip():
+                yield line
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _shortened(text: str) -> str:
-    half = _MOST_CHARACTERS // 2
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} […] {text[-half:]}"
+def _read_if_present(folder: Path | None, name: str) -> dict[str, Any]:
+    if folder is None or not (folder / name).is_file():
+        return {}
+    return read_json_object(folder / name)

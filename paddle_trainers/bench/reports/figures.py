@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from paddle_trainers.bench.formatting import format_number
-from paddle_trainers.bench.gate.intervals import ERROR_RATE, mean
-from paddle_trainers.bench.records.runs import Group, Run
+from paddle_trainers.bench.gate.intervals import ERROR_RATE, estimate_mean
+from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+
+number = format_number  # MIGRATE: use bench.formatting.format_number
 
 
 @dataclass(frozen=True)
@@ -16,65 +18,92 @@ class Figure:
     """The mean over runs, and the half-width of its 95% interval if there are several."""
 
     value: float
-    reach: float | None
+    half_width: float | None
 
     def __str__(self) -> str:
-        spread = f" ± {self.reach / self.value:.1%}" if self.reach and self.value else ""
-        return number(self.value) + ("" if spread == " ± 0.0%" else spread)
+        text = format_number(self.value)
+        if not self.half_width or not self.value:
+            return text
+        percentage = f"{self.half_width / self.value:.1%}"
+        return text if percentage == "0.0%" else f"{text} ± {percentage}"
 
 
-number = format_number  # MIGRATE: use bench.formatting.format_number
+@dataclass(frozen=True)
+class Measure:
+    unit: str
+    of_run: Callable[[MeasuredRun], float | None]  # None where the run does not tell
 
 
-def _scaled(value: float | None, factor: float) -> float | None:
-    return None if value is None else value * factor
+def _step_milliseconds(run: MeasuredRun) -> float | None:
+    return float(run.measured("seconds").mean()) * 1000 if run.num_measured_steps else None
 
 
-def _step_milliseconds(run: Run) -> float | None:
-    seconds = run.measured("seconds")
-    return float(seconds.mean()) * 1000 if seconds.size else None
+def _gigaflops(run: MeasuredRun) -> float | None:
+    rate = run.rate("model_flops")
+    return None if rate is None else rate * 1e-9
 
 
-def _matmul_percent(run: Run) -> float | None:
-    achieved, possible = run.rate("model_flops"), run.record.get("matmul_flops_per_second")
-    return 100 * achieved / (possible * run.record["ranks"]) if achieved and possible else None
+def _matmul_percent(run: MeasuredRun) -> float | None:
+    if run.record is None:
+        return None
+    achieved = run.rate("model_flops")
+    possible_per_rank = run.record.get("matmul_flops_per_second")
+    if not achieved or not possible_per_rank:
+        return None
+    return 100 * achieved / (possible_per_rank * run.record["ranks"])
 
 
-def _padding_percent(run: Run) -> float | None:
-    padded, real = run.rate("padded_tokens"), run.rate("real_tokens")
-    return 100 * padded / (padded + real) if real and padded is not None else None
+def _padding_percent(run: MeasuredRun) -> float | None:
+    padded = run.rate("padded_tokens")
+    real = run.rate("real_tokens")
+    if padded is None or not real:
+        return None
+    return 100 * padded / (padded + real)
 
 
-MEASURES: dict[str, tuple[str, Callable[[Run], float | None]]] = {
-    "tokens_per_second": ("tokens/s", lambda run: run.rate("real_tokens")),
-    "ips": ("samples/s/device", lambda run: run.rate("rows")),
-    "step_ms": ("ms/step", _step_milliseconds),
-    "peak_memory_mb": ("peak MB", lambda run: run.peak_memory_mb),
-    "gflops": ("model GFLOP/s", lambda run: _scaled(run.rate("model_flops"), 1e-9)),
-    "matmul_percent": ("% of matmul rate", _matmul_percent),
-    "padding_percent": ("% padding", _padding_percent),
-    "loss": ("last loss", lambda run: float(run.columns["loss"][-1]) if run.columns["loss"].size else None),
+def _last_loss(run: MeasuredRun) -> float | None:
+    losses = run.columns["loss"]
+    return float(losses[-1]) if losses.size else None
+
+
+MEASURES = {
+    "tokens_per_second": Measure("tokens/s", lambda run: run.rate("real_tokens")),
+    "ips": Measure("samples/s/device", lambda run: run.rate("rows")),
+    "step_ms": Measure("ms/step", _step_milliseconds),
+    "peak_memory_mb": Measure("peak MB", lambda run: run.peak_memory_mb),
+    "gflops": Measure("model GFLOP/s", _gigaflops),
+    "matmul_percent": Measure("% of matmul rate", _matmul_percent),
+    "padding_percent": Measure("% padding", _padding_percent),
+    "loss": Measure("last loss", _last_loss),
 }
 
 
-def figures(runs: Sequence[Run]) -> dict[str, Figure]:
+def figures_of(runs: Sequence[MeasuredRun]) -> dict[str, Figure]:
     """The measures that every one of the runs has."""
-    found = {}
-    for name, (_, measure) in MEASURES.items():
-        values = [measure(run) for run in runs]
+    figures = {}
+    for name, measure in MEASURES.items():
+        values = [measure.of_run(run) for run in runs]
         if values and all(value is not None and math.isfinite(value) for value in values):
-            estimate = mean(np.array(values))
-            reach = None if estimate.error is None else estimate.bounds(ERROR_RATE)[1] - estimate.value
-            found[name] = Figure(estimate.value, reach)
-    return found
+            figures[name] = _mean_figure(np.array(values))
+    return figures
 
 
-def table(groups: Sequence[Group]) -> list[list[str]]:
-    """A header, then a row per group."""
-    known = [figures(group.runs) for group in groups]
-    names = [name for name in MEASURES if any(name in row for row in known)]
-    rows = [
-        [group.label, str(len(group.runs)), *(str(row.get(name, "")) for name in names)]
-        for group, row in zip(groups, known, strict=True)
-    ]
-    return [["job", "runs", *(MEASURES[name][0] for name in names)], *rows]
+def model_name(run: MeasuredRun) -> str:
+    config = run.record["config"] if run.record else {}
+    path = str(config.get("model_name_or_path") or "training")
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def job_name(group: RunGroup) -> str:
+    """A name that is the same from one commit to the next: the model's, and a sweep's settings."""
+    model = model_name(group.runs[0])
+    is_sweep_variant = "=" in group.label
+    return f"{model} {group.label}" if is_sweep_variant else model
+
+
+def _mean_figure(values: np.ndarray) -> Figure:
+    mean = estimate_mean(values)
+    if mean.standard_error is None:
+        return Figure(mean.value, None)
+    _, high = mean.bounds(ERROR_RATE)
+    return Figure(mean.value, high - mean.value)

@@ -1,184 +1,172 @@
 """report.html: one self-contained page, with no script, for one run, many runs or a comparison."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.verdict import Comparison
-from paddle_trainers.bench.records import outputs
-from paddle_trainers.bench.records.record import RECORD_NAME
-from paddle_trainers.bench.records.runs import Group, Run, read_record
-from paddle_trainers.bench.reports import charts
-from paddle_trainers.bench.reports.exports import job_name, phase_table
-from paddle_trainers.bench.reports.figures import MEASURES, figures, number, table
+from paddle_trainers.bench.records.folders import read_output_dir
+from paddle_trainers.bench.records.outputs import read_final_results, read_fusion_attention
+from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.reports.curves import report_charts
+from paddle_trainers.bench.reports.figures import MEASURES, figures_of, model_name
 from paddle_trainers.bench.reports.interval_plot import interval_plot
 from paddle_trainers.bench.reports.page import TEMPLATE_FOLDER, render_page
+from paddle_trainers.bench.reports.samples import BestAndWorst, best_and_worst
+from paddle_trainers.bench.reports.tables import Table, figures_table, fusion_table, phase_table, side_by_side
 from paddle_trainers.storage import write_text
 
 REPORT_NAME = "report.html"
-_CURVES = {"loss": "Loss", "ppl": "Perplexity", "learning_rate": "Learning rate", "grad_norm": "Gradient norm"}
-_CURVES["fusion_penalty"] = "Fusion penalty"
-_HEADLINE_SCORES = {
+
+_GENERATED_FILES = {"generated_output.json": "Evaluation rows", "test_output.json": "Test rows"}
+_TILE_SCORES = {
     "eval_loss": "eval loss",
     "eval_ppl": "eval perplexity",
     "eval_rougel": "ROUGE-L",
     "eval_bleu4": "BLEU-4",
     "eval_accuracy": "accuracy",
 }
-_HEADLINE_FIGURES = ("tokens_per_second", "ips", "peak_memory_mb", "matmul_percent", "loss")
+_TILE_MEASURES = ("tokens_per_second", "ips", "peak_memory_mb", "matmul_percent", "loss")
+_MAX_SCORE_TILES = 4
+_MAX_TILES = 8
+# The folded tables at the end of the page, and the fields of benchmark.json in each.
+_DETAILS = {
+    "Machine and versions": ("machine", "device", "ranks", "threads", "versions", "commit", "dirty"),
+    "Workload": ("workload", "tokens", "warmup_steps", "slowest_rank", "counted_work"),
+    "Settings": ("config",),
+}
+_FIELDS_SHOWN_WITH_PREFIX = ("tokens", "counted_work")
+
+
+@dataclass(frozen=True)
+class PhaseBar:
+    label: str
+    parts: dict[str, float]  # milliseconds per step, by phase
+
+    @property
+    def total(self) -> float:
+        return sum(self.parts.values())
 
 
 def write_run_report(output_dir: Path) -> Path:
     """Write report.html from whichever of a run's result files are in `output_dir`."""
-    write_text(output_dir / REPORT_NAME, render_report([run_group(output_dir)]))
-    return output_dir / REPORT_NAME
+    path = output_dir / REPORT_NAME
+    write_text(path, render_report([read_output_dir(output_dir)]))
+    return path
 
 
-def run_group(folder: Path) -> Group:
-    record = folder / RECORD_NAME
-    return Group(folder.resolve().name, [read_record(record)] if record.is_file() else [], folder)
-
-
-def render_report(groups: Sequence[Group], comparison: Comparison | None = None) -> str:
-    timed = [group for group in groups if group.runs and group.runs[0].measured("step").size]
-    results = [outputs.final_results(group.folder) for group in groups]
+def render_report(groups: Sequence[RunGroup], comparison: Comparison | None = None) -> str:
     alone = len(groups) == 1
+    timed = [group for group in groups if group.runs and group.runs[0].num_measured_steps]
+    results = [read_final_results(group.folder) for group in groups]
     return render_page(
         TEMPLATE_FOLDER / "report.html.jinja",
-        title=groups[0].label if alone else "Comparison" if comparison else "Benchmark",
-        subtitle=_subtitle(timed[-1]) if timed else "",
+        alone=alone,
+        title=_title(groups, comparison),
+        subtitle=_subtitle(timed[-1].runs[0]) if timed else "",
         comparison=comparison,
         interval_plot=interval_plot,
-        phase_table=phase_table(comparison) if comparison and comparison.phases else None,
         tiles=_tiles(groups[0], results[0]) if alone else [],
-        table=table(timed) if timed else None,
-        alone=alone,
         legend=[] if alone else [group.label for group in groups],
-        charts=_charts(groups),
-        phases=_phases(timed),
-        scores=_side_by_side("score", groups, results),
-        fusions=[
-            (name if alone else f"{name}: {group.label}", rows)
-            for group in groups
-            for name, rows in outputs.fusion_tables(group.folder).items()
-        ],
-        samples=[
-            {"title": f"{split} rows" + ("" if alone else f": {group.label}"), **rows}
-            for group, result in zip(groups, results, strict=True)
-            for name, split in outputs.GENERATED_FILES.items()
-            if group.folder and (rows := outputs.best_and_worst(group.folder / name, result))
-        ],
-        details={
-            title: _side_by_side("", timed, [_pick(group.runs[0].record, keys) for group in timed])
-            for title, keys in (
-                ("Machine and versions", ("machine", "device", "ranks", "threads", "versions", "commit", "dirty")),
-                ("Workload", ("workload", "tokens", "warmup_steps", "slowest_rank", "counted_work")),
-                ("Settings", ("config",)),
-            )
-        },
+        charts=report_charts(groups),
+        phases=_phase_bars(timed),
+        phase_table=phase_table(comparison) if comparison and comparison.phases else None,
+        fusions=_fusion_sections(groups),
+        samples=_sample_sections(groups, results),
+        table=figures_table(timed) if timed else None,
+        scores=side_by_side("score", groups, results),
+        details={heading: _details_table(timed, fields) for heading, fields in _DETAILS.items()},
     )
 
 
-def _subtitle(group: Group) -> str:
-    record = group.runs[0].record
-    if not record:
+def _title(groups: Sequence[RunGroup], comparison: Comparison | None) -> str:
+    if len(groups) == 1:
+        return groups[0].label
+    return "Comparison" if comparison else "Benchmark"
+
+
+def _subtitle(run: MeasuredRun) -> str:
+    record = run.record
+    if record is None:
         return "Read from step lines"
-    machine = record["machine"]
+    cpu_name = str(record["machine"].get("cpu")).partition(" (family")[0]
+    commit = record.get("commit")
+    date = str(record.get("created", ""))[:10]
     parts = [
-        job_name(Group("", group.runs)),
-        machine.get("gpu") or str(machine.get("cpu")).partition(" (family")[0],
+        model_name(run),
+        record["machine"].get("gpu") or cpu_name,
         f"ranks {record['ranks']}, threads {record.get('threads')}",
         f"Paddle {record['versions'].get('paddle')}",
-        record.get("commit") and f"commit {record['commit'][:9]}",
-        str(record.get("created", ""))[:10],
+        f"commit {commit[:9]}" if commit else "",
+        date,
     ]
-    return " · ".join(filter(None, parts))
+    return " · ".join(part for part in parts if part)
 
 
-def _tiles(group: Group, results: dict[str, Any]) -> list[tuple[str, str]]:
-    known = figures(group.runs)
-    scored = [key for key in _HEADLINE_SCORES if isinstance(results.get(key), int | float)]
-    scores = [(_HEADLINE_SCORES[key], number(results[key])) for key in scored]
-    speeds = [(MEASURES[key][0], number(known[key].value)) for key in _HEADLINE_FIGURES if key in known]
-    return (scores[:4] + speeds)[:8]
+def _tiles(group: RunGroup, results: dict[str, Any]) -> list[tuple[str, str]]:
+    """The label and value of each large number at the top of a single run's page."""
+    scores = [key for key in _TILE_SCORES if isinstance(results.get(key), int | float)]
+    tiles = [(_TILE_SCORES[key], format_number(results[key])) for key in scores[:_MAX_SCORE_TILES]]
+    figures = figures_of(group.runs)
+    for name in _TILE_MEASURES:
+        if name in figures:
+            tiles.append((MEASURES[name].unit, format_number(figures[name].value)))
+    return tiles[:_MAX_TILES]
 
 
-def _charts(groups: Sequence[Group]) -> list[charts.LineChart]:
-    alone = len(groups) == 1
-    logged = [outputs.logged_curves(group.folder) for group in groups]
-    drawn = []
-    for key, title in _CURVES.items():
-        series = []
-        for colour, (group, curves) in enumerate(zip(groups, logged, strict=True)):
-            # The record has every step, but after a resume only the log goes back to the start.
-            sources = [_mean_column(group.runs, key), curves.get(key)]
-            if found := [curve for curve in sources if curve and np.isfinite(curve[1]).any()]:
-                earliest = min(found, key=lambda curve: curve[0][0])
-                series.append(charts.Series("train" if alone else group.label, colour, *earliest))
-            if evaluated := curves.get(f"eval_{key}"):
-                label = "eval" if alone else f"{group.label}, eval"
-                series.append(charts.Series(label, 1 if alone else colour, *evaluated, marked=True))
-        drawn.append(charts.line_chart(title, series, from_zero=key == "learning_rate"))
-
-    runs = [run for group in groups for run in group.runs]
-    count = "real_tokens" if all("real_tokens" in run.columns for run in runs) else "rows"
-    speed, memory = [], []
-    for colour, group in enumerate(groups):
-        counts, seconds = _mean_column(group.runs, count), _mean_column(group.runs, "seconds")
-        if counts and seconds:
-            after = slice(group.runs[0].warmup_steps, None)
-            rates = (counts[1] / seconds[1])[after]
-            speed.append(charts.Series(group.label, colour, counts[0][after], rates, seconds[1][after]))
-        if peak := _mean_column(group.runs, "peak_memory_mb"):
-            memory.append(charts.Series(group.label, colour, *peak))
-    unit = "Tokens per second" if count == "real_tokens" else "Samples per second per device"
-    drawn += [
-        charts.line_chart(unit, speed, from_zero=True),
-        charts.line_chart("Peak memory, MB", memory, from_zero=True),
-    ]
-    return [chart for chart in drawn if chart]
-
-
-def _mean_column(runs: Sequence[Run], name: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """Steps, and the column's mean over the runs that have the same steps as the first."""
-    if not runs or name not in runs[0].columns:
-        return None
-    steps = runs[0].columns["step"]
-    alike = [run.columns[name] for run in runs if name in run.columns and np.array_equal(run.columns["step"], steps)]
-    return steps, np.mean(alike, axis=0)
-
-
-def _phases(groups: Sequence[Group]) -> list[dict[str, Any]]:
-    """A bar per group. The slowest group's is the full width."""
+def _phase_bars(groups: Sequence[RunGroup]) -> list[PhaseBar]:
     detailed = all(run.record for group in groups for run in group.runs)
     bars = []
     for group in groups:
-        times = [run.phases(detailed=detailed) for run in group.runs if run.measured("step").size]
-        means = {name: 1000 * float(np.mean([run[name].mean() for run in times])) for name in times[0]}
-        bars.append({"label": group.label, "total": sum(means.values()), "parts": means})
+        run_phases = [run.phase_seconds(detailed=detailed) for run in group.runs if run.num_measured_steps]
+        parts = {}
+        for name in run_phases[0]:
+            run_means = [phases[name].mean() for phases in run_phases]
+            parts[name] = 1000 * float(np.mean(run_means))
+        bars.append(PhaseBar(group.label, parts))
     return bars
 
 
-def _pick(record: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    picked: dict[str, Any] = {}
-    for key in keys:
-        if isinstance(value := record.get(key), dict):
-            prefix = f"{key}." if key in ("tokens", "counted_work") else ""
-            picked |= {prefix + name: item for name, item in value.items()}
+def _fusion_sections(groups: Sequence[RunGroup]) -> list[tuple[str, Table]]:
+    sections = []
+    for group in groups:
+        for name, fusion in read_fusion_attention(group.folder).items():
+            sections.append((_section_title(name, group, groups), fusion_table(fusion)))
+    return sections
+
+
+def _sample_sections(groups: Sequence[RunGroup], results: Sequence[dict[str, Any]]) -> list[tuple[str, BestAndWorst]]:
+    sections = []
+    for group, group_results in zip(groups, results, strict=True):
+        if group.folder is None:
+            continue
+        for file_name, title in _GENERATED_FILES.items():
+            rows = best_and_worst(group.folder / file_name, group_results)
+            if rows is not None:
+                sections.append((_section_title(title, group, groups), rows))
+    return sections
+
+
+def _section_title(title: str, group: RunGroup, groups: Sequence[RunGroup]) -> str:
+    return title if len(groups) == 1 else f"{title}: {group.label}"
+
+
+def _details_table(groups: Sequence[RunGroup], fields: Sequence[str]) -> Table | None:
+    columns = [_flatten_fields(group.runs[0].record or {}, fields) for group in groups]
+    return side_by_side("", groups, columns)
+
+
+def _flatten_fields(record: Mapping[str, object], fields: Sequence[str]) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for field in fields:
+        value = record.get(field)
+        if isinstance(value, dict):
+            prefix = f"{field}." if field in _FIELDS_SHOWN_WITH_PREFIX else ""
+            flat.update({prefix + name: item for name, item in value.items()})
         elif value is not None:
-            picked[key] = value
-    return picked
-
-
-def _side_by_side(corner: str, groups: Sequence[Group], values: Sequence[dict[str, Any]]) -> list[list[str]] | None:
-    def shown(value: Any) -> str:
-        if isinstance(value, float):
-            return number(value)
-        return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:2000]
-
-    keys = dict.fromkeys(key for column in values for key in column)
-    rows = [[key, *(shown(column.get(key, "")) for column in values)] for key in keys]
-    return [[corner, *(group.label for group in groups)], *rows] if rows else None
+            flat[field] = value
+    return flat

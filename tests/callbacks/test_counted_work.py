@@ -1,15 +1,11 @@
-"""The counter against hand formulas, and the gate that compares its counts."""
+"""The counter against hand formulas."""
 
-import copy
-import json
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
-from paddle_trainers.bench.gate.counts import MEASURES, compare_counts
 from paddle_trainers.callbacks.counted_work import CountedWorkCallback
-from paddle_trainers.cli.main import main
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import native
@@ -55,9 +51,12 @@ def test_each_way_to_multiply_is_sized_once(product, shapes, flops):
 
 
 def test_backward_products_count_only_where_a_gradient_is_really_computed():
-    frozen, trained = paddle.nn.Linear(5, 7), paddle.nn.Linear(7, 11)
+    frozen = paddle.nn.Linear(5, 7)
+    trained = paddle.nn.Linear(7, 11)
     frozen.weight.stop_gradient = True
-    first, second, rows = 2 * 3 * 5 * 7, 2 * 3 * 7 * 11, ones(3, 5)
+    first = 2 * 3 * 5 * 7
+    second = 2 * 3 * 7 * 11
+    rows = ones(3, 5)
     assert counted(lambda: trained(frozen(rows)))["matmul_flops"] == first + second
     counts = counted(lambda: trained(frozen(rows)).sum().backward())
     assert counts["matmul_flops"] == first + 3 * second
@@ -65,12 +64,15 @@ def test_backward_products_count_only_where_a_gradient_is_really_computed():
 
 
 def test_a_product_that_cannot_be_sized_is_still_seen():
-    left, right = ones(3, 5), ones(5, 7)
+    left = ones(3, 5)
+    right = ones(5, 7)
     assert counted(lambda: paddle.einsum("ij,jk->ik", left, right))["unsized_matmul_calls"] == 1
 
 
 def test_only_work_inside_a_step_counts_and_paddle_is_left_as_it_was():
-    counter, values, matmul = CountedWorkCallback(), ones(1000), paddle.matmul
+    counter = CountedWorkCallback()
+    values = ones(1000)
+    matmul = paddle.matmul
     for _ in range(2):
         with one_step(counter):
             values.exp().sin()
@@ -88,35 +90,3 @@ def test_only_work_inside_a_step_counts_and_paddle_is_left_as_it_was():
 def test_it_cannot_share_the_profiler():
     with pytest.raises(UserError, match="profiler_options"):
         CountedWorkCallback().on_train_begin(SimpleNamespace(profiler_options="timer_only=False"), None, None)
-
-
-BASELINE = {
-    "workload": {"steps": 2, "seed": 1},
-    "versions": {"paddle": "3.3.1"},
-    "totals": dict.fromkeys(MEASURES, 1000),
-    "operators": {"add": 1000},
-}
-
-
-@pytest.mark.parametrize("measure", MEASURES)
-@pytest.mark.parametrize(
-    ("total", "tolerance", "verdict"),
-    [(1001, 0, "regression"), (1000, 0, "pass"), (999, 0, "pass"), (1001, 0.01, "pass")],
-)
-def test_any_more_work_than_the_baseline_fails(measure, total, tolerance, verdict):
-    new = copy.deepcopy(BASELINE)
-    new["totals"][measure] = total
-    comparison = compare_counts(BASELINE, new, tolerance)
-    assert comparison.verdict == verdict
-    assert any("--accept" in note for note in comparison.notes) == (total != 1000)
-
-
-def test_a_baseline_of_another_job_is_refused():
-    with pytest.raises(UserError, match="seed: 1 -> 2"):
-        compare_counts(BASELINE, {**BASELINE, "workload": {"steps": 2, "seed": 2}}, 0)
-
-
-def test_accepting_never_overwrites_another_file(tmp_path):
-    (tmp_path / "config.json").write_text('{"seed": 1}')
-    assert main(["bench", "count", "--baseline", str(tmp_path / "config.json"), "--accept"]) == 2
-    assert json.loads((tmp_path / "config.json").read_text()) == {"seed": 1}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from paddle_trainers.bench.records.runs import read_record
+from paddle_trainers.bench.records.reader import read_record
 from paddle_trainers.cli.main import main
 from paddle_trainers.errors import UserError
 from tests.bench.fakes import sample, write_record
@@ -28,7 +28,7 @@ def test_rates_are_sums_over_sums_without_the_warm_up(tmp_path):
 
 def test_version_1_opens_and_is_drawn(tmp_path):
     """The sample is what `make finetune` wrote in release 0.1.0."""
-    path = Path(__file__).with_name("format_1") / "benchmark.json"
+    path = Path(__file__).parent.parent / "format_1" / "benchmark.json"
     assert read_record(path).rate("real_tokens") == pytest.approx(json.loads(path.read_text())["tokens_per_second"])
     assert main(["bench", "report", str(path), "--output", str(tmp_path)]) == 0
     assert "338.3" in (tmp_path / "report.html").read_text()

@@ -4,13 +4,11 @@ import re
 import subprocess
 from urllib.parse import unquote
 
-import numpy as np
 import pytest
 
 from benchmarks.gate_pictures import browser_command
-from paddle_trainers.bench.records.outputs import best_and_worst
-from paddle_trainers.bench.reports import charts
 from paddle_trainers.bench.reports.report import write_run_report
+from paddle_trainers.bench.reports.samples import best_and_worst
 from paddle_trainers.cli.main import main
 from tests.bench.fakes import log_text, sample, write_record, write_runs
 
@@ -84,9 +82,9 @@ def test_rows_are_ranked_by_the_runs_own_metric(tmp_path):
     rows.append({"src": "other reference", "output": "z", "tgt": "y", "references": ["y", "z"]})
     write_lines(tmp_path / "rows", rows)
     ranked = best_and_worst(tmp_path / "rows", {"metric_tokenizer": "legacy", "metric_lowercase": True})
-    assert [row["src"] for row in ranked["best"]] == ["other reference", "6", "5"]
-    assert ranked["best"][0]["reference"] == "z"
-    assert [row["src"] for row in ranked["worst"]] == ["0", "1", "2"]
+    assert [row.src for row in ranked.best] == ["other reference", "6", "5"]
+    assert ranked.best[0].reference == "z"
+    assert [row.src for row in ranked.worst] == ["0", "1", "2"]
 
 
 def test_a_long_run_makes_a_small_page(tmp_path):
@@ -95,26 +93,6 @@ def test_a_long_run_makes_a_small_page(tmp_path):
     page = write_run_report(tmp_path).read_text()
     assert len(page) < 150_000
     assert "evenly spaced among 100,000" in page
-
-
-def test_thinning_keeps_a_spike_and_the_true_rate():
-    seconds = np.tile([1.0, 3.0], 2800)
-    rates = 100 / seconds
-    rates[1000] = 900
-    thinned = charts.thin(charts.Series("", 0, np.arange(5600.0), rates, seconds))
-    assert (np.median(thinned.means), thinned.highs.max()) == (pytest.approx(200 / 4), 900)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_every_point_lies_in_the_plot_in_order_of_value(seed):
-    random = np.random.default_rng(seed)
-    values = random.choice([-1, 0, 1, 1]) * 10.0 ** random.integers(-12, 30)
-    values *= random.lognormal(0, random.choice([0, 1e-9, 0.01, 9]), random.integers(1, 50))
-    chart = charts.line_chart("", [charts.Series("", 0, np.arange(len(values)) + 1.0, values)])
-    heights = np.array([float(point.split(",")[1]) for point in chart.lines[0].points.split()])
-    assert ((heights >= charts.PLOT_AREA.top) & (heights <= charts.PLOT_AREA.bottom)).all()
-    assert (np.diff(heights[np.argsort(values)]) <= 0).all()
-    assert 2 <= len({label for _, label in chart.y_ticks}) == len(chart.y_ticks) <= 8
 
 
 def test_a_killed_diverged_run_with_no_record_still_gets_its_curve(tmp_path):

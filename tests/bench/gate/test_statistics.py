@@ -5,17 +5,19 @@ from scipy import stats
 from benchmarks.gate_simulated import Scenario, trial
 from paddle_trainers.bench.gate.ab import alternate
 from paddle_trainers.bench.gate.compare import Rules, compare
-from paddle_trainers.bench.gate.intervals import difference, runs_needed
+from paddle_trainers.bench.gate.intervals import estimate_difference, runs_needed
 from tests.bench.fakes import run_of
 
 
 def test_intervals_are_scipys():
     random = np.random.default_rng(0)
-    base, new, few = random.normal(0, 1, 7), random.normal(1, 3, 7), random.normal(0, 2, 3)
+    base = random.normal(0, 1, 7)
+    new = random.normal(1, 3, 7)
+    few = random.normal(0, 2, 3)
     for ours, theirs in [
-        (difference(base, new, paired=True), stats.ttest_rel(new, base)),
-        (difference(base, few, paired=False), stats.ttest_ind(few, base, equal_var=False)),
-        (difference(base, few[:1], paired=False), stats.ttest_ind(few[:1], base)),
+        (estimate_difference(base, new, paired=True), stats.ttest_rel(new, base)),
+        (estimate_difference(base, few, paired=False), stats.ttest_ind(few, base, equal_var=False)),
+        (estimate_difference(base, few[:1], paired=False), stats.ttest_ind(few[:1], base)),
     ]:
         assert ours.bounds(0.02) == pytest.approx(tuple(theirs.confidence_interval(0.98)))
 
@@ -23,7 +25,7 @@ def test_intervals_are_scipys():
 def test_the_runs_it_would_take_do_settle_it_four_times_in_five():
     random = np.random.default_rng(0)
     first = stats.zscore(random.normal(size=4), ddof=1) * 0.1
-    needed = runs_needed(difference(np.zeros(4), first, paired=True), 0.05, 0.05, 0)
+    needed = runs_needed(estimate_difference(np.zeros(4), first, paired=True), 0.05, 0.05, 0)
     settled = stats.ttest_1samp(random.normal(0, 0.1, (needed, 4000)), 0.05).pvalue < 0.05
     assert settled.mean() == pytest.approx(0.8, abs=0.04)
 

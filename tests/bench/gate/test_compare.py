@@ -72,7 +72,8 @@ def test_a_fault_of_our_own_does_not_exit_as_a_regression(judge, monkeypatch):
 
 
 def test_plain_logs_name_the_reader_and_refuse_a_short_run(tmp_path, capsys):
-    old, new = tmp_path / "old.log", tmp_path / "new.log"
+    old = tmp_path / "old.log"
+    new = tmp_path / "new.log"
     old.write_text("".join(log_text(seconds) for seconds in (0.1, 0.101, 0.099)))
     new.write_text("".join(log_text(seconds, reader=0.051) for seconds in (0.15, 0.151, 0.149)))
     assert main(["bench", "compare", str(old), str(new)]) == 1

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from paddle_trainers.bench.records.runs import find_runs, read_log
+from paddle_trainers.bench.records.logs import read_log
 from paddle_trainers.errors import UserError
-from tests.bench.fakes import log_text, step_line, write_runs
+from tests.bench.fakes import log_text, step_line
 
 
 def read(tmp_path, text):
@@ -77,13 +77,3 @@ def test_appended_logs_are_separate_runs(tmp_path):
 def test_unusable_logs(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, text)
-
-
-def test_a_folder_yields_each_run_once(tmp_path):
-    write_runs(tmp_path, [1, 1])
-    (tmp_path / "run-01" / "job.log").write_text(log_text())
-    (tmp_path / "run-02" / "benchmark.json").rename(tmp_path / "renamed.json")
-    (tmp_path / "plain.txt").write_text(log_text())
-    (tmp_path / "notes.txt").write_text("nothing")
-    (tmp_path / "tipc.json").write_text("{}")
-    assert [run.source.name for run in find_runs(tmp_path)] == ["plain.txt", "renamed.json", "benchmark.json"]
