@@ -2,41 +2,35 @@
 
 import argparse
 import json
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from paddle_trainers.console import progress
+from paddle_trainers.data.io.fields import as_references, as_text
 from paddle_trainers.data.io.files import read_records
-from paddle_trainers.data.io.records import BadRows, RowError, kind_of, quoted
+from paddle_trainers.data.io.records import BadRows, RowError, quoted
 from paddle_trainers.errors import UserError
 from paddle_trainers.metrics.text import TOKENIZERS, TextScores
 
 _FIELDS = ("output", "tgt", "references")
 
 
-def _text(value: Any, name: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
-        raise RowError(f"{name} must be text, not {kind_of(value)}")
-    return str(value)
+class _ScoredRow(NamedTuple):
+    output: str
+    tgt: str
+    references: list[str] | None
 
 
-def _references(value: Any) -> list[str]:
-    """A list of texts. A table's cell holds a JSON list, or one reference as it is."""
-    if value is None or value == "":
-        return []
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            if isinstance(parsed := json.loads(value), list):
-                value = parsed
-    return [_text(item, "each of the references") for item in (value if isinstance(value, list) else [value])]
+def _required_text(fields: dict[str, Any], name: str) -> str:
+    if name not in fields:
+        raise RowError(f"there is no field {name!r}; the row has {quoted(fields) or 'none'}")
+    return as_text(fields[name], name)
 
 
-def _row(fields: dict[str, Any]) -> tuple[str, str, list[str]]:
-    references = _references(fields.get("references"))
-    for name in ("output",) if references else ("output", "tgt"):
-        if name not in fields:
-            raise RowError(f"there is no field {name!r}; the row has {quoted(fields) or 'none'}")
-    return _text(fields["output"], "output"), "" if references else _text(fields["tgt"], "tgt"), references
+def _read_row(fields: dict[str, Any]) -> _ScoredRow:
+    output = _required_text(fields, "output")
+    references = as_references(fields.get("references"))
+    tgt = "" if references else _required_text(fields, "tgt")
+    return _ScoredRow(output, tgt, references)
 
 
 def main(argv: list[str]) -> int:
@@ -46,16 +40,18 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--lowercase", action="store_true", help="lower-case all text first")
     args = parser.parse_args(argv)
 
-    scores, bad, rows = TextScores(args.tokenizer, args.lowercase), BadRows(), 0
+    scores = TextScores(args.tokenizer, args.lowercase)
+    bad = BadRows()
+    rows = 0
     with progress("score", None, "row") as bar:
-        for record in read_records(args.file, _FIELDS, bad=bad):
+        for source_row in read_records(args.file, _FIELDS, bad=bad):
             try:
-                row = _row(record.fields)
+                row = _read_row(source_row.fields)
             except RowError as error:
-                bad.add(record.where, error)
+                bad.add(source_row.where, error)
             else:
-                if not bad.count:
-                    scores.add(*row)
+                if not bad.count:  # After a bad row, the rest are only checked.
+                    scores.add(row.output, row.tgt, row.references)
                 rows += 1
             bar.update()
     bad.refuse("Give each row an output, and a tgt or references.")

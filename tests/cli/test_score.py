@@ -49,6 +49,12 @@ def test_a_table_gives_the_same_numbers(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == expected()
 
 
+def test_a_number_is_scored_as_it_is_spelled(tmp_path, capsys):
+    (tmp_path / "rows.jsonl").write_text('{"output": "1.50", "tgt": 1.50}')
+    assert main(["score", str(tmp_path / "rows.jsonl")]) == 0
+    assert json.loads(capsys.readouterr().out)["rouge1"] == 1
+
+
 def test_a_reference_can_stand_for_the_target(tmp_path, capsys):
     assert main(["score", write_rows(tmp_path, [{"output": "a b c d", "references": "a b c d"}])]) == 0
     assert json.loads(capsys.readouterr().out)["bleu4"] == 1
@@ -63,8 +69,9 @@ def test_a_reference_can_stand_for_the_target(tmp_path, capsys):
             "line 2: there is no field 'output'; the row has 'prediction'",
         ),
         ([ROWS[0], {"output": "a"}], [], "line 2: there is no field 'tgt'"),
-        ([ROWS[0], {"output": None, "tgt": "a"}], [], "line 2: output must be text, not null"),
-        ([ROWS[0], {"output": "a", "references": [["a"]]}], [], "line 2: each of the references must be text"),
+        ([ROWS[0], {"output": None, "tgt": "a"}], [], "line 2: field 'output' is missing or null"),
+        ([ROWS[0], {"output": "a", "references": [["a"]]}], [], "line 2: field 'references' must be text"),
+        ([ROWS[0], {"output": "a", "references": "['a', 'b']"}], [], "line 2: field 'references': not valid JSON"),
         ([], [], "generated_output.json has no rows"),
         (ROWS, ["--tokenizer", "aut"], "Did you mean 'auto'"),
     ],

@@ -4,9 +4,9 @@ import hashlib
 import json
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypedDict
 
 import numpy as np
 from filelock import FileLock
@@ -16,9 +16,18 @@ from paddle_trainers.storage import PARTIAL_SUFFIX, cache_folder, read_json_obje
 
 FORMAT_VERSION = 1
 _FLUSH_ROWS = 4096
+_DATA_PACKAGE = Path(__file__).parents[1]
 
 
-def digest(value: Any) -> str:
+class StoredFile(TypedDict):
+    """What the manifest says of one file. `type` is an `array` type code."""
+
+    type: str
+    bytes: int
+    sha256: str
+
+
+def digest(value: object) -> str:
     """A hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -34,45 +43,63 @@ def file_digest(path: Path) -> str:
     return content.hexdigest()
 
 
+class _ArrayFile:
+    """A file of numbers of one type, written through a buffer and hashed on the way."""
+
+    def __init__(self, stream: IO[bytes], type_code: str) -> None:
+        self.buffer: array[Any] = array(type_code)
+        self._stream = stream
+        self._hash = hashlib.sha256()
+
+    def clear(self) -> None:
+        del self.buffer[:]
+        self._stream.seek(0)
+        self._stream.truncate()
+        self._hash = hashlib.sha256()
+
+    def flush(self) -> StoredFile:
+        self._stream.write(self.buffer)
+        self._hash.update(self.buffer)
+        del self.buffer[:]
+        return StoredFile(type=self.buffer.typecode, bytes=self._stream.tell(), sha256=self._hash.hexdigest())
+
+
 class RowWriter:
     """Appends rows. Each column is a file of values and a file of the index at which each row starts."""
 
-    def __init__(self, folder: Path, types: Mapping[str, str], files: ExitStack) -> None:
-        self._values = {name: array(code) for name, code in types.items()}
-        self._starts = {name: array("q") for name in types}
-        self._buffers = {**self._values, **{f"{name}.starts": starts for name, starts in self._starts.items()}}
-        self._files = {name: files.enter_context((folder / name).open("wb")) for name in self._buffers}
+    def __init__(self, folder: Path, types: Mapping[str, str], open_files: ExitStack) -> None:
+        def create(name: str, type_code: str) -> _ArrayFile:
+            return _ArrayFile(open_files.enter_context((folder / name).open("wb")), type_code)
+
+        self._values = {name: create(name, type_code) for name, type_code in types.items()}
+        self._starts = {name: create(f"{name}.starts", "q") for name in types}
         self.clear()
 
-    def add(self, **columns: Sequence[Any]) -> None:
+    def add(self, **columns: Sequence[float]) -> None:
         for name, values in self._values.items():
-            values.extend(columns[name])
+            values.buffer.extend(columns[name])
             self._totals[name] += len(columns[name])
-            self._starts[name].append(self._totals[name])
+            self._starts[name].buffer.append(self._totals[name])
         self.rows += 1
         if self.rows % _FLUSH_ROWS == 0:
             self.flush()
 
     def clear(self) -> None:
         """Start again with no rows."""
-        for name, buffer in self._buffers.items():
-            self._files[name].seek(0)
-            self._files[name].truncate()
-            buffer[:] = array(buffer.typecode, [] if name in self._values else [0])
-        self._hashes = {name: hashlib.sha256() for name in self._buffers}
+        for values in self._values.values():
+            values.clear()
+        for starts in self._starts.values():
+            starts.clear()
+            starts.buffer.append(0)
         self._totals = dict.fromkeys(self._values, 0)
         self.rows = 0
 
-    def flush(self) -> dict[str, Any]:
+    def flush(self) -> dict[str, StoredFile]:
         """Write what is buffered, and describe each file so far."""
-        for name, buffer in self._buffers.items():
-            self._files[name].write(buffer)
-            self._hashes[name].update(buffer)
-            del buffer[:]
-        return {
-            name: {"type": buffer.typecode, "bytes": self._files[name].tell(), "sha256": self._hashes[name].hexdigest()}
-            for name, buffer in self._buffers.items()
-        }
+        files = {name: values.flush() for name, values in self._values.items()}
+        for name, starts in self._starts.items():
+            files[f"{name}.starts"] = starts.flush()
+        return files
 
 
 class RowStore:
@@ -83,10 +110,10 @@ class RowStore:
         manifest = read_json_object(folder / "manifest.json")
         self.facts: dict[str, Any] = manifest["facts"]
         self._rows: int = manifest["rows"]
-        self._files: dict[str, Any] = manifest["files"]
+        self._files: dict[str, StoredFile] = manifest["files"]
         self._arrays = {name: _mapped(folder / name, file) for name, file in self._files.items()}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["RowStore"], tuple[Path]]:
         return RowStore, (self.folder,)
 
     def __len__(self) -> int:
@@ -104,38 +131,37 @@ class RowStore:
         return np.diff(self._arrays[f"{column}.starts"])
 
     def content_digest(self, columns: Iterable[str]) -> str:
-        return digest([self._files[name]["sha256"] for column in columns for name in (column, f"{column}.starts")])
+        hashes = []
+        for column in columns:
+            hashes.append(self._files[column]["sha256"])
+            hashes.append(self._files[f"{column}.starts"]["sha256"])
+        return digest(hashes)
 
 
-def _mapped(path: Path, file: Mapping[str, Any]) -> np.ndarray:
+def _mapped(path: Path, file: StoredFile) -> np.ndarray:
     if path.stat().st_size != file["bytes"]:
         raise ValueError(f"{path} has changed")
-    return np.asarray(np.memmap(path, file["type"], "r")) if file["bytes"] else np.empty(0, file["type"])
+    if not file["bytes"]:  # An empty file cannot be mapped.
+        return np.empty(0, file["type"])
+    return np.asarray(np.memmap(path, file["type"], "r"))
 
 
-def cached_rows(key: Any, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> RowStore:
+def cached_rows(key: object, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> RowStore:
     """The rows stored under `key`. If there are none, one process runs `build` while the others wait.
 
     `types` gives each column's `array` type code. What `build` returns is kept as the store's `facts`.
     """
-    # With this package's own code in the key, no upgrade can be served rows that older rules made.
-    code = [file_digest(file) for file in sorted(Path(__file__).parent.parent.rglob("*.py"))]
+    # With all the code of data/ in the key, no upgrade can be served rows that older rules made.
+    code = [file_digest(file) for file in sorted(_DATA_PACKAGE.rglob("*.py"))]
     folder = cache_folder("data") / digest([FORMAT_VERSION, code, types, key])[:32]
-    if store := _intact(folder):
+    store = _open_if_intact(folder)
+    if store is not None:
         return store
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if store := _intact(folder):
-                return store
-            for leftover in (folder, *folder.parent.glob(f".{folder.name}.*{PARTIAL_SUFFIX}")):
-                remove(leftover)
-            with staged(folder) as partial, ExitStack() as files:
-                partial.mkdir()
-                writer = RowWriter(partial, types, files)
-                facts = build(writer)
-                manifest = {"format_version": FORMAT_VERSION, "rows": writer.rows, "files": writer.flush()}
-                write_json(partial / "manifest.json", {**manifest, "facts": facts})
+            if _open_if_intact(folder) is None:  # Or else another process has built it meanwhile.
+                _write_store(folder, types, build)
     except OSError as error:
         raise UserError(
             f"Cannot write the data cache {folder.parent}: {error.strerror}. Set PADDLE_TRAINERS_CACHE to a folder "
@@ -144,8 +170,21 @@ def cached_rows(key: Any, types: Mapping[str, str], build: Callable[[RowWriter],
     return RowStore(folder)
 
 
-def _intact(folder: Path) -> RowStore | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
+def _write_store(folder: Path, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> None:
+    remove(folder)
+    for leftover in list(folder.parent.glob(f".{folder.name}.*{PARTIAL_SUFFIX}")):
+        remove(leftover)
+    with staged(folder) as partial, ExitStack() as open_files:
+        partial.mkdir()
+        writer = RowWriter(partial, types, open_files)
+        facts = build(writer)
+        manifest = {"format_version": FORMAT_VERSION, "rows": writer.rows, "files": writer.flush(), "facts": facts}
+        write_json(partial / "manifest.json", manifest)
+
+
+def _open_if_intact(folder: Path) -> RowStore | None:
+    try:
         store = RowStore(folder)
-        return store if len(store) else None
-    return None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return store if len(store) else None

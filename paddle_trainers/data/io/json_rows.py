@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from paddle_trainers.data.io.encodings import check_text, open_text, read_lines
 from paddle_trainers.data.io.records import (
@@ -23,6 +23,7 @@ from paddle_trainers.errors import UserError
 
 _BLOCK = 2**18
 _WRAPPER_REACH = 200
+_HEAD_LINES = 50
 # Comments, and the fence around text copied from a chat or a README. Neither can start a JSON value.
 _REMARKS = ("//", "#", "```")
 _FILLER = re.compile(r"(?:[\s\ufeff\x1a]+|(?://|#|```)[^\n]*)*")
@@ -32,31 +33,34 @@ _SCALAR_FIELD = r'"[^"]*"\s*:\s*(?:"[^"\\]*"|[\w.+-]+)\s*,\s*'
 _WRAPPER = re.compile(rf'\{{\s*(?:{_SCALAR_FIELD})*"(?:data|rows|records|examples|items)"\s*:\s*(?=\[\s*\{{)')
 
 
-class Written(float):
+class SpelledFloat(float):
     """A number that remembers its spelling, so that a target of 1.50 is not trained as 1.5."""
 
     text: str
 
-    def __new__(cls, text: str) -> "Written":
+    def __new__(cls, text: str) -> "SpelledFloat":
         number = super().__new__(cls, text)
         number.text = text
         return number
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_fields(pairs: list[tuple[str, object]]) -> dict[str, object]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        names = [name for name, _ in pairs]
-        repeated = next(name for name, first in zip(names, [*fields, None], strict=False) if name != first)
-        raise RowError(f"field {repeated[:60]!r} is given twice")
+        seen = set()
+        for name, _ in pairs:
+            if name in seen:
+                raise RowError(f"field {name[:60]!r} is given twice")
+            seen.add(name)
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=Written, strict=False)
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_fields, parse_float=SpelledFloat, strict=False)
+# Only finds where a value ends, so it refuses nothing that `parse_json` can blame on one row.
 _LENIENT = json.JSONDecoder(strict=False, parse_int=str)
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str) -> object:
     """One JSON value within the limits, or RowError."""
     check_text(text)
     try:
@@ -81,7 +85,7 @@ def _past_filler(text: str, start: int = 0) -> int:
 
 def looks_like_json(head: str) -> bool:
     """By its start; or by most of its lines, since the first one may be broken."""
-    lines = [line for line in head.split("\n", 50)[:50] if line.strip()]
+    lines = [line for line in head.split("\n", _HEAD_LINES)[:_HEAD_LINES] if line.strip()]
     objects = sum(line.startswith('{"') for line in lines)
     return bool(_JSON_START.match(head, _past_filler(head))) or 2 * objects > len(lines)
 
@@ -89,17 +93,23 @@ def looks_like_json(head: str) -> bool:
 def is_json_lines(head: str) -> bool:
     """Whether each row has a line of its own, as opposed to an array or indented objects."""
     head = head[_past_filler(head) :]
-    first, second, *_ = [*(line.rstrip() for line in head.split("\n", 50) if line.strip()), "", ""]
+    lines = [line.rstrip() for line in head.split("\n", _HEAD_LINES) if line.strip()]
+    first = lines[0] if lines else ""
+    second = lines[1] if len(lines) > 1 else ""
     if first.startswith("[") or first.endswith("["):
         return False
     if second.startswith("{"):
         return True
-    return not _WRAPPER.match(head) and (not first.startswith("{") or first.rstrip(",").endswith("}"))
+    if _WRAPPER.match(head):
+        return False
+    opens_longer_object = first.startswith("{") and not first.rstrip(",").endswith("}")
+    return not opens_longer_object
 
 
 def read_json_lines(path: Path, encoding: str, bad: BadRows) -> Iterator[SourceRow]:
     for number, line in enumerate(read_lines(path, encoding), 1):
-        if (text := line.strip()) and not text.startswith(_REMARKS):
+        text = line.strip()
+        if text and not text.startswith(_REMARKS):
             try:
                 yield SourceRow(named_fields(parse_json(text.removesuffix(","))), path, number)
             except RowError as error:
@@ -109,8 +119,8 @@ def read_json_lines(path: Path, encoding: str, bad: BadRows) -> Iterator[SourceR
 def read_json_document(path: Path, encoding: str, bad: BadRows) -> Iterator[SourceRow]:
     """An array of rows, an object that wraps one, or objects one after another."""
     with open_text(path, encoding) as stream:
-        cursor = _Cursor(path, stream)
-        for item, (line, text) in enumerate(cursor.rows(), 1):
+        document = _DocumentReader(path, stream)
+        for item, (line, text) in enumerate(document.rows(), 1):
             unit = f"item {item}, line"
             try:
                 yield SourceRow(named_fields(parse_json(text)), path, line, unit)
@@ -118,39 +128,52 @@ def read_json_document(path: Path, encoding: str, bad: BadRows) -> Iterator[Sour
                 bad.add(place(path, line, unit), error)
 
 
-class _Cursor:
+class _DocumentReader:
     """Cuts a JSON document into rows while holding only a window of it. Broken syntax ends the reading."""
 
     def __init__(self, path: Path, stream: IO[str]) -> None:
-        self._path, self._stream = path, stream
-        self._window, self._at, self._line = "", 0, 1
+        self._path = path
+        self._stream = stream
+        self._window = ""
+        self._at = 0  # The position in the window,
+        self._line = 1  # and its line in the file.
 
     def rows(self) -> Iterator[tuple[int, str]]:
+        """Each row's first line and its text."""
         self._peek()
         while len(self._window) - self._at < _WRAPPER_REACH and self._extend():
             pass
-        if wrapper := _WRAPPER.match(self._window, self._at):
+        wrapper = _WRAPPER.match(self._window, self._at)
+        if wrapper:
             self._advance(wrapper.end())
             yield from self._array()
-            self._peek()
-            self._window, self._at = '{"":0' + self._window[self._at :], 0
-            self._value()
-            if self._peek():
-                raise self._broken("more follows the object that holds the rows")
+            self._finish_wrapper()
         while sign := self._peek():
             if sign == "[":
                 yield from self._array()
             else:
                 yield self._value()
 
+    def _finish_wrapper(self) -> None:
+        """Skip the fields that follow the rows. With a made-up start, they parse as an object."""
+        self._peek()
+        self._window = '{"":0' + self._window[self._at :]
+        self._at = 0
+        self._value()
+        if self._peek():
+            raise self._broken("more follows the object that holds the rows")
+
     def _array(self) -> Iterator[tuple[int, str]]:
         self._advance(self._at + 1)
         while self._peek() != "]":
             yield self._value()
-            if self._peek() == ",":
+            sign = self._peek()
+            if sign == ",":
                 self._advance(self._at + 1)
-            elif self._peek() != "]":
-                raise self._broken("expected ',' or ']'" if self._peek() else "the file ends before the closing ']'")
+            elif not sign:
+                raise self._broken("the file ends before the closing ']'")
+            elif sign != "]":
+                raise self._broken("expected ',' or ']'")
         self._advance(self._at + 1)
 
     def _value(self) -> tuple[int, str]:
@@ -170,9 +193,10 @@ class _Cursor:
             if end - self._at > MAX_ROW_CHARACTERS:
                 raise too_long(place(self._path, self._line))
             if end < len(self._window) or not self._extend():
-                found = self._line, self._window[self._at : end]
+                line = self._line
+                text = self._window[self._at : end]
                 self._advance(end)
-                return found
+                return line, text
 
     def _peek(self) -> str:
         """The next character that is not white space; empty at the end of the file."""
@@ -191,9 +215,11 @@ class _Cursor:
         self._at = position
 
     def _extend(self) -> bool:
+        """Read another block into the window; False at the end of the file."""
         block = self._stream.read(_BLOCK)
         if block:
-            self._window, self._at = self._window[self._at :] + block, 0
+            self._window = self._window[self._at :] + block
+            self._at = 0
         return bool(block)
 
     def _broken(self, reason: str) -> UserError:

@@ -13,9 +13,9 @@ from paddle_trainers.errors import UserError
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_NESTING = 64
-MAX_EXPANSION = 200
-EXPANSION_ALLOWANCE = 64 * 2**20
 BAD_ROWS_SHOWN = 5
+
+_KINDS = {type(None): "null", bool: "true or false", str: "text", list: "a list", dict: "an object"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def read_options(settings: DataSettings) -> ReadOptions:
 
 
 class SourceRow(NamedTuple):
-    """One row of a file. Field names have been through `column_name`."""
+    """One row as its file holds it, and where. Field names have been through `column_name`."""
 
     fields: dict[str, Any]
     path: Path
@@ -64,8 +64,10 @@ class BadRows:
             self.first.append(printable(f"{where}: {reason}"))
 
     def listing(self) -> str:
-        rest = [f"and {self.count - len(self.first):,} more"] if self.count > len(self.first) else []
-        return "".join(f"\n  {line}" for line in self.first + rest)
+        lines = list(self.first)
+        if self.count > len(self.first):
+            lines.append(f"and {self.count - len(self.first):,} more")
+        return "".join(f"\n  {line}" for line in lines)
 
     def refuse(self, advice: str = "Correct the file.") -> None:
         if self.count:
@@ -77,50 +79,35 @@ def place(path: Path, line: int, unit: str = "line") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural}"
 
 
 def quoted(names: Iterable[str], most: int = 30) -> str:
     """Names from a user's file, safe to print and of bounded length."""
     shown = [repr(name[:60]) for name in names]
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+    if len(shown) > most:
+        shown = [*shown[:most], "..."]
+    return ", ".join(shown)
+
+
+def kind_of(value: object) -> str:
+    """A parsed value's type, in the words of an error message."""
+    if type(value) in _KINDS:
+        return _KINDS[type(value)]
+    if isinstance(value, (int, float)):
+        return "a number"
+    return type(value).__name__
 
 
 @lru_cache(maxsize=4096)
 def column_name(header: str) -> str:
     """The form in which names are compared, so that ` Source Text ` is `source_text`."""
-    return re.sub(r"[\s_-]+", "_", re.sub("[\ufeff\u200b]", "", header).strip().casefold())
+    visible = re.sub("[\ufeff\u200b]", "", header)
+    return re.sub(r"[\s_-]+", "_", visible.strip().casefold())
 
 
-def too_long(where: str) -> UserError:
-    return UserError(f"{where}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. Split it.")
-
-
-def check_expansion(path: Path, unpacked_bytes: int, packed_bytes: int) -> None:
-    """Refuse a compressed file that grows as no real data does. Text packs to between a third and a twentieth."""
-    if unpacked_bytes > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * packed_bytes):
-        raise UserError(
-            f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit. "
-            "If it is real data, unpack it, or save it as JSON Lines, and use that file."
-        )
-
-
-def check_nesting(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        # By identity, since YAML can refer to one list many times.
-        containers = {id(item): item for item in level if isinstance(item, (dict, list))}.values()
-        if not containers:
-            return
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
-    raise too_deep()
-
-
-def too_deep() -> RowError:
-    return RowError(f"lists and objects are nested deeper than the limit of {MAX_NESTING} levels")
-
-
-def named_fields(row: Any) -> dict[str, Any]:
+def named_fields(row: object) -> dict[str, Any]:
     """A parsed row under its normalised field names."""
     if not isinstance(row, dict):
         raise RowError(f"a row must be an object with named fields, not {kind_of(row)}")
@@ -130,6 +117,22 @@ def named_fields(row: Any) -> dict[str, Any]:
     return fields
 
 
-def kind_of(value: Any) -> str:
-    kinds = {type(None): "null", bool: "true or false", str: "text", list: "a list", dict: "an object"}
-    return kinds.get(type(value), "a number" if isinstance(value, (int, float)) else type(value).__name__)
+def check_nesting(value: object) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        # By identity, since YAML can refer to one list many times.
+        containers = {id(item): item for item in level if isinstance(item, (dict, list))}
+        if not containers:
+            return
+        level = []
+        for container in containers.values():
+            level.extend(container.values() if isinstance(container, dict) else container)
+    raise too_deep()
+
+
+def too_deep() -> RowError:
+    return RowError(f"lists and objects are nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def too_long(where: str) -> UserError:
+    return UserError(f"{where}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. Split it.")

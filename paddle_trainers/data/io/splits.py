@@ -10,10 +10,16 @@ from paddle_trainers.data.io.records import quoted
 from paddle_trainers.errors import UserError, nearest
 
 UNSPLIT = "data"
-_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "validation", "valid", "val", "eval"), "dev"),
-    **dict.fromkeys(("test", "testing"), "test"),
+_SPLIT_OF_WORD = {
+    "train": "train",
+    "training": "train",
+    "dev": "dev",
+    "validation": "dev",
+    "valid": "dev",
+    "val": "dev",
+    "eval": "dev",
+    "test": "test",
+    "testing": "test",
 }
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx", ".txt", "")
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|notice|dataset_infos?|dataset_dict)(\.|$)", re.IGNORECASE)
@@ -37,7 +43,9 @@ def find_splits(location: str | None) -> dict[str, list[Path]]:
             "Give a local file, a glob, or a folder with train and dev files."
         )
     splits = _by_split(files)
-    return splits if len(splits) > 1 and UNSPLIT not in splits else {UNSPLIT: files}
+    if len(splits) > 1 and UNSPLIT not in splits:
+        return splits
+    return {UNSPLIT: files}
 
 
 def assign_unsplit(found: dict[str, list[Path]], split: str) -> dict[str, list[Path]]:
@@ -52,11 +60,13 @@ def assign_unsplit(found: dict[str, list[Path]], split: str) -> dict[str, list[P
 
 def _split_of(path: Path) -> str:
     """The split that a name such as `dev.json`, `train-00001-of-00004.parquet` or `e2e_test.csv` belongs to."""
-    for name in (path.name, path.parent.name):
-        words = re.findall("[a-z]+", name.lower())
-        named = [_WORDS[word] for word in words if word in _WORDS]
-        if named and (name == path.name or len(words) == 1):
-            return named[0] if words[0] in _WORDS else named[-1]
+    words = re.findall("[a-z]+", path.name.lower())
+    named = [_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD]
+    if named:
+        return named[0] if words[0] in _SPLIT_OF_WORD else named[-1]
+    folder_words = re.findall("[a-z]+", path.parent.name.lower())
+    if len(folder_words) == 1:
+        return _SPLIT_OF_WORD.get(folder_words[0], UNSPLIT)
     return UNSPLIT
 
 
@@ -78,20 +88,29 @@ def _data_files(folder: Path) -> list[Path]:
 def _in_folder(folder: Path) -> dict[str, list[Path]]:
     splits = _by_split(_data_files(folder))
     for child in sorted(folder.iterdir()):
-        if child.is_dir() and child.name.lower() in _WORDS and (files := _data_files(child)):
-            splits.setdefault(_WORDS[child.name.lower()], []).extend(files)
+        split = _SPLIT_OF_WORD.get(child.name.lower())
+        if split and child.is_dir():
+            for file in _data_files(child):
+                splits.setdefault(split, []).append(file)
     if not splits and (folder / "data").is_dir():  # A clone of a Hugging Face data set.
         return _in_folder(folder / "data")
     if not splits:
         raise UserError(f"The folder {folder} holds no data files. Put train and dev files there, such as train.jsonl.")
     first, *others = (file for files in splits.values() for file in files)
-    if not others and first.parent == folder and first.name.lower().partition(".")[0] not in _WORDS:
+    is_named_for_split = first.name.lower().partition(".")[0] in _SPLIT_OF_WORD
+    if not others and first.parent == folder and not is_named_for_split:
         return {UNSPLIT: [first]}
     for files in splits.values():
-        stems = [file.with_name(Path(file.name.removesuffix(".gz")).stem) for file in files]
-        if twins := [file.name for file, stem in zip(files, stems, strict=True) if stems.count(stem) > 1]:
-            raise UserError(
-                f"The folder {folder} has what may be the same rows in several forms: {quoted(twins)}. "
-                f"Keep one, or choose with a glob such as '{folder}/*{Path(twins[0]).suffix}'."
-            )
+        _refuse_copies(folder, files)
     return splits
+
+
+def _refuse_copies(folder: Path, files: list[Path]) -> None:
+    """Files that differ only in their suffix, such as train.csv and train.json, would give each row twice."""
+    stems = [file.with_name(Path(file.name.removesuffix(".gz")).stem) for file in files]
+    copies = [file.name for file, stem in zip(files, stems, strict=True) if stems.count(stem) > 1]
+    if copies:
+        raise UserError(
+            f"The folder {folder} has what may be the same rows in several forms: {quoted(copies)}. "
+            f"Keep one, or choose with a glob such as '{folder}/*{Path(copies[0]).suffix}'."
+        )

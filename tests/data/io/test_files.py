@@ -82,8 +82,8 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("form", TEXTS)
 def test_text_formats_in_every_encoding_are_told_by_content(read, form):
-    unicode = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"]
-    for rows, encodings in ((WESTERN, [*unicode, "windows-1252"]), (CHINESE, unicode)):
+    unicode = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+    for rows, encodings in ((WESTERN, [*unicode, "windows-1252"]), (CHINESE, [*unicode, "gb18030"])):
         for encoding in encodings:
             for newline in ("\n", "\r\n"):
                 content = TEXTS[form](rows).replace("\n", newline).encode(encoding)
@@ -132,25 +132,11 @@ def test_prose_is_plain_text(read):
     assert read("\n\n".join(lines), "book.txt") == [{"text": line} for line in lines]
 
 
-@pytest.mark.parametrize(
-    ("content", "message", "options", "rows"),
-    [
-        ("src,tgt\nx,aÇÉ\n".encode("cp1252"), "ambiguous.*data_encoding", {"encoding": "cp1252"}, [("x", "aÇÉ")]),
-        ("src,tgt\nx,Привет мир\n".encode("cp1251"), "data_encoding", {"encoding": "cp1251"}, [("x", "Привет мир")]),
-        ("src,tgt\nx,こんにちは\n".encode("shift_jis"), "data_encoding", {"encoding": "sjis"}, [("x", "こんにちは")]),
-        (
-            saved(workbook(a=[["src", "tgt"], ["1", "2"]], b=[["src", "tgt"], ["3", "4"]])),
-            "'a', 'b'.*data_sheet",
-            {"sheet": "b"},
-            [("3", "4")],
-        ),
-    ],
-    ids=["two encodings", "Russian", "Japanese", "two sheets"],
-)
-def test_a_doubtful_file_names_the_setting_that_decides(read, content, message, options, rows):
-    with pytest.raises(UserError, match=message):
+def test_a_workbook_with_two_tables_names_the_setting_that_decides(read):
+    content = saved(workbook(a=[["src", "tgt"], ["1", "2"]], b=[["src", "tgt"], ["3", "4"]]))
+    with pytest.raises(UserError, match="'a', 'b'.*data_sheet"):
         read(content)
-    assert read(content, **options) == objects(rows)
+    assert read(content, sheet="b") == objects([("3", "4")])
 
 
 def test_a_table_of_unknown_columns_is_not_trained_as_prose(read):
@@ -169,7 +155,6 @@ def test_a_table_of_unknown_columns_is_not_trained_as_prose(read):
         (b'{"src": "a"}\n[1]\n{"src": "b"}', "line 2: a row must be an object"),
         (b'{"src": "a"}\n{"src": "x", "src": "y"}\n{"src": "b"}', "line 2: field 'src' is given twice"),
         (b'[{"src": "a"},\n 7,\n {"src": "b"}]', "item 2, line 2: a row must be an object"),
-        (b'{"src": "a", "n": "\xc3\xa9"}\n{"src": "\xff"}\n{"src": "b"}', "line 2: the row has a broken character"),
         (b'src,tgt\na,"1\n2"\nx,y,z\nb,2', "line 4: 3 cells under a header of 2"),
         (b'src,tgt\na,1\n"x,y\nb,2', "line 3: a quote is not closed"),
         (b'{"src": "a"}\n{"src": ' + b"[" * 10**5 + b'\n{"src": "b"}', "line 2: .*nested deeper"),

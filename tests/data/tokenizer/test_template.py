@@ -37,7 +37,7 @@ def show(tmp_path):
 
 @pytest.mark.hub
 def test_ids_equal_those_of_transformers_and_only_answers_are_trained(tmp_path):
-    reference = json.loads((Path(__file__).parents[1] / "references/chat.json").read_text("utf-8"))
+    reference = json.loads((Path(__file__).parents[2] / "references/chat.json").read_text("utf-8"))
     codec = TextTokenizer.from_folder(model_folder(reference["model"], weights=False))
     dev = prepared(write_rows(tmp_path / "a.json", reference["cases"]), codec, ["dev"])["dev"]
     for index, case in enumerate(reference["cases"]):
