@@ -2,76 +2,131 @@
 
 import argparse
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from paddle_trainers.bench.gate.ab import MAX_RUNS
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.intervals import MIN_RUNS
+from paddle_trainers.cli import options
+from paddle_trainers.cli.conversion import convert
+from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.errors import UserError
 
 _STATUSES = "exit status: 0 no regression, 1 regression, 2 bad input or a failed job, 3 too noisy to tell"
 _SETTINGS = "Any other --key value is a setting of the job: a config key, ranks, or precision (fp32, bf16, fp16)."
+_NEW_FOLDER = "a new one in bench-results/"
 
 
-class _Parser(argparse.ArgumentParser):
+class _BenchParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(prog="paddle-trainers bench", description="Benchmark reports and the regression gate.")
+    """The options of a subcommand. `settings` has those of the job, as text."""
+    parser = _BenchParser(prog="paddle-trainers bench", description="Benchmark reports and the regression gate.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, purpose: str, epilog: str | None, output: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
-        added.add_argument("--output", type=Path, metavar="DIR", help=f"folder for the results (default: {output})")
-        return added
+    def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
 
-    fresh = "a new one in bench-results/"
-    run = command("run", "repeat a job in fresh processes", _SETTINGS, fresh)
-    run.add_argument("--runs", type=_at_least(1), default=5, metavar="N", help="runs of each variant (default: 5)")
-    run.add_argument("--sweep", action="append", default=[], metavar="KEY=A,B", help="try each value; may be repeated")
+    run = _add_run(command("run", "repeat a job in fresh processes", _SETTINGS))
+    _add_ab(command("ab", "alternate two commands until the verdict is clear", _STATUSES))
+    _add_compare(command("compare", "judge stored results or plain logs", _STATUSES))
+    count = _add_count(command("count", "judge a job's counted work against a baseline", _SETTINGS))
+    _add_report(command("report", "draw one or many runs"))
 
-    ab = command("ab", "alternate two commands until the verdict is clear", _STATUSES, fresh)
-    ab.add_argument("--base", metavar="CMD", help="a shell command that prints the step line")
-    ab.add_argument("--candidate", metavar="CMD", help="the same for the code under test")
-    ab.add_argument("--base-ref", metavar="REF", help="run the base at this commit; with no CMD, on the built-in job")
-    ab.add_argument(
+    actions_of_job_commands = {"run": run, "count": count}
+    settings: dict[str, str] = {}
+    if argv and argv[0] in actions_of_job_commands:
+        own_flags = [flag for action in actions_of_job_commands[argv[0]] for flag in action.option_strings]
+        argv, settings = _split_settings(argv, ["--help", *own_flags])
+    args = parser.parse_args(argv)
+    args.settings = settings
+    if args.command == "run":
+        args.sweep = _sweeps(args.sweep)
+    return args
+
+
+def _add_run(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    return [
+        _add_config(parser),
+        _add_output(parser, _NEW_FOLDER),
+        parser.add_argument(
+            "--runs", type=_at_least(1), default=5, metavar="N", help="runs of each variant (default: 5)"
+        ),
+        parser.add_argument(
+            "--sweep", action="append", default=[], metavar="KEY=A,B", help="try each value; may be repeated"
+        ),
+        _add_timeout(parser),
+        _add_skip_steps(parser),
+    ]
+
+
+def _add_ab(parser: argparse.ArgumentParser) -> None:
+    _add_output(parser, _NEW_FOLDER)
+    parser.add_argument("--base", metavar="CMD", help="a shell command that prints the step line")
+    parser.add_argument("--candidate", metavar="CMD", help="the same for the code under test")
+    parser.add_argument(
+        "--base-ref", metavar="REF", help="run the base at this commit; with no CMD, on the built-in job"
+    )
+    parser.add_argument(
         "--max-runs", type=_at_least(MIN_RUNS), default=MAX_RUNS, metavar="N", help="a side (default: %(default)s)"
     )
-    ab.add_argument("--max-seconds", type=_seconds, metavar="S", help="start no pair that would end later than this")
+    parser.add_argument(
+        "--max-seconds", type=_seconds, metavar="S", help="start no pair that would end later than this"
+    )
+    _add_timeout(parser)
+    _add_skip_steps(parser)
+    _add_rules(parser)
 
-    compare = command("compare", "judge stored results or plain logs", _STATUSES, "write nothing")
-    compare.add_argument("base", type=Path, metavar="BASE", help="a benchmark.json, a log, or a folder of them")
-    compare.add_argument("new", type=Path, metavar="NEW", help="the same for the candidate")
 
-    count = command("count", "judge a job's counted work against a baseline", _SETTINGS, "write nothing")
-    count.add_argument("--baseline", type=Path, required=True, metavar="FILE", help="the committed counts")
-    count.add_argument("--accept", action="store_true", help="write this job's counts as the new baseline")
-    count.add_argument("--tolerance", type=_fraction, default=0.0, metavar="X", help="growth allowed (default: 0)")
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("base", type=Path, metavar="BASE", help="a benchmark.json, a log, or a folder of them")
+    parser.add_argument("new", type=Path, metavar="NEW", help="the same for the candidate")
+    _add_output(parser, "write nothing")
+    _add_skip_steps(parser)
+    _add_rules(parser)
 
-    report = command("report", "draw one or many runs", None, f"PATH if that is one folder, else {fresh}")
-    report.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="a run's folder, results, or a log")
 
-    for each in (run, count):
-        each.add_argument("config", type=Path, nargs="?", metavar="CONFIG", help="default: a small built-in Llama")
-    for each in (run, ab, count):
-        each.add_argument("--timeout", type=_seconds, metavar="S", help="fail a run that takes longer")
-    for each in (run, ab, compare):
-        each.add_argument("--skip-steps", type=_at_least(0), metavar="N", help="warm-up steps left out (default: 2)")
-    for each in (ab, compare):
-        _add_rules(each)
+def _add_count(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    return [
+        _add_config(parser),
+        _add_output(parser, "write nothing"),
+        parser.add_argument("--baseline", type=Path, required=True, metavar="FILE", help="the committed counts"),
+        parser.add_argument("--accept", action="store_true", help="write this job's counts as the new baseline"),
+        parser.add_argument(
+            "--tolerance", type=_fraction, default=0.0, metavar="X", help="growth allowed (default: 0)"
+        ),
+        _add_timeout(parser),
+    ]
 
-    settings: dict[str, str] = {}
-    if taking_settings := {"run": run, "count": count}.get(argv[0] if argv else ""):
-        argv, settings = _split_settings(argv, taking_settings)
-    options = parser.parse_args(argv)
-    options.settings = settings
-    if options.command == "run":
-        options.sweep = _sweeps(options.sweep)
-    return options
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="a run's folder, results, or a log")
+    _add_output(parser, f"PATH if that is one folder, else {_NEW_FOLDER}")
+
+
+def _add_config(parser: argparse.ArgumentParser) -> argparse.Action:
+    return parser.add_argument("config", type=Path, nargs="?", metavar="CONFIG", help="default: a small built-in Llama")
+
+
+def _add_output(parser: argparse.ArgumentParser, default: str) -> argparse.Action:
+    return parser.add_argument(
+        "--output", type=Path, metavar="DIR", help=f"folder for the results (default: {default})"
+    )
+
+
+def _add_timeout(parser: argparse.ArgumentParser) -> argparse.Action:
+    return parser.add_argument("--timeout", type=_seconds, metavar="S", help="fail a run that takes longer")
+
+
+def _add_skip_steps(parser: argparse.ArgumentParser) -> argparse.Action:
+    return parser.add_argument(
+        "--skip-steps", type=_at_least(0), metavar="N", help="warm-up steps left out (default: 2)"
+    )
 
 
 def _add_rules(parser: argparse.ArgumentParser) -> None:
@@ -86,18 +141,25 @@ def _add_rules(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow", action="append", default=[], metavar="KEY", help=purpose)
 
 
-def _split_settings(argv: Sequence[str], parser: argparse.ArgumentParser) -> tuple[list[str], dict[str, str]]:
-    """Take out each `--key value` that is not the parser's own. A key with no value means true."""
-    rest, own, settings = list(argv), [], {}
+def _split_settings(argv: Sequence[str], own_flags: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out each `--key value` that is not the subcommand's own. A key with no value means true.
+
+    The values stay text: the job is `finetune`, which converts and checks them.
+    """
+    rest = options.join_pairs(argv, options.flags_of_pairs(FinetuneSettings))
+    own_words = []
+    settings = {}
     while rest:
         word = rest.pop(0)
         flag, equals, value = word.partition("=")
-        if not word.startswith("--") or flag in parser._option_string_actions:
-            own.append(word)
-        else:
-            following = bool(rest) and not rest[0].startswith("--")
-            settings[flag[2:]] = value if equals else rest.pop(0) if following else "true"
-    return own, settings
+        if not word.startswith("--") or flag in own_flags:
+            own_words.append(word)
+            continue
+        if not equals:
+            has_value = bool(rest) and not rest[0].startswith("--")
+            value = rest.pop(0) if has_value else "true"
+        settings[flag.removeprefix("--")] = value
+    return own_words, settings
 
 
 def _sweeps(texts: Sequence[str]) -> dict[str, list[str]]:
@@ -112,6 +174,7 @@ def _sweeps(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _number(text: str) -> float:
+    """Infinity is a number here, unlike in a config key. Anything else is nan, which fails every comparison."""
     try:
         return float(text)
     except ValueError:
@@ -128,15 +191,21 @@ def _fraction(text: str) -> float:
 
 
 def _seconds(text: str) -> float:
-    if not 0 < (value := _number(text)) < 1e9:
+    seconds = _number(text)
+    if not 0 < seconds < 1e9:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return value
+    return seconds
 
 
 def _at_least(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}")
-        return int(text)
+        refusal = argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}")
+        try:
+            number = cast(int, convert(text, int))
+        except ValueError:
+            raise refusal from None
+        if number < least:
+            raise refusal
+        return number
 
     return whole_number

@@ -56,7 +56,7 @@ def main(argv: list[str]) -> int:
 
         return deployment.serve(federation) if federation.run.listen else deployment.join(federation)
 
-    from paddle_trainers.federated.run import run_in_process
+    from paddle_trainers.federated.in_process import run_in_process
 
     run_in_process(federation)
     return 0

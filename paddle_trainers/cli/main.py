@@ -1,10 +1,9 @@
-"""The `paddle-trainers` command. Each subcommand is a module with `main(argv) -> int`, imported only when run."""
+"""The `paddle-trainers` command. Each subcommand is a module with `main(argv) -> int`."""
 
 import io
 import os
 import sys
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
 
 from paddle_trainers import __version__
 from paddle_trainers.errors import UserError, nearest
@@ -19,22 +18,6 @@ COMMANDS = {
     "federate": "train one encoder across clients with different tasks",
     "doctor": "versions, device, threads, compiler, and which path would run",
 }
-
-
-def _usage() -> str:
-    lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
-    return f"usage: paddle-trainers COMMAND [--help] ...\n\n{lines}"
-
-
-def _dispatch(argv: list[str]) -> int:
-    if not argv:
-        raise UserError(f"Name a command.\n{_usage()}")
-    if argv[0] in ("-h", "--help", "--version"):
-        print(__version__ if argv[0] == "--version" else _usage())
-        return 0
-    if argv[0] not in COMMANDS:
-        raise UserError(f"There is no command {argv[0]!r}.{nearest(argv[0], COMMANDS)}\n{_usage()}")
-    return import_module(f"paddle_trainers.cli.{argv[0]}").main(argv[1:])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,3 +35,59 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has gone. Keep Python from complaining as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv:
+        raise UserError(f"Name a command.\n{_usage()}")
+    name, *rest = argv
+    if name in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if name == "--version":
+        print(__version__)
+        return 0
+    return _main_of(name)(rest)
+
+
+def _main_of(name: str) -> Callable[[list[str]], int]:
+    """Imports this command alone, so that one that needs no Paddle does not wait for it."""
+    match name:
+        case "finetune":
+            from paddle_trainers.cli import finetune
+
+            return finetune.main
+        case "generate":
+            from paddle_trainers.cli import generate
+
+            return generate.main
+        case "score":
+            from paddle_trainers.cli import score
+
+            return score.main
+        case "inspect":
+            from paddle_trainers.cli import inspect
+
+            return inspect.main
+        case "export":
+            from paddle_trainers.cli import export
+
+            return export.main
+        case "bench":
+            from paddle_trainers.cli import bench
+
+            return bench.main
+        case "federate":
+            from paddle_trainers.cli import federate
+
+            return federate.main
+        case "doctor":
+            from paddle_trainers.cli import doctor
+
+            return doctor.main
+    raise UserError(f"There is no command {name!r}.{nearest(name, COMMANDS)}\n{_usage()}")
+
+
+def _usage() -> str:
+    lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
+    return f"usage: paddle-trainers COMMAND [--help] ...\n\n{lines}"

@@ -10,9 +10,8 @@ import json
 import os
 import re
 import typing
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
-from functools import partial
 from typing import Any, NamedTuple
 
 from paddle_trainers.cli.config_file import read_config
@@ -95,27 +94,34 @@ def help_text(usage: str, groups: Iterable[KeyGroup]) -> str:
 def flags_of_pairs(settings: type[Settings]) -> list[str]:
     """The flags that take NAME=VALUE pairs."""
     hints = typing.get_type_hints(settings)
-    return [f"--{name}" for name in keys_of(settings) if base_type(hints[name]) is dict]
+    return [f"--{name}" for name, hint in hints.items() if base_type(hint) is dict]
 
 
 def join_pairs(argv: Sequence[str], flags: Collection[str]) -> list[str]:
-    """Turns `--columns a=b c=d` into `--columns a=b,c=d`, for commands in which a flag takes one word.
-
-    A word that names files is no pair, but the command's own argument.
-    """
+    """Turns `--columns a=b c=d` into `--columns a=b,c=d`, for commands in which a flag takes one word."""
     joined: list[str] = []
     flag_takes_pairs = False
     for word in argv:
         if word.startswith("--"):
-            start = word.partition("=")[0].replace("-", "_").replace("__", "--", 1)
-            flag_takes_pairs = start != "--" and any(flag.startswith(start) for flag in flags)
+            flag_takes_pairs = _stands_for_one_of(word, flags)
         elif flag_takes_pairs and "=" in joined[-1]:
-            if _PAIR.match(word) and not os.path.exists(word) and not glob.glob(word):
+            if _is_pair(word):
                 joined[-1] += f",{word}"
                 continue
             flag_takes_pairs = False
         joined.append(word)
     return joined
+
+
+def _stands_for_one_of(word: str, flags: Collection[str]) -> bool:
+    """Whether the word is one of the flags, or its start, with or without `=VALUE`."""
+    name = word.removeprefix("--").partition("=")[0].replace("-", "_")
+    return bool(name) and any(flag.startswith(f"--{name}") for flag in flags)
+
+
+def _is_pair(word: str) -> bool:
+    """A word that names files, such as year=2024/train.csv, is the command's own argument."""
+    return bool(_PAIR.match(word)) and not os.path.exists(word) and not glob.glob(word)
 
 
 class KeyParser(argparse.ArgumentParser):
@@ -124,6 +130,7 @@ class KeyParser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
         super().__init__(prog=prog, description=description)
         self._flags_of_pairs: list[str] = []
+        self._abbreviations: dict[str, str] = {}
 
     def add_keys(self, settings: type[Settings], names: Iterable[str]) -> None:
         """A flag for each of these keys of the class. Its value is None where it is not given."""
@@ -131,7 +138,7 @@ class KeyParser(argparse.ArgumentParser):
         hints = typing.get_type_hints(settings)
         for name in names:
             flag = f"--{name}"
-            read = partial(_flag_value, hint=hints[name])
+            read = flag_type(hints[name])
             purpose = keys[name].help.replace("%", "%%")
             if base_type(hints[name]) is bool:
                 self.add_argument(flag, type=read, nargs="?", const=True, metavar="BOOL", help=purpose)
@@ -140,8 +147,17 @@ class KeyParser(argparse.ArgumentParser):
             if base_type(hints[name]) is dict:
                 self._flags_of_pairs.append(flag)
 
+    def keep_abbreviation(self, abbreviation: str, flag: str) -> None:
+        """For an abbreviation that an earlier release took, and that a newer flag has made ambiguous."""
+        self._abbreviations[abbreviation] = flag
+
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
-        return self.parse_args(join_pairs(argv, self._flags_of_pairs))
+        words = [self._spelled_out(word) for word in argv]
+        return self.parse_args(join_pairs(words, self._flags_of_pairs))
+
+    def _spelled_out(self, word: str) -> str:
+        flag, equals, value = word.partition("=")
+        return self._abbreviations.get(flag, flag) + equals + value
 
 
 def flag_values(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -149,8 +165,13 @@ def flag_values(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any
     return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
 
 
-def _flag_value(text: str, hint: object) -> object:
-    try:
-        return convert(Words([text]), hint)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def flag_type(hint: object) -> Callable[[str], object]:
+    """For argparse's `type=`: reads a word as a config key of this type is read."""
+
+    def read(text: str) -> object:
+        try:
+            return convert(Words([text]), hint)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return read

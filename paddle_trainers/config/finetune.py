@@ -26,6 +26,9 @@ class JobSettings(Settings):
     upload_to: str | None = key(None, "Copy the results to this gs://, s3:// or local path.", page="upload.md")
     upload_checkpoints: bool = key(False, "Copy each checkpoint there too.", needs="upload_to", page="upload.md")
 
+    def check_together(self) -> None:
+        refuse_keys_of_other_tasks(self, keys_of(self).values(), self.task)
+
 
 @dataclass
 class OverriddenSettings(Settings):
@@ -47,14 +50,13 @@ class FinetuneSettings(
     TaskSettings,
     LoraSettings,
     ModelSettings,
-    JobSettings,
     TrainerSettings,
     DataSettings,
+    JobSettings,  # last, and so checked first: a key that the task would ignore needs no other advice
 ):
     inherited_keys = INHERITED_KEYS
 
     def check_together(self) -> None:
-        refuse_keys_of_other_tasks(self, keys_of(self).values(), self.task)
         self.check_loss_type(self.task)
         refuse_split_model(self, self.task)
         if self.adapter_config() is None:

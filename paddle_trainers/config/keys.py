@@ -214,7 +214,7 @@ def _take_aliases(settings: Settings, keys: Iterable[Key], source: object) -> No
     for each in keys:
         for alias in each.aliases:
             value = getattr(source, alias, None)
-            if value is None:
+            if value is None or value is False:
                 continue
             current = getattr(settings, each.name)
             if current not in (value, each.default):

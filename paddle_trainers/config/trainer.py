@@ -75,7 +75,10 @@ class TrainerSettings(GenerationSettings):
         None, "Stop after this many evaluations with no new best.", check=at_least(1), page="checkpoints.md"
     )
     eval_with_do_generation: bool = key(
-        False, "Also generate text when evaluating, and score it.", tasks=LANGUAGE_MODEL_TASKS
+        False,
+        "Also generate text when evaluating, and score it.",
+        tasks=LANGUAGE_MODEL_TASKS,
+        aliases=("predict_with_generate",),
     )
     predict_with_generate: bool = key(False, "Another name for eval_with_do_generation.")
     val_max_target_length: int | None = key(None, "Another name for tgt_length.")
@@ -112,9 +115,7 @@ class TrainerSettings(GenerationSettings):
     )
 
     def check_together(self) -> None:
-        generates = self.eval_with_do_generation or self.predict_with_generate
-        self.eval_with_do_generation = generates
-        self.predict_with_generate = generates
+        self.predict_with_generate = self.eval_with_do_generation
 
     @classmethod
     def of(cls, source: object) -> "TrainerSettings":  # MIGRATE: goes once no trainer calls asdict() or replace() on it

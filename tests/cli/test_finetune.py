@@ -41,7 +41,8 @@ def test_one_and_two_launched_processes_give_one_curve_and_one_evaluation(job, t
     settings = {**job, "do_eval": True, "do_predict": True, "eval_with_do_generation": True, "label_smoothing": 0.1}
     settings |= {"dataset_name_or_path": tiny.write_data(tmp_path / "data", train=9), "per_device_eval_batch_size": 2}
     del settings["threads"]
-    one, two = tmp_path / "one", tmp_path / "two"
+    one = tmp_path / "one"
+    two = tmp_path / "two"
     cores = int(re.search(r"(\d+) CPU thread", launch(1, settings, output_dir=one).stdout)[1])
     output = launch(2, settings, output_dir=two, gradient_accumulation_steps=1).stdout
     assert f"on {max(cores // 2, 1)} CPU thread" in output and output.count("loss:") == 6
@@ -82,10 +83,8 @@ def test_an_overfitted_run_writes_its_targets_stops_and_can_be_tried_and_scored(
 
 def test_generation_leaves_the_loss_as_it_is_with_a_chat_template(job, tmp_path):
     settings = {**job, "do_train": False, "do_eval": True, "chat_template": "default"}
-    plain, generated = (
-        scores(finetune(settings)),
-        scores(finetune(settings, eval_with_do_generation=True, output_dir=tmp_path / "g")),
-    )
+    plain = scores(finetune(settings))
+    generated = scores(finetune(settings, eval_with_do_generation=True, output_dir=tmp_path / "g"))
     assert generated.items() > plain.items() and "eval_bleu4" in generated
 
 

@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from paddle_trainers.cli import bench_options, federate, finetune, options
+from paddle_trainers.cli.main import main
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.finetune import finetune_key_groups
+from paddle_trainers.errors import UserError
+
+COLUMNS = {"src": "question", "tgt": "answer"}
+FORMS = [
+    ["--columns", "src=question,tgt=answer"],
+    ["--columns", "src=question", "tgt=answer"],
+    ["--columns=src=question", "tgt=answer"],
+    ["--columns", json.dumps(COLUMNS)],
+]
+NEEDED = ["--model_name_or_path=m", "--dataset_name_or_path=d", "--do_train", "--report_to=none"]
+
+
+def parse(*argv):
+    parser = options.KeyParser("tool", "A command with a file.")
+    parser.add_argument("file")
+    parser.add_keys(DataSettings, ["columns", "chat_template", "skip_bad_rows", "max_length"])
+    parser.keep_abbreviation("--c", "--chat_template")
+    return parser.parse(argv)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_finetune_federate_and_bench_take_each_form_of_columns(form, tmp_path):
+    needed = [*NEEDED, f"--output_dir={tmp_path}"]
+    assert finetune.parse([*form, *needed]).columns == COLUMNS
+
+    clients = json.dumps([{"name": "a", "task": "seq2seq", "dataset_name_or_path": "d"}])
+    federation = federate.parse([*form, "--method=isolated", f"--output_dir={tmp_path}", "--clients", clients])
+    assert federation.clients["a"].columns == COLUMNS
+
+    for command in (["run"], ["count", "--baseline", "counts.json"]):
+        args = bench_options.parse([*command, *form, "job.json"])
+        assert args.config.name == "job.json"
+        assert finetune.parse(["--columns", args.settings["columns"], *needed]).columns == COLUMNS
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_generate_takes_each_form_of_columns(form, tiny_llama, tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text("note,question,answer\nx,one,two\n")
+    assert main(["generate", *form, str(tiny_llama), "--input", str(tmp_path / "rows.csv"), "--tgt=1"]) == 0
+    row = json.loads(capsys.readouterr().out)
+    assert (row["src"], row["tgt"]) == ("one", "two")
+
+
+@pytest.mark.parametrize("form", [*FORMS, ["--col", "src=question", "tgt=answer"]])
+def test_a_commands_own_argument_may_follow_the_pairs(form, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "year=2024.csv").touch()
+    for file in ("rows.csv", "year=2024.csv", "year=*.csv"):
+        for argv in ([*form, file], [file, *form]):
+            args = parse(*argv)
+            assert (args.file, args.columns) == (file, COLUMNS)
+
+
+def test_flags_are_typed_and_may_be_abbreviated():
+    args = parse("f", "--max", "1e3", "--c=none", "--skip_bad_rows")
+    values = options.flag_values(args, ["columns", "max_length", "chat_template", "skip_bad_rows"])
+    assert values == {"max_length": 1000, "chat_template": "none", "skip_bad_rows": True}
+    assert parse("--skip_bad_rows", "False", "f").skip_bad_rows is False
+
+
+def test_a_wrong_value_names_its_flag(capsys):
+    with pytest.raises(SystemExit) as exit:
+        parse("f", "--max_length", "long")
+    assert exit.value.code == 2
+    assert "--max_length: must be a whole number, not 'long'" in capsys.readouterr().err
+
+
+def test_some_keys_of_a_config_are_read_and_the_rest_left(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("max_length: 1e3\nlazy: perhaps\nlearning_rate: 1\ncolumns:\n")
+    assert options.config_values(str(config), DataSettings, ["max_length", "columns"]) == {"max_length": 1000}
+    with pytest.raises(UserError, match="config.yaml, lazy must be true or false"):
+        options.config_values(str(config), DataSettings, ["lazy"])
+
+
+def test_finetunes_help_has_every_key_and_imports_no_paddle():
+    program = "import sys; from paddle_trainers.cli.main import main; main(['finetune', '--help']); "
+    program += "sys.exit('paddle' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0
+    for group in finetune_key_groups():
+        assert f"\n{group.title}:\n  --{group.keys[0].name}" in done.stdout
+    for name in ("adapter", "adapter_name", "adapter_options", "fuse_adapters"):
+        assert f"\n  --{name}\n" in done.stdout
