@@ -60,7 +60,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 
 def _read_text(path: Path) -> str:
-    with open_text(path, detect_encoding(path, advice="Convert it from its encoding")) as stream:
+    with open_text(path, detect_encoding(path)) as stream:
         text = stream.read(MAX_CHARACTERS + 1).lstrip("\ufeff").rstrip("\x1a")
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"{path} is too large for a config. A data file goes in dataset_name_or_path.")

@@ -65,7 +65,7 @@ class DataSettings(Settings):
     )
     chat_template: str | None = key(
         None,
-        "A Jinja template or its file, 'default', or 'none'. The model's if unset.",
+        "A Jinja template or its file, 'default', or 'none'. The model's if unset. Not with an encoder-decoder.",
         effects=Effect.TOKENIZING | Effect.CACHE_NEUTRAL,  # the cache goes by the text of the template in use
         tasks=LANGUAGE_MODEL_TASKS,
     )
@@ -84,7 +84,7 @@ class DataSettings(Settings):
     )
     autoregressive: bool = key(
         False,
-        "Train on every token, prompts included. Rows then need no target.",
+        "Train on every token, prompts included. Rows then need no target. Not with an encoder-decoder.",
         effects=Effect.READING,
         tasks=LANGUAGE_MODEL_TASKS,
     )
@@ -93,13 +93,13 @@ class DataSettings(Settings):
     )
     zero_padding: bool = key(
         False,
-        "Join training rows, in order and isolated, into rows of up to max_length.",
+        "Join training rows, in order and isolated, into rows of up to max_length. Not with an encoder-decoder.",
         effects=Effect.CACHE_NEUTRAL,
         tasks=LANGUAGE_MODEL_TASKS,
     )
     greedy_zero_padding: bool = key(
         False,
-        "As zero_padding, but choose the rows that fill each one best.",
+        "As zero_padding, but choose the rows that fill each one best. Not with an encoder-decoder.",
         effects=Effect.CACHE_NEUTRAL,
         tasks=LANGUAGE_MODEL_TASKS,
     )

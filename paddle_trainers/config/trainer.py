@@ -51,7 +51,7 @@ class TrainerSettings(GenerationSettings):
     )
     neftune: bool = key(
         False,
-        "Add uniform noise to the embeddings while training.",
+        "Add uniform noise to the embeddings while training. Not with an encoder-decoder.",
         effects=Effect.CHANGES_TRAINING,
         tasks=LANGUAGE_MODEL_TASKS,
     )
