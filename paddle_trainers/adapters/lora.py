@@ -3,80 +3,95 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from paddle_trainers.adapters.sites import backbone_of
+from paddle_trainers.config.adapter_types import LoraConfig
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.projection import LoraTerm, Projection, ProjectionLayer
-from paddle_trainers.models.norms import patch_layer_norms
+from paddle_trainers.models.patches import patch_layer_norms
 from paddle_trainers.models.tensors import assign, to_array
 
+T = TypeVar("T")
 nn = paddle.nn
-
-
-@dataclass(frozen=True)
-class LoraSpec:
-    """The scale is alpha / rank, or alpha / sqrt(rank) with `rslora`. B learns at `plus_scale` times the rate."""
-
-    rank: int
-    alpha: float
-    dropout: float = 0.0
-    rslora: bool = False
-    plus_scale: float = 1.0
-
-    def __post_init__(self) -> None:
-        if self.rank < 1 or not (self.alpha > 0 and self.plus_scale > 0 and 0 <= self.dropout < 1):
-            raise UserError(f"LoRA needs a positive rank, alpha and plus_scale, and a dropout in [0, 1); got {self}.")
-
-    @property
-    def scale(self) -> float:
-        return self.alpha / (math.sqrt(self.rank) if self.rslora else self.rank)
 
 
 class LoraLinear(ProjectionLayer):
     """Takes over a linear layer's own weight and bias, under the same names. B starts at zero."""
 
-    def __init__(self, linear: Any, spec: LoraSpec, random: np.random.RandomState) -> None:
+    def __init__(self, linear: "nn.Linear | LoraLinear", config: LoraConfig, random: np.random.RandomState) -> None:
         super().__init__()
-        self.weight, self.bias, self.spec = linear.weight, linear.bias, spec
-        (inputs, outputs), zeros = self.weight.shape, nn.initializer.Constant(0)
-        faster = paddle.ParamAttr(learning_rate=spec.plus_scale)
-        self.lora_A = self.create_parameter([inputs, spec.rank], dtype=self.weight.dtype, default_initializer=zeros)
-        self.lora_B = self.create_parameter([spec.rank, outputs], faster, self.weight.dtype, default_initializer=zeros)
-        assign(self.lora_A, random.uniform(-1, 1, (inputs, spec.rank)).astype(np.float32) / math.sqrt(inputs))
+        self.weight = linear.weight
+        self.bias = linear.bias
+        self.config = config
         self.training = linear.training
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        dropped = nn.functional.dropout(x, self.spec.dropout, training=self.training)
-        return nn.functional.linear(x, self.weight, self.bias) + (dropped @ self.lora_A * self.spec.scale) @ self.lora_B
+        base = self._base_projection()
+        zeros = nn.initializer.Constant(0)
+        a_shape = [base.in_features, config.rank]
+        b_shape = [config.rank, base.out_features]
+        faster = paddle.ParamAttr(learning_rate=config.plus_scale)
+        self.lora_A = self.create_parameter(a_shape, dtype=base.dtype, default_initializer=zeros)
+        self.lora_B = self.create_parameter(b_shape, faster, dtype=base.dtype, default_initializer=zeros)
+        assign(self.lora_A, random.uniform(-1, 1, a_shape).astype(np.float32) / math.sqrt(base.in_features))
 
-    def low_rank(self) -> LoraTerm:
-        """The term as the kernels take it, with a fresh dropout mask while training."""
-        if not (self.training and self.spec.dropout):
-            return LoraTerm(self.lora_A, self.lora_B, self.spec.scale)
-        return LoraTerm(self.lora_A, self.lora_B, self.spec.scale, self.spec.dropout, int(np.random.randint(2**31)))
+    def _base_projection(self) -> Projection:
+        return Projection(self.weight, bias=self.bias)
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        dropped = nn.functional.dropout(x, self.config.dropout, training=self.training)
+        y = nn.functional.linear(x, self._base_projection().dense_weight(), self.bias)
+        return y + (dropped @ self.lora_A * self.config.scale) @ self.lora_B
 
     def projection(self) -> Projection:
-        return Projection(self.weight, lora=self.low_rank(), bias=self.bias)
+        config = self.config
+        projection = self._base_projection()
+        if self.training and config.dropout:
+            seed = int(np.random.randint(2**31))
+            projection.lora = LoraTerm(self.lora_A, self.lora_B, config.scale, config.dropout, seed)
+        else:
+            projection.lora = LoraTerm(self.lora_A, self.lora_B, config.scale)
+        return projection
 
-    def plain(self) -> Any:
+    def without_lora(self) -> nn.Linear:
         """A linear layer with the same weight and bias."""
         linear = nn.Linear(1, 1, paddle.ParamAttr(initializer=nn.initializer.Constant(0)))
-        linear.weight, linear.bias = self.weight, self.bias
+        linear.weight = self.weight
+        linear.bias = self.bias
         return linear
 
     def merged_weight(self) -> np.ndarray:
         """W + scale A B, in float32."""
-        weight, a, b = (to_array(p).astype(np.float32) for p in (self.weight, self.lora_A, self.lora_B))
-        return weight + np.float32(self.spec.scale) * (a @ b)
+        weight = to_array(self._base_projection().dense_weight()).astype(np.float32)
+        a = to_array(self.lora_A).astype(np.float32)
+        b = to_array(self.lora_B).astype(np.float32)
+        return weight + np.float32(self.config.scale) * (a @ b)
+
+    plain = without_lora  # MIGRATE: use without_lora
+
+    @property
+    def spec(self) -> LoraConfig:  # MIGRATE: use config, or lora_config_of(model)
+        return replace(self.config, alpha=self.config.effective_alpha)
+
+    def low_rank(self) -> LoraTerm | None:  # MIGRATE: use kernels.projection.projection_of
+        return self.projection().lora
 
 
-def lora_layers(model: Any) -> dict[str, LoraLinear]:
+def lora_layers(model: nn.Layer) -> dict[str, LoraLinear]:
     return {path: layer for path, layer in model.named_sublayers() if isinstance(layer, LoraLinear)}
+
+
+def lora_config_of(model: nn.Layer) -> LoraConfig | None:
+    """Of the LoRA that runs in the model, if any. Its `alpha` is a number, and its targets are its layers' paths."""
+    layers = lora_layers(model)
+    if not layers:
+        return None
+    config = next(iter(layers.values())).config
+    return replace(config, alpha=config.effective_alpha, target_modules=tuple(layers))
 
 
 def _matches(path: str, target: str) -> bool:
@@ -86,47 +101,53 @@ def _matches(path: str, target: str) -> bool:
         raise UserError(f"The LoRA target {target!r} is neither a layer's name nor a pattern ({error}).") from error
 
 
-def new_layers(
-    model: Any, spec: LoraSpec, targets: Sequence[str] | None, random: np.random.RandomState
-) -> dict[str, LoraLinear]:
-    """A LoRA layer for each target, by path. The model is not changed."""
-    linears = {path: layer for path, layer in model.named_sublayers() if type(layer) in (nn.Linear, LoraLinear)}
-    for target in targets or ():
-        if not any(_matches(path, target) for path in linears):
-            names = sorted({path.rpartition(".")[2] for path in linears})
+def _targeted(paths: Sequence[str], targets: Sequence[str]) -> list[str]:
+    if not targets:
+        return [path for path in paths if "lm_head" not in path]
+    for target in targets:
+        if not any(_matches(path, target) for path in paths):
+            names = sorted({path.rpartition(".")[2] for path in paths})
             hint = nearest(target, names)
             raise UserError(
                 f"No linear layer matches the LoRA target {target!r}.{hint} The model has: {', '.join(names)}."
             )
-    return {
-        path: LoraLinear(linear, spec, random)
-        for path, linear in linears.items()
-        if (any(_matches(path, target) for target in targets) if targets else "lm_head" not in path)
-    }
+    return [path for path in paths if any(_matches(path, target) for target in targets)]
 
 
-def attach(model: Any, spec: LoraSpec, targets: Sequence[str] | None, seed: int = 0) -> Any:
+def new_lora_layers(model: nn.Layer, config: LoraConfig, random: np.random.RandomState) -> dict[str, LoraLinear]:
+    """A LoRA layer for each target, by path. The model is not changed."""
+    linears = {path: layer for path, layer in model.named_sublayers() if type(layer) in (nn.Linear, LoraLinear)}
+    return {path: LoraLinear(linears[path], config, random) for path in _targeted(list(linears), config.target_modules)}
+
+
+def freeze_all_but_heads(model: nn.Layer) -> None:
+    """A task's own heads are new, and stay trained."""
+    for path, parameter in model.named_parameters():
+        parameter.stop_gradient = not path.startswith("heads.")
+
+
+def attach_lora(model: nn.Layer, config: LoraConfig, seed: int = 0) -> None:
+    """Freezes the model, and puts LoRA layers in the place of the targets."""
     if lora_layers(model):
         raise UserError("The model already has LoRA weights. Train those, or export it merged and start from that.")
     if hasattr(backbone_of(model), "adapters"):
         raise UserError("The model has named adapters. Use adapter=lora, or add_adapter(model, name, 'lora').")
-    added = new_layers(model, spec, targets, np.random.RandomState(seed))
-    for path, parameter in model.named_parameters():
-        parameter.stop_gradient = not path.startswith("heads.")  # a task's own heads are new, and stay trained
+    new_layers = new_lora_layers(model, config, np.random.RandomState(seed))
+    freeze_all_but_heads(model)
     patch_layer_norms(model)
-    layers = dict(model.named_sublayers(include_self=True))
-    for path, layer in added.items():
+    sublayers = dict(model.named_sublayers(include_self=True))
+    for path, layer in new_layers.items():
         parent, _, name = path.rpartition(".")
-        setattr(layers[parent], name, layer)
-    return model
+        setattr(sublayers[parent], name, layer)
 
 
-def spec_for(rank: int, alpha: float | None, dropout: float, rslora: bool, plus_scale: float) -> LoraSpec:
-    return LoraSpec(rank, (4 if rslora else 2 * rank) if alpha is None else alpha, dropout, rslora, plus_scale)
+def _builtin(value: T) -> T:
+    """A sweep's values are often NumPy scalars, which no config file can hold."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def add_lora(
-    model: Any,
+    model: nn.Layer,
     rank: int = 8,
     alpha: float | None = None,
     *,
@@ -135,10 +156,19 @@ def add_lora(
     rslora: bool = False,
     plus_scale: float = 1.0,
     seed: int = 0,
-) -> Any:
+) -> nn.Layer:
     """Freezes the model and adds LoRA to it in place; returns it.
 
     `alpha` is twice the rank by default, or 4 with `rslora`. `target_modules` are layer names (`q_proj`) or regular
     expressions for whole paths; the default is every linear layer but the head.
     """
-    return attach(model, spec_for(rank, alpha, dropout, rslora, plus_scale), target_modules, seed)
+    config = LoraConfig(
+        rank=_builtin(rank),
+        alpha=_builtin(alpha),
+        dropout=_builtin(dropout),
+        rslora=bool(rslora),
+        plus_scale=_builtin(plus_scale),
+        target_modules=tuple(map(_builtin, target_modules or ())),
+    )
+    attach_lora(model, config, seed)
+    return model

@@ -2,29 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from paddle_trainers.adapters.composition import Fuse, Setup, branches, last_name, names_in
 from paddle_trainers.adapters.context import AdapterContext, FusionWatch
+from paddle_trainers.adapters.layers import SiteLayer
 from paddle_trainers.adapters.lora import LoraLinear
-from paddle_trainers.adapters.sites import Site, SiteHooks, backbone_of, sites_of
-from paddle_trainers.config.adapter_types import Config
+from paddle_trainers.adapters.sites import Site, SiteHooks, backbone_of, lora_weight_name, sites_of
+from paddle_trainers.config.adapter_types import AdapterConfig, LoraConfig
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import Kernels
 
 Tensor: TypeAlias = paddle.Tensor
-_PLAIN = Kernels()
+nn = paddle.nn
+_REFERENCE_OPS = Kernels()
 
 
-class AdapterModule(paddle.nn.LayerDict):
-    """An adapter or a fusion: its layers by site."""
+class AdapterModule(nn.LayerDict):
+    """An adapter or a fusion: its layers by site. A fusion's `fuse` names its members."""
 
-    def __init__(self, config: Config, layers: Mapping[str, Any], fuse: Fuse | None = None) -> None:
+    def __init__(self, config: AdapterConfig, layers: Mapping[str, SiteLayer], fuse: Fuse | None = None) -> None:
         super().__init__(layers)
-        self.config, self.fuse = config, fuse
+        self.config = config
+        self.fuse = fuse
 
     def weights(self) -> dict[str, Tensor]:
         return dict(self.state_dict())
@@ -41,37 +44,50 @@ class AdapterModule(paddle.nn.LayerDict):
         """Nothing to do for layers that run at sites."""
 
 
+class _Swap(NamedTuple):
+    """The two layers that take turns at being `parent`'s sublayer `name`."""
+
+    parent: nn.Layer
+    name: str
+    plain: nn.Linear
+    lora: LoraLinear
+
+
 class LoraModule(AdapterModule):
     """Has no layer at a site. While it runs, its LoraLinear layers stand in the model in place of the plain ones."""
 
-    def __init__(self, config: Config, model: Any, layers: Mapping[str, LoraLinear]) -> None:
+    def __init__(self, config: LoraConfig, backbone: nn.Layer, layers: Mapping[str, LoraLinear]) -> None:
         super().__init__(config, {})
-        tree, self.swaps = dict(model.named_sublayers(include_self=True)), []
+        sublayers = dict(backbone.named_sublayers(include_self=True))
+        self._swaps = []
         for path, layer in layers.items():
             parent, _, name = path.rpartition(".")
-            self.swaps.append((tree[parent], name, layer.plain(), layer))
-            for matrix in ("lora_A", "lora_B"):
-                self.add_parameter(f"{path.replace('.', '/')}/{matrix}", getattr(layer, matrix))
+            self._swaps.append(_Swap(sublayers[parent], name, layer.without_lora(), layer))
+            self.add_parameter(lora_weight_name(f"{path}.lora_A"), layer.lora_A)
+            self.add_parameter(lora_weight_name(f"{path}.lora_B"), layer.lora_B)
 
     def set_running(self, running: bool) -> None:
-        for parent, name, plain, lora in self.swaps:
-            lora.training = plain.training = parent.training
-            setattr(parent, name, lora if running else plain)
+        for swap in self._swaps:
+            layer = swap.lora if running else swap.plain
+            layer.training = swap.parent.training
+            setattr(swap.parent, swap.name, layer)
 
 
-class Adapters(paddle.nn.LayerDict):
-    """Parts by name. `active` is the setup, and `running` the one of its branches that a pass now takes."""
+class Adapters(nn.LayerDict):
+    """AdapterModules by name. `active` is the setup, and `running` the one of its branches that a pass now takes."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: nn.Layer) -> None:
         super().__init__()
         self.active: Setup | None = None
         self.running: Setup | None = None
         self.watch: FusionWatch | None = None
-        self.real: np.ndarray | None = None  # which tokens of the stock path's batch are not padding
+        self.token_mask: np.ndarray | None = None  # which tokens of the stock path's batch are not padding
+        self.real: np.ndarray | None = None  # MIGRATE: use token_mask
         self.training = model.training
-        self.hooks = [SiteHooks(site, self._adapt) for site in sites_of(model)]
+        self.hooks = [SiteHooks(site, self._adapt_stock_output) for site in sites_of(model)]
 
-    def part(self, name: str) -> AdapterModule:
+    def require(self, name: str) -> AdapterModule:
+        """`self[name]`, for a name that a user gave."""
         if name not in self:
             known = list(self.keys())
             raise UserError(
@@ -80,7 +96,7 @@ class Adapters(paddle.nn.LayerDict):
             )
         return self[name]
 
-    def run(self, branch: Setup | None) -> None:
+    def switch_to(self, branch: Setup | None) -> None:
         for name in names_in(self.running):
             self[name].set_running(False)
         self.running = branch
@@ -92,34 +108,46 @@ class Adapters(paddle.nn.LayerDict):
         return [] if self.active is None else branches(self.active)
 
     @contextmanager
-    def branch(self, number: int, model: Any) -> Iterator[None]:
+    def branch(self, number: int, model: nn.Layer) -> Iterator[None]:
         """Meanwhile the model runs this member of the Parallel alone, with its head."""
-        before, chosen = (self.running, model.active_head), self.branches[number]
-        self.run(chosen)
-        model.active_head = last_name(chosen)
+        previous_branch = self.running
+        previous_head = model.active_head
+        branch = self.branches[number]
+        self.switch_to(branch)
+        model.active_head = last_name(branch)
         try:
             yield
         finally:
-            self.run(before[0])
-            model.active_head = before[1]
+            self.switch_to(previous_branch)
+            model.active_head = previous_head
 
-    def view(self, ops: Kernels, real: np.ndarray | None = None) -> AdapterContext | None:
+    def context(
+        self, ops: Kernels, *, lengths: np.ndarray | None = None, token_mask: np.ndarray | None = None
+    ) -> AdapterContext | None:
         if self.running is None:
             return None
-        parts = {name: self[name] for name in names_in(self.running)}
-        return AdapterContext(self.running, parts, ops, self.training, self.watch, real)
+        modules = {name: self[name] for name in names_in(self.running)}
+        return AdapterContext(
+            self.running, modules, ops, training=self.training, watch=self.watch, lengths=lengths, token_mask=token_mask
+        )
 
-    def _adapt(self, site: Site, x: Tensor, f: Tensor) -> Tensor:
+    def _adapt_stock_output(self, site: Site, x: Tensor, f: Tensor) -> Tensor:
+        context = self.context(_REFERENCE_OPS, token_mask=self.token_mask if self.real is None else self.real)
+        if context is None:
+            return f
+        norm = site.ends.closing_norm
+        if norm is None:
+            return context(site.name, x, f)
         # `forward`, so that the hook on this norm does not take these tokens for the next sublayer's input.
-        view, norm = self.view(_PLAIN, self.real), site.norm and (lambda x, f: site.norm.forward(x + f))
-        return f if view is None else view(site.name, x, f, norm)
+        return context(site.name, x, f, lambda x, f: norm.forward(x + f))
 
 
-def adapters_of(model: Any) -> Adapters | None:
+def adapters_of(model: nn.Layer) -> Adapters | None:
     """`model` may also be a backbone."""
     return getattr(backbone_of(model), "adapters", None)
 
 
-def adapter_context(model: Any, ops: Kernels, lengths: np.ndarray | None = None) -> AdapterContext | None:
-    """For a fast path's pass over rows of these lengths; None if no adapter is active."""
-    return None if (held := adapters_of(model)) is None else held.view(ops, lengths)
+def adapter_context(model: nn.Layer, ops: Kernels, lengths: np.ndarray | None = None) -> AdapterContext | None:
+    """For a pass of the fast path over rows of these lengths; None if no adapter is active."""
+    adapters = adapters_of(model)
+    return None if adapters is None else adapters.context(ops, lengths=lengths)

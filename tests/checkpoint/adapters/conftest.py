@@ -1,0 +1,3 @@
+from tests.adapters.conftest import bases
+
+__all__ = ["bases"]
