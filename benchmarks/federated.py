@@ -14,7 +14,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from paddle_trainers.federated.federation import Federation
-from paddle_trainers.federated.run import run_in_process
+from paddle_trainers.federated.in_process import run_in_process
 from paddle_trainers.storage import write_json, write_text
 
 SETS = {

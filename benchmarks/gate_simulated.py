@@ -16,7 +16,7 @@ import numpy as np
 
 from paddle_trainers.bench.gate.ab import alternate
 from paddle_trainers.bench.gate.compare import Rules
-from paddle_trainers.bench.records.runs import Run
+from paddle_trainers.bench.records.runs import MeasuredRun
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ SCENARIOS = [
 ]
 
 
-def simulated_run(random: np.random.Generator, scenario: Scenario, side: str, machine: float) -> Run:
+def simulated_run(random: np.random.Generator, scenario: Scenario, side: str, machine: float) -> MeasuredRun:
     changed = side == "candidate"
     factor = machine * (1 + changed * scenario.slowdown)
     stall_rate = scenario.stall_rate + changed * scenario.candidate_stall_rate
@@ -63,14 +63,14 @@ def simulated_run(random: np.random.Generator, scenario: Scenario, side: str, ma
         "rows": np.full(count, 8.0),
         "loss": 5 / steps,
     }
-    return Run(Path("simulated"), columns, 2, 1000 * random.lognormal(0, 0.003))
+    return MeasuredRun(Path("simulated"), columns, 2, 1000 * random.lognormal(0, 0.003))
 
 
 def trial(random: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
     """The verdict, and the runs a side that it took."""
     machine = 1.0
 
-    def run_side(side: str, number: int) -> Run:
+    def run_side(side: str, number: int) -> MeasuredRun:
         nonlocal machine
         machine *= 1 + scenario.drift
         return simulated_run(random, scenario, side, machine)

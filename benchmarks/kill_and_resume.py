@@ -30,7 +30,7 @@ SETTINGS |= {"threads": 1}
 SAVES = 5  # four checkpoints and the final weights
 # Each run is a process of its own, forked with Paddle already imported, so that no kill is wasted on the import.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["paddle_trainers.jobs.causal_lm", "paddle_trainers.trainers.arguments"])
+PROCESSES.set_forkserver_preload(["paddle_trainers.jobs.build", "paddle_trainers.trainers.arguments"])
 
 
 def _quietly(words: list[str]) -> None:

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from paddle_trainers.cli.finetune import parse
-from paddle_trainers.jobs.causal_lm import build
+from paddle_trainers.jobs.build import build_job
 from paddle_trainers.kernels import native
 
 # isort: split
@@ -54,7 +54,7 @@ def main() -> None:
     own = [word for word in sys.argv[1:] if word != "--shapes"]
     with tempfile.TemporaryDirectory() as scratch:
         flags = [f"--{key}={value}" for key, value in {**SETTINGS, "output_dir": scratch}.items()]
-        trainer = build(parse([*flags, *own])).trainer
+        trainer = build_job(parse([*flags, *own])).trainer
         trainer.add_callback(clock := KernelClock("--shapes" in sys.argv))
         trainer.train()
     steps = trainer.state.global_step - UNTIMED

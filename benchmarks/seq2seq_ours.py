@@ -6,7 +6,7 @@ from paddle_trainers import load_model
 from paddle_trainers.cli.finetune import parse
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.generation.generator import Generator
-from paddle_trainers.jobs.seq2seq import build
+from paddle_trainers.jobs.build import build_job
 from paddle_trainers.parallel import process
 
 # isort: split
@@ -22,7 +22,9 @@ def train():
     }
     names |= {"prompt": "prompt_template", "steps": "max_steps", "batch": "per_device_train_batch_size"}
     settings = {**TRAINING, **{key: SPEC[name] for name, key in names.items()}, "adafactor": SPEC["job"] == "adafactor"}
-    trainer = build(parse(["--task=seq2seq", "--do_train", *(f"--{key}={x}" for key, x in settings.items())])).trainer
+    trainer = build_job(
+        parse(["--task=seq2seq", "--do_train", *(f"--{key}={x}" for key, x in settings.items())])
+    ).trainer
     trainer.add_callback(watch := stopwatch(TrainerCallback))
     trainer.train()
     assert trainer.benchmark.record["tokens"]["real"] == SPEC["tokens"], "our steps did not have the peer's rows"
@@ -35,7 +37,7 @@ def search():
 
     def write(prompts, new_tokens):
         settings = TrainerSettings(tgt_length=new_tokens, num_beams=SPEC["beams"])
-        return Generator(model, settings, 0).write(prompts, [model.config.eos_token_id])
+        return Generator(model, settings, 0).generate(prompts, [model.config.eos_token_id])
 
     time_decoding(write, model.config.eos_token_id)
 

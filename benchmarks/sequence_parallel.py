@@ -23,7 +23,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 def work(flags: list[str]) -> None:
     from paddle_trainers.cli.finetune import parse
-    from paddle_trainers.jobs.causal_lm import build
+    from paddle_trainers.jobs.build import build_job
     from paddle_trainers.parallel import process
 
     # isort: split
@@ -38,7 +38,7 @@ def work(flags: list[str]) -> None:
         def on_step_end(self, *arguments, **named):
             self.result = {"mb": process.peak_resident_mb() - self.held, "seconds": time.perf_counter() - self.start}
 
-    trainer = build(args := parse(flags)).trainer
+    trainer = build_job(args := parse(flags)).trainer
     trainer.add_callback(watch := Watch())
     loss, record = trainer.train().training_loss, trainer.benchmark.record
     result = {**watch.result, "loss": loss, "norm": trainer.step_norm, "tokens": trainer.step_totals.real_tokens}

@@ -3,14 +3,14 @@
 from workers.protocol import SPEC, TRAINING, finish, stopwatch
 
 from paddle_trainers.cli.finetune import parse
-from paddle_trainers.jobs.tasks import build
+from paddle_trainers.jobs.build import build_job
 
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
 settings = {**TRAINING, "output_dir": SPEC["output"], "threads": SPEC["threads"], "max_steps": SPEC["steps"]}
 settings |= {"do_eval": False, "eval_on_start": False, "warmup_ratio": 0, **SPEC.get("settings", {})}
-trainer = build(parse([SPEC["config"], *(f"--{key}={value}" for key, value in settings.items())])).trainer
+trainer = build_job(parse([SPEC["config"], *(f"--{key}={value}" for key, value in settings.items())])).trainer
 trainer.add_callback(watch := stopwatch(TrainerCallback))
 trainer.train()
 record = trainer.benchmark.record

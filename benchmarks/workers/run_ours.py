@@ -6,7 +6,7 @@ from paddle_trainers import load_model
 from paddle_trainers.cli.finetune import parse
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.generation.generator import Generator
-from paddle_trainers.jobs.causal_lm import build
+from paddle_trainers.jobs.build import build_job
 from paddle_trainers.parallel import process
 
 # isort: split
@@ -21,7 +21,7 @@ def train():
     settings |= {"max_steps": SPEC["steps"], "per_device_train_batch_size": SPEC["batch"], "lora": SPEC["lora"]}
     settings |= {"benchmark_warmup_steps": SPEC["untimed"]}
     trainer, watch = (
-        build(parse([f"--{key}={value}" for key, value in settings.items()])).trainer,
+        build_job(parse([f"--{key}={value}" for key, value in settings.items()])).trainer,
         stopwatch(TrainerCallback),
     )
     trainer.add_callback(watch)
@@ -35,7 +35,9 @@ def train():
 def decode():
     model = load_model(SPEC["model"])
     eos = model.config.eos_token_id
-    time_decoding(lambda prompts, new: Generator(model, TrainerSettings(tgt_length=new), 0).write(prompts, [eos]), eos)
+    time_decoding(
+        lambda prompts, new: Generator(model, TrainerSettings(tgt_length=new), 0).generate(prompts, [eos]), eos
+    )
 
 
 {"train": train, "decode": decode}[SPEC["job"]]()

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,11 +16,11 @@ from paddle_trainers.models.weights import MODEL_FILES, read_weights, write_weig
 from paddle_trainers.storage import write_json
 
 
-def _is_paddlenlp_lora(model: Any) -> bool:
+def _is_paddlenlp_lora(model: paddle.nn.Layer) -> bool:
     return hasattr(model, "lora_config")
 
 
-def stored_weights(model: Any) -> tuple[str, dict[str, paddle.Tensor]]:
+def stored_weights(model: paddle.nn.Layer) -> tuple[str, dict[str, paddle.Tensor]]:
     """A file name and its tensors: all of a model's, or the trained ones alone if it has LoRA."""
     if not (lora_layers(model) or _is_paddlenlp_lora(model)):
         return MODEL_FILES[0], unique_weights(model)
@@ -29,7 +28,7 @@ def stored_weights(model: Any) -> tuple[str, dict[str, paddle.Tensor]]:
     return lora_files.WEIGHTS_FILE, {name: tensor for name, tensor in weights.items() if not tensor.stop_gradient}
 
 
-def save_weights(model: Any, folder: Path, step: int) -> None:
+def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> None:
     if adapters_of(model) is not None:
         files.write_all(model, folder)
         return
@@ -53,7 +52,7 @@ def save_weights(model: Any, folder: Path, step: int) -> None:
         write_json(folder / "config.json", {**config, "architectures": [type(model).__name__], "dtype": dtype})
 
 
-def load_weights(model: Any, folder: Path) -> None:
+def load_weights(model: paddle.nn.Layer, folder: Path) -> None:
     if adapters_of(model) is not None:
         files.refill(model, folder)
         return
@@ -61,41 +60,45 @@ def load_weights(model: Any, folder: Path) -> None:
     fill(tensors, read_weights([folder / file]), folder)
 
 
-def _innermost(optimizer: Any) -> Any:
+def _innermost(optimizer: paddle.optimizer.Optimizer) -> paddle.optimizer.Optimizer:
     """Fleet wraps the optimizer. With sharding, the one inside has this rank's parameters only."""
     while "_inner_opt" in vars(optimizer):
         optimizer = optimizer._inner_opt
     return optimizer
 
 
-def own_parameters(optimizer: Any) -> list[paddle.Tensor]:
+def own_parameters(optimizer: paddle.optimizer.Optimizer) -> list[paddle.Tensor]:
     """The parameters that this rank updates."""
     listed = _innermost(optimizer)._parameter_list
-    grouped = (item["params"] if isinstance(item, Mapping) else [item] for item in listed)
-    return [parameter for group in grouped for parameter in group if not parameter.stop_gradient]
+    groups = (item["params"] if isinstance(item, Mapping) else [item] for item in listed)
+    return [parameter for group in groups for parameter in group if not parameter.stop_gradient]
 
 
-def _optimizer_state(model: Any, optimizer: Any) -> dict[str, paddle.Tensor]:
+def _optimizer_state(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer) -> dict[str, paddle.Tensor]:
     """Paddle names this state after a global counter, which differs from process to process; paths do not."""
-    inner, own = _innermost(optimizer), own_parameters(optimizer)
-    inner._create_accumulators(paddle.base.framework.default_main_program().global_block(), own)
+    inner = _innermost(optimizer)
+    parameters = own_parameters(optimizer)
+    inner._create_accumulators(paddle.base.framework.default_main_program().global_block(), parameters)
     paths = {parameter.name: path for path, parameter in model.named_parameters()}
     state = {}
-    for index, parameter in enumerate(own):
-        path, master = paths.get(parameter.name, f"outside_model.{index}"), inner._master_weights.get(parameter.name)
+    for index, parameter in enumerate(parameters):
+        path = paths.get(parameter.name, f"outside_model.{index}")
+        master = inner._master_weights.get(parameter.name)
         if master is not None:
             state[f"{path}/master_weight"] = master
         key = parameter.name if master is None else master.name
-        state.update({f"{path}/{kind}": held[key] for kind, held in inner._accumulators.items() if key in held})
+        for kind, accumulators in inner._accumulators.items():
+            if key in accumulators:
+                state[f"{path}/{kind}"] = accumulators[key]
     return state
 
 
-def save_optimizer(model: Any, optimizer: Any, folder: Path, shard: int) -> None:
+def save_optimizer(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer, folder: Path, shard: int) -> None:
     arrays = {name: to_array(tensor) for name, tensor in _optimizer_state(model, optimizer).items()}
     write_weights(folder / f"optimizer-{shard}.safetensors", arrays)
 
 
-def load_optimizer(model: Any, optimizer: Any, folder: Path) -> None:
+def load_optimizer(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer, folder: Path) -> None:
     """Takes this rank's part from whichever shards hold it, so the rank count may differ from the saved run's."""
     state = _optimizer_state(model, optimizer)
     arrays = read_weights(sorted(folder.glob("optimizer-*.safetensors")))

@@ -30,7 +30,7 @@ WriteFiles = Callable[[Path], None]
 @contextmanager
 def exclusive(output_dir: Path) -> Iterator[None]:
     """Keeps other runs out of the folder. The system lifts the lock when its holder ends, however it ends."""
-    held: list[FileLock] = []
+    locks: list[FileLock] = []
 
     def acquire() -> None:
         with writing(output_dir):
@@ -42,7 +42,7 @@ def exclusive(output_dir: Path) -> Iterator[None]:
                 raise UserError(
                     f"Another run is using {output_dir}. Wait for it, or choose another output_dir."
                 ) from None
-        held.append(lock)
+        locks.append(lock)
         if lock.lock_counter == 1:
             for leftover in output_dir.glob(f".*{PARTIAL_SUFFIX}"):
                 remove(leftover)
@@ -51,7 +51,7 @@ def exclusive(output_dir: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        for lock in held:
+        for lock in locks:
             lock.release()
 
 

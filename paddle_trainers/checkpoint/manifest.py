@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ from paddle_trainers.storage import read_json_object, write_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-SETTINGS_FILE, PROGRESS_FILE, STATE_FILE = "training_args.json", "progress.json", "trainer_state.json"
+SETTINGS_FILE = "training_args.json"
+PROGRESS_FILE = "progress.json"
+STATE_FILE = "trainer_state.json"
 GENERATION_FILE = "generation_config.json"
 
 
@@ -39,7 +41,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = read_json_object(folder / MANIFEST)
     except UserError as error:
         raise Damaged(f"{folder} is damaged: its {MANIFEST} cannot be read.") from error
-    version, files = manifest.get("format_version"), manifest.get("files")
+    version = manifest.get("format_version")
+    files = manifest.get("files")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UserError(
             f"{folder} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
@@ -75,8 +78,16 @@ def checkpoint_steps(output_dir: Path) -> list[int]:
 
 def is_foreign(folder: Path) -> bool:
     """Whether PaddleNLP's own trainer wrote this checkpoint."""
-    marks: Iterable[str] = ("training_args.bin", "scheduler.pdparams", "*.pdopt")
+    marks = ("training_args.bin", "scheduler.pdparams", "*.pdopt")
     return not (folder / MANIFEST).exists() and any(any(folder.glob(mark)) for mark in marks)
+
+
+def whole_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
+    """The named checkpoint, or else the newest whole one, once its files are checked."""
+    if named is None:
+        return newest_whole_checkpoint(output_dir)
+    verify_checkpoint(named)
+    return named
 
 
 def newest_whole_checkpoint(output_dir: Path) -> Path | None:
@@ -99,7 +110,7 @@ def newest_whole_checkpoint(output_dir: Path) -> Path | None:
     return None
 
 
-def handed_over_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
+def split_model_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
     """The same for a run whose checkpoints PaddleNLP writes. They have no checksums, and we add progress.json last."""
     steps = reversed(checkpoint_steps(output_dir))
     folders = [named] if named else [checkpoint_folder(output_dir, step) for step in steps]

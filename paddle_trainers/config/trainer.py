@@ -117,9 +117,5 @@ class TrainerSettings(GenerationSettings):
     def check_together(self) -> None:
         self.predict_with_generate = self.eval_with_do_generation
 
-    @classmethod
-    def of(cls, source: object) -> "TrainerSettings":  # MIGRATE: goes once no trainer calls asdict() or replace() on it
-        return cls.copy_of(source)
-
     def check_trainer_settings(self) -> None:  # MIGRATE: use check()
         self.check()

@@ -1,220 +1,170 @@
 """A client's trainer: the base trainer's loop, a round at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count, islice
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from typing_extensions import Unpack
 
-from paddle_trainers.config.federated import ASSIGN_TASKS, TASKS
-from paddle_trainers.data.batching.batches import IGNORE_INDEX
+from paddle_trainers.checkpoint.checkpointer import Progress
+from paddle_trainers.config.federated import ASSIGN_TASKS
+from paddle_trainers.config.task_names import FEDERATED_TASKS
 from paddle_trainers.data.batching.loaders import MicroBatch, StreamSteps
-from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
-from paddle_trainers.federated.batches import NUMBER, ATCCollator, Numbered
-from paddle_trainers.federated.generation import write
-from paddle_trainers.federated.losses import Contrast, TokenLoss
+from paddle_trainers.federated.batches import NUMBER, IndexedRows, Numbered
+from paddle_trainers.federated.losses import Contrast
 from paddle_trainers.federated.model import ATCModel
+from paddle_trainers.federated.task import make_client_task
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.framework import paddle
 from paddle_trainers.optim import factory
-from paddle_trainers.tasks import text_outputs
-from paddle_trainers.tasks.objectives.choice import choose_objective
-from paddle_trainers.totals import Totals
+from paddle_trainers.tasks.base import Task, TaskContext
 from paddle_trainers.trainers.base import BaseTrainer
-from paddle_trainers.trainers.evaluation import Prediction, Record, Scorer
-from paddle_trainers.trainers.interruption import Interruption
-from paddle_trainers.trainers.persistence import Progress
-
-_PART_FOR = {"mlm": "mlm_head", "denoise": "decoder", "seq2seq": "decoder"}
+from paddle_trainers.trainers.feeding import make_plan
+from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 
 
 @dataclass
 class _RoundSteps(StreamSteps):
     """The planned steps from `completed` on, across epochs. `earlier` of them belong to earlier rounds."""
 
+    dataset: Numbered
     earlier: int = 0
 
     def _rest_of_epoch(self) -> tuple[int, Iterator[dict[str, Any]]]:
-        size, plan = len(self.dataset), self.plan
-        first, done = divmod(self.completed(), plan.steps_per_epoch(size))
-        steps = islice((step for epoch in count(first) for step in plan.epoch(size, epoch)), done, None)
-        batches = (rows for step in steps for rows in plan.deal(step))
+        size = len(self.dataset)
+        first_epoch, done = divmod(self.completed(), self.plan.steps_per_epoch(size))
+        steps = (step for epoch in count(first_epoch) for step in self.plan.epoch(size, epoch))
+        batches = (rows for step in islice(steps, done, None) for rows in self.plan.deal(step))
         collated = (dict(self.collate([self.dataset[row] for row in rows])) if rows else {} for rows in batches)
         return self.completed() - self.earlier, collated
 
 
-class _AtOnce(Interruption):
-    """Part of a round is of no use, so a signal does not wait for a checkpoint."""
-
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        yield
-
-
 class ATCTrainer(BaseTrainer):
-    """Takes an ATCModel, its Vocabulary, and the keyword arguments of PaddleNLP's Trainer.
+    """Takes an ATCModel, its Vocabulary, and the arguments of PaddleNLP's Trainer by name.
 
     `args.task` is classification, span_qa or seq2seq. `args.max_steps` is a round's steps, and `args.decay_steps` the
     whole stage's. Each `train_round` goes on with the same optimizer and schedule.
     """
 
-    has_perplexity = False
+    announces_path = False
 
-    def __init__(self, model: Any = None, vocabulary: Vocabulary | None = None, **trainer_kwargs: Any) -> None:
+    @shows_trainer_kwargs
+    def __init__(
+        self,
+        model: ATCModel | None = None,
+        vocabulary: Vocabulary | None = None,
+        **trainer_kwargs: Unpack[KwargsAfterModel],
+    ) -> None:
         args = trainer_kwargs.get("args")
-        if not isinstance(model, ATCModel) or vocabulary is None or getattr(args, "task", None) not in TASKS:
-            raise UserError(f"ATCTrainer needs an ATCModel, its Vocabulary, and args.task of {', '.join(TASKS)}.")
+        if not isinstance(model, ATCModel) or vocabulary is None or getattr(args, "task", None) not in FEDERATED_TASKS:
+            raise UserError(
+                f"ATCTrainer needs an ATCModel, its Vocabulary, and args.task of {', '.join(FEDERATED_TASKS)}."
+            )
         for name in ("criterion", "data_collator"):
             if trainer_kwargs.get(name) is not None:
                 raise UserError(f"ATCTrainer takes no {name}, since each of its tasks has its own. Remove it.")
-        super().__init__(model=model, **trainer_kwargs)
-        unoffered = [
-            name for name in ("fp16", "bf16", "recompute", "neftune", "sortish_sampler") if getattr(args, name)
-        ]
-        if unoffered or self.args.world_size > 1:
-            raise UserError(f"ATCTrainer does not run with {next(iter(unoffered), 'several ranks')}. Go without.")
-        self.vocabulary, self._steps_before = vocabulary, 0
+        self.vocabulary = vocabulary
         self.contrast: Contrast | None = None
-        self.use_task(self.args.task)
-        if self.task != "seq2seq":
-            self.objective = choose_objective(self.task, model.classifier.spec, args, model.config.hidden_size, None)
-        self._contrastive: list[float] = []
-        self._logged = 0
+        self._earlier_steps = 0
+        self._contrastive_losses: list[float] = []  # of this round's steps
+        self._logged_losses = 0
+        super().__init__(model, **trainer_kwargs)
+        for name in ("fp16", "bf16", "recompute", "neftune", "sortish_sampler"):
+            if getattr(args, name):
+                raise UserError(f"ATCTrainer does not run with {name}. Go without.")
+        if self.args.world_size > 1:
+            raise UserError("ATCTrainer does not run with several ranks. Go without.")
+
+    def make_task(self, context: TaskContext) -> Task:
+        return make_client_task(context, self.vocabulary, self.args.task)
 
     def use_task(self, task: str) -> None:
         """The client's own task, or one of Assign's on its inputs."""
         if task not in (self.args.task, *ASSIGN_TASKS):
             raise UserError(f"This trainer's tasks are {self.args.task}, {', '.join(ASSIGN_TASKS)}, not {task!r}.")
-        if getattr(self.model, part := _PART_FOR.get(task, "classifier"), None) is None:
-            raise UserError(f"The task {task} needs the model's {part}. Build the ATCModel with one.")
-        self.task, self.data_collator = task, ATCCollator(task, self.vocabulary)
+        self.task = make_client_task(self.task.context, self.vocabulary, task)
+        self.data_collator = self.task.make_collator()
 
-    # Rounds
-
-    def create_optimizer(self, lr_scheduler: Any = None) -> Any:
+    def create_optimizer(
+        self, lr_scheduler: paddle.optimizer.lr.LRScheduler | None = None
+    ) -> paddle.optimizer.Optimizer:
+        """Every parameter decays."""
         if self.optimizer is None:
-            options: dict[str, Any] = {"adafactor": self.settings.adafactor, "decays": lambda name: True}
-            self.optimizer = factory.make_optimizer(self.model, self.args, self.lr_scheduler, **options)
+            self.optimizer = factory.make_optimizer(
+                self.model, self.args, self.lr_scheduler, adafactor=self.settings.adafactor, decays=lambda name: True
+            )
         return self.optimizer
 
     def get_train_dataloader(self) -> StreamSteps:
         if self.args.max_steps < 1:
             raise UserError("ATCTrainer counts a round in steps. Set max_steps.")
-        rows, done = Numbered(self._usable(self.train_dataset, "training")), self._steps_before
-        hooks = (lambda: done + self.state.global_step, self.clock.restart)
-        return _RoundSteps(rows, self.data_collator, self.make_plan(), *hooks, earlier=done)
+        return _RoundSteps(
+            Numbered(cast(IndexedRows, self.usable_dataset(self.train_dataset, "training"))),
+            self.data_collator,
+            make_plan(self.args, self.settings),
+            completed=lambda: self._earlier_steps + self.state.global_step,
+            before_step=self.clock.restart,
+            earlier=self._earlier_steps,
+        )
 
     def train_round(self, number: int, task: str | None = None, contrast: Contrast | None = None) -> dict[str, float]:
         """Trains round `number`, from 1. Its rows, draws and rates depend on that number, not on earlier rounds."""
         self.use_task(task or self.args.task)
-        self.contrast, self._contrastive, self._logged = contrast, [], 0
-        self._steps_before = (number - 1) * self.args.max_steps
+        self.contrast = contrast
+        self._contrastive_losses = []
+        self._logged_losses = 0
+        self._earlier_steps = (number - 1) * self.args.max_steps
         self.create_optimizer_and_scheduler(self.args.max_steps)
-        self.lr_scheduler.step(self._steps_before)
+        self.lr_scheduler.step(self._earlier_steps)
         for parameter in self.model.parameters():  # AdamW would go on moving the parts that this task does not use
             parameter.clear_gradient(False)
-        patient, self._interruption = self._interruption, _AtOnce()
+        self.interruption.enabled = False  # part of a round is of no use, so a signal does not wait for a checkpoint
         try:
             self.train()
         finally:
             self.use_task(self.args.task)
-            self._interruption = patient
+            self.interruption.enabled = True
         whole = self.progress.whole
-        figures = {"examples": int(whole.rows), "loss": whole.loss, **whole.accuracy(), "learning_rate": self.step_rate}
-        return figures | self._mean_contrastive(0)
+        return {
+            "examples": int(whole.rows),
+            **self.task.scores(whole),
+            "learning_rate": self.step_rate,
+            **self._mean_contrastive_loss(since=0),
+        }
 
-    def read_progress(self, checkpoint: str | None) -> Progress:
+    def fresh_progress(self) -> Progress:
         """The log goes on from round to round."""
-        return Progress(log_lines=self.run_log.lines) if self._steps_before else super().read_progress(checkpoint)
+        return Progress(log_lines=self.run_log.lines if self._earlier_steps else 0)
 
-    def _mean_contrastive(self, start: int) -> dict[str, float]:
-        return {"contrastive_loss": float(np.mean(values))} if (values := self._contrastive[start:]) else {}
+    def _mean_contrastive_loss(self, since: int) -> dict[str, float]:
+        losses = self._contrastive_losses[since:]
+        return {"contrastive_loss": float(np.mean(losses))} if losses else {}
 
-    def log(self, logs: dict[str, Any], **kwargs: Any) -> None:
+    def log(self, logs: dict[str, Any], **kwargs: object) -> None:
         if "loss" in logs:
-            logs |= {"round": self._steps_before // self.args.max_steps + 1, **self._mean_contrastive(self._logged)}
-            self._logged = len(self._contrastive)
+            logs["round"] = self._earlier_steps // self.args.max_steps + 1
+            logs |= self._mean_contrastive_loss(since=self._logged_losses)
+            self._logged_losses = len(self._contrastive_losses)
         super().log(logs, **kwargs)
 
-    # One step
-
-    def sequences(self, batch: Mapping[str, Any]) -> Sequences:
-        return Sequences.of({name: value for name, value in batch.items() if name != NUMBER}, None)
-
-    def count(self, batch: Mapping[str, Any]) -> Totals:
-        rows = self.sequences(batch)
-        units = int((rows.labels != IGNORE_INDEX).sum()) if self.task in _PART_FOR else self.objective.units(rows)
-        return Totals(rows=len(rows.sizes), real_tokens=len(rows.ids), supervised=units)
-
-    def _token_loss(self, rows: Sequences, scale: float | None) -> Totals:
-        model, labelled, states = self.model, rows.labels != IGNORE_INDEX, self.model.encode(rows)
-        if self.task == "mlm":
-            picked = labelled[np.arange(labelled.shape[1]) < rows.lengths[:, None]]
-            head, states = model.mlm_head, paddle.gather(states, paddle.to_tensor(np.flatnonzero(picked)))
-        else:
-            ids = np.pad(rows.labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.vocabulary.begin)
-            fed = labelled | (np.arange(labelled.shape[1]) == 0)  # a row without a target is its begin token
-            head, states = model.decoder.head, model.decoder(ids[fed], fed.sum(axis=1), states, rows.lengths)
-            states = paddle.gather(states, paddle.to_tensor(np.flatnonzero(labelled[fed])))
-        smoothing = self.settings.label_smoothing if self.task == "seq2seq" and scale is not None else 0.0
-        loss = TokenLoss(head, model.config.vocab_size, self.vocabulary.codec.pad_id, smoothing)
-        return loss(states, rows.labels[labelled], scale)
-
-    def _row_loss(self, outputs: paddle.Tensor, rows: Sequences, scale: float | None) -> Totals:
-        total, sums = self.objective.loss(outputs, rows)
-        if scale is not None:
-            (total * scale).backward()
-        return replace(sums, objective=float(total), nll=sums.nll or float(total))
-
-    def run_batch(self, batch: Mapping[str, Any], scale: float) -> Totals:
-        rows = self.sequences(batch)
-        if not self.count(batch).supervised:
-            return Totals()
-        if self.task in _PART_FOR:
-            return self._token_loss(rows, scale)
-        return self._row_loss(self.model.classify(rows), rows, scale)
-
-    def training_step(self, model: Any, inputs: MicroBatch) -> paddle.Tensor:
-        """The contrastive term is a mean over the whole step's synthetic rows, however the step is split."""
-        result, contrast = super().training_step(model, inputs), self.contrast
-        if contrast is None or not len(contrast.positives) or inputs.index < len(inputs.step) - 1:
-            return result
-        numbers = np.concatenate([batch[NUMBER] for batch in inputs.step if batch])
-        if len(rows := numbers[numbers < len(contrast.tokens)]):
-            self._contrastive.append(0.0)
-            if len(contrast.negatives):
-                loss = contrast.loss(self.model.represent, rows)
-                loss.backward()
-                self._contrastive[-1] = float(loss)
+    def training_step(self, model: paddle.nn.Layer, inputs: MicroBatch) -> paddle.Tensor:
+        result = super().training_step(model, inputs)
+        is_last = inputs.index == len(inputs.step) - 1
+        if is_last and self.contrast is not None and len(self.contrast.positives):
+            self._add_contrastive_loss(self.contrast, np.concatenate([batch[NUMBER] for batch in inputs.step if batch]))
         return result
 
-    # Evaluation
-
-    @paddle.no_grad()
-    def evaluate_batch(
-        self, dataset: Any, numbers: Sequence[int], inputs: Mapping[str, Any], keep: bool
-    ) -> tuple[Prediction, list[Record]]:
-        rows, totals, records = self.sequences(inputs), self.count(inputs), []
-        examples = list(map(dataset.example, numbers)) if self.make_scorer(dataset) else []
-        if self.task in _PART_FOR:
-            totals += self._token_loss(rows, None) if totals.supervised else Totals()
-            if examples:
-                texts = write(self.model, self.vocabulary, self.settings, rows.by_sequence(rows.ids))
-                records = list(map(text_outputs.text_record, examples, texts))
-        else:
-            outputs = self.model.classify(rows)
-            totals += self._row_loss(outputs, rows, None) if totals.supervised else Totals()
-            records = self.objective.records(outputs.numpy(), rows, examples) if examples else []
-        return Prediction.of(totals, None), records
-
-    def make_scorer(self, dataset: Any) -> Scorer | None:
-        if self.task in ASSIGN_TASKS or not hasattr(dataset, "example") or self.args.prediction_loss_only:
-            return None
-        return text_outputs.TextScorer(self.settings, dataset) if self.task == "seq2seq" else self.objective.scorer()
-
-    def record_file(self, prefix: str) -> Path:
-        return self.output_dir / f"{prefix}_output.json"
+    def _add_contrastive_loss(self, contrast: Contrast, row_numbers: np.ndarray) -> None:
+        """It is a mean over the whole step's synthetic rows, however the step is split."""
+        synthetic_rows = row_numbers[row_numbers < len(contrast.tokens)]
+        if not len(synthetic_rows):
+            return
+        if not len(contrast.negatives):
+            self._contrastive_losses.append(0.0)
+            return
+        loss = contrast.loss(self.model.represent, synthetic_rows)
+        loss.backward()
+        self._contrastive_losses.append(float(loss))

@@ -1,1 +1,1 @@
-"""For each task whose labels belong to a row: its loss, its predictions and its scores."""
+"""What differs between kinds of training: how rows are counted, the loss, the predictions and the scores."""

@@ -1,1 +1,1 @@
-"""One base on PaddleNLP's Trainer, and a thin class per job."""
+"""One base on PaddleNLP's Trainer, and the public trainers directly on it. Start with llama.py."""

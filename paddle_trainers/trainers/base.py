@@ -1,152 +1,241 @@
 """The one training loop: PaddleNLP's, fed whole planned steps, and counted in sums.
 
-A job subclasses BaseTrainer and supplies `count`, `run_batch` and `prediction_step`.
+`BaseTrainer` overrides the hooks of PaddleNLP's Trainer, and hands the work to what it holds: a `Task`, which knows
+the loss, and a `Checkpointer`, which knows the files.
 """
 
 import math
 import time
-from collections.abc import Mapping
+from abc import ABCMeta
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from paddle_trainers.framework import paddle
 
 # isort: split
-from paddlenlp.trainer import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
-from paddlenlp.trainer.trainer_utils import TrainOutput
+from paddlenlp.trainer import (
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
+from paddlenlp.trainer.trainer_utils import EvalLoopOutput, TrainOutput
 
+from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.benchmark import BenchmarkCallback
 from paddle_trainers.callbacks.progress import TerminalProgress
-from paddle_trainers.callbacks.reporters import check_reporters, patch_reporter
+from paddle_trainers.callbacks.reporters import patch_reporter
 from paddle_trainers.callbacks.run_log import RunLog
 from paddle_trainers.callbacks.uploader import UploaderCallback
-from paddle_trainers.checkpoint import contents, folder, manifest
+from paddle_trainers.checkpoint import folder
+from paddle_trainers.checkpoint.checkpointer import Checkpointer, Progress, Resume
+from paddle_trainers.checkpoint.identity import model_identity, stored_settings, training_identity
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
-from paddle_trainers.data.batching.loaders import MicroBatch, PlannedSteps, StreamSteps, is_stream
-from paddle_trainers.data.batching.plan import Plan
+from paddle_trainers.data.batching.batches import Batch, as_array
+from paddle_trainers.data.batching.loaders import Dataset, EvaluationBatches, MicroBatch, StreamSteps
 from paddle_trainers.errors import UserError
-from paddle_trainers.models.norms import patch_layer_norms
+from paddle_trainers.models.patches import patch_layer_norms
 from paddle_trainers.optim import factory
-from paddle_trainers.optim.adamw import FusedAdamW, gradient_norm
+from paddle_trainers.optim.adamw import FusedAdamW
 from paddle_trainers.parallel import process, ranks
+from paddle_trainers.parallel.sequence import sequence_parallel_group
+from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.tasks.base import Prediction, Task, TaskContext
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers import selection
-from paddle_trainers.trainers.evaluating import EvaluatingTrainer
-from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, on_cpu
+from paddle_trainers.trainers import feeding, gradients, selection, startup
+from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation
 from paddle_trainers.trainers.interruption import Interruption, exit_for
-from paddle_trainers.trainers.persistence import Progress, unless_model_parallel
+from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 
 
-class _BeforeUpdate(TrainerCallback):
-    """The loop has no method to override between its exchange of gradients and the optimizer's step."""
-
-    def __init__(self, trainer: "BaseTrainer") -> None:
-        self.trainer = trainer
-
-    def on_optimizer_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.trainer.before_update()
+class _TrainerType(ABCMeta):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """A trainer that takes its task from its model also counts as that task's trainer, which `acts_as` names."""
+        return super().__instancecheck__(instance) or getattr(instance, "acts_as", None) is cls
 
 
-class BaseTrainer(EvaluatingTrainer):
-    """Takes the arguments of PaddleNLP's Trainer."""
+class BaseTrainer(Trainer, metaclass=_TrainerType):
+    """Takes the arguments of PaddleNLP's Trainer. A subclass names its `task_type`, or overrides `make_task`."""
 
-    optimizer: Any
-    lr_scheduler: Any
-    control: Any
-    default_decay_ratio = 0.0
-    runs_empty_batches = False  # whether `run_batch` talks to other ranks, so that one without rows must call it too
-    reads_label_names = False
-    step_extras: Mapping[str, float] = {}  # more of the last step's figures, to log
+    task_type: type[Task]
+    acts_as: type | None = None
+    trains_adapters = False
+    announces_path = True
+    owns_scheduler = False  # whether the schedule comes from the settings, and was not passed in
 
-    def __init__(self, model: Any = None, criterion: Any = None, args: Any = None, *rest: Any, **named: Any) -> None:
-        from paddlenlp.trainer import TrainingArguments
+    # Set by PaddleNLP's Trainer.
+    model: paddle.nn.Layer
+    model_wrapped: paddle.nn.Layer
+    optimizer: paddle.optimizer.Optimizer
+    lr_scheduler: paddle.optimizer.lr.LRScheduler
+    control: TrainerControl
 
+    # The last step's figures, for the logs and the benchmark callback.
+    step_totals: Totals
+    step_rate: float
+    step_norm: float | None
+    step_extras: Mapping[str, float] = {}
+
+    @shows_trainer_kwargs
+    def __init__(self, model: paddle.nn.Layer | None = None, **trainer_kwargs: Unpack[KwargsAfterModel]) -> None:
         if model is None:
             raise UserError(f"{type(self).__name__} needs a model. Pass model=load_model(name).")
-        args = args or TrainingArguments(output_dir="tmp_trainer")
+        args = trainer_kwargs.get("args") or TrainingArguments(output_dir="tmp_trainer")
         self.settings = TrainerSettings.of(args)
-        check_inherited(args)
-        if args.label_names not in (None, ["labels"]) and not self.reads_label_names:
-            raise UserError(f"label_names is for models with heads, and {type(self).__name__} reads labels. Remove it.")
-        check_reporters(args.report_to)
-        fall_back_on_cpu(args)
-        if on_cpu() and any(p.dtype in (paddle.float16, paddle.bfloat16) for p in model.parameters()):
-            raise UserError('The model is in half precision, which a CPU cannot run. Load it with dtype="float32".')
-        if args.greater_is_better and args.metric_for_best_model.endswith("ppl"):
-            notice("A lower perplexity is taken as better, whatever greater_is_better says.")
-            args.greater_is_better = False
-        args.unified_checkpoint = args.unified_checkpoint and bool(model_parallel_mode(args))
+        startup.adapt_arguments(args, model)
         patch_layer_norms(model)
         self.threads = process.use_threads(self.settings.threads)
-        self.progress, self._interruption, self._quiet = Progress(), Interruption(), bool(args.disable_tqdm)
-        self.last_evaluation: tuple[int, dict[str, float]] | None = None
-        super().__init__(model, criterion, args, *rest, **named)
+        self.sequence_group = sequence_parallel_group(args)
+        self.quiet = bool(args.disable_tqdm)
+        self.progress = Progress()
+        self.checkpointer = Checkpointer(self)
+        self.interruption = Interruption()
+        self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
+        self._path_chosen = False
+        super().__init__(model, **{**trainer_kwargs, "args": args})
+
+        self.task = self.make_task(self._task_context())
+        if trainer_kwargs.get("data_collator") is None:
+            self.data_collator = self.task.make_collator()
+        if self.task.label_names is not None:
+            self.label_names = self.task.label_names
+        elif args.label_names not in (None, ["labels"]):
+            raise UserError(f"label_names is for models with heads, and {type(self).__name__} reads labels. Remove it.")
+        self._signature_columns = self.task.columns
         self._add_own_callbacks()
+
+    def make_task(self, context: TaskContext) -> Task:
+        return self.task_type(context)
+
+    def _task_context(self) -> TaskContext:
+        has_own_loss = self.criterion is not None or type(self).compute_loss is not Trainer.compute_loss
+        return TaskContext(
+            model=self.model,
+            args=self.args,
+            settings=self.settings,
+            tokenizer=self.tokenizer,
+            dataset=self.eval_dataset if self.train_dataset is None else self.train_dataset,
+            custom_loss=self.compute_loss if has_own_loss else None,
+        )
 
     def _add_own_callbacks(self) -> None:
         callbacks = self.callback_handler.callbacks
-        callbacks[:] = [patch_reporter(c) for c in callbacks if not isinstance(c, PrinterCallback | ProgressCallback)]
         given = [callback for callback in callbacks if isinstance(callback, BenchmarkCallback)]
         self.benchmark = given[0] if given else BenchmarkCallback(profiler_options=self.settings.profiler_options)
         self.benchmark.attach(self)
-        self.clock, self.run_log = self.benchmark.clock, RunLog(self.output_dir / "metrics.jsonl")
-        # First, so that the reporters find the speed in each log.
-        callbacks[:] = [self.benchmark, *(callback for callback in callbacks if callback is not self.benchmark)]
-        callbacks += [_BeforeUpdate(self), self.run_log, TerminalProgress(self._quiet)]
+        self.clock = self.benchmark.clock
+        self.run_log = RunLog(self.output_dir / "metrics.jsonl")
+        others = [
+            patch_reporter(callback)
+            for callback in callbacks
+            if callback is not self.benchmark and not isinstance(callback, PrinterCallback | ProgressCallback)
+        ]
+        # The benchmark callback comes first, so that the reporters find the speed in each log.
+        callbacks[:] = [self.benchmark, *others, _LoopEvents(self), self.run_log, TerminalProgress(self.quiet)]
         if self.settings.early_stopping_patience:
             callbacks.append(selection.Patience(self.settings.early_stopping_patience))
 
-    def print_config(self, args: Any = None, key: str = "") -> None:
-        """The settings are in training_args.json and benchmark.json; they are printed only when asked for."""
+    # What the trainer says of itself
+
+    @property
+    def output_dir(self) -> Path:
+        return Path(self.args.output_dir)
+
+    @property
+    def model_parallel(self) -> str | None:
+        """The setting that splits the model over ranks, if any. PaddleNLP's own code then runs and saves it."""
+        return model_parallel_mode(self.args)
+
+    @property
+    def has_perplexity(self) -> bool:
+        return self.task.has_perplexity
+
+    @property
+    def do_generation(self) -> bool:
+        """Whether evaluation also writes text."""
+        return self.task.generates
+
+    @do_generation.setter
+    def do_generation(self, generates: bool) -> None:
+        self.task.set_generation(bool(generates))
+
+    def config(self) -> dict[str, object]:
+        """Every setting, as JSON values."""
+        return stored_settings(self.args, self.settings)
+
+    def identity(self) -> dict[str, object]:
+        """What must stay the same for a checkpoint to continue this run."""
+        training = training_identity(self.train_dataset, self.args, self.settings)
+        return {**model_identity(self.model), **training, **self.task.identity()}
+
+    def record_file(self, prefix: str) -> Path:
+        """Where evaluation under that prefix writes each row's record."""
+        return self.output_dir / self.task.record_file_name(prefix)
+
+    def print_config(self, args: object = None, key: str = "") -> None:
+        """The settings are in training_args.json and benchmark.json, so they are printed only when asked for."""
         if args is not None:
             super().print_config(args, key)
 
-    # What a job supplies
-
-    def run_batch(self, batch: Mapping[str, Any], scale: float) -> Totals:
-        """Adds up the gradient of `scale` x the batch's summed objective, and returns the other sums."""
-        raise NotImplementedError
-
     # Setting up a run
 
-    def _usable(self, dataset: Any, purpose: str) -> Any:
+    def _choose_path(self) -> None:
+        """Looks at the model as it is now, and says once what runs."""
+        context = self.task.context
+        context.model = self.model
+        context.tokenizer = self.tokenizer
+        context.path = self.task.choose_path()
+        if self.sequence_group and not context.path.fast:
+            raise UserError(f"sequence_parallel_size needs the fast path, and {context.path.stock_reason}. Remove it.")
+        if self.announces_path and not self._path_chosen:
+            say(startup.describe_path(context.path, self.forward_options(), self.threads))
+        self._path_chosen = True
+
+    def forward_options(self) -> ForwardOptions:
+        """How the model runs here, in training and in evaluation."""
+        return ForwardOptions(
+            fast=self.task.context.path.fast,
+            dtype=self.amp_dtype if self.enable_autocast_context_manager else None,
+            autocast=self.autocast_smart_context_manager,
+            sequence_group=self.sequence_group,
+        )
+
+    def usable_dataset(self, dataset: Dataset | None, purpose: str) -> Dataset:
         if dataset is None:
             raise UserError(f"There is no data for {purpose}. Pass it to the trainer.")
         is_table = type(dataset).__module__ == "datasets.arrow_dataset"
         return self._remove_unused_columns(dataset, description=purpose) if is_table else dataset
 
-    def make_plan(self) -> Plan:
-        args = self.args
-        # PaddleNLP's parallel code needs every micro-batch full.
-        drop_last = args.dataloader_drop_last or bool(self.model_parallel)
-        sizes = args.per_device_train_batch_size, args.gradient_accumulation_steps
-        return Plan(
-            *sizes, args.dataset_world_size, args.dataset_rank, args.seed, drop_last, self.settings.sortish_sampler
+    def get_train_dataloader(self) -> StreamSteps:
+        return feeding.training_steps(
+            self.usable_dataset(self.train_dataset, "training"),
+            self.data_collator,
+            self.args,
+            self.settings,
+            completed=lambda: self.state.global_step,
+            before_step=self.clock.restart,
         )
 
-    def get_train_dataloader(self) -> StreamSteps:
-        dataset, plan = self._usable(self.train_dataset, "training"), self.make_plan()
-        hooks = (lambda: self.state.global_step, self.clock.restart)
-        if is_stream(dataset):
-            return StreamSteps(dataset, self.data_collator, plan, *hooks)
-        steps = plan.steps_per_epoch(len(dataset))
-        if not steps or (self.args.max_steps <= 0 and steps * self.args.num_train_epochs < 1):
-            raise UserError(
-                f"{len(dataset)} training rows at {plan.rows_per_step} a step make no step. Lower the batch size, or "
-                "raise num_train_epochs."
+    def create_scheduler(self, num_training_steps: int) -> paddle.optimizer.lr.LRScheduler:
+        given_rate = getattr(self.optimizer, "_learning_rate", None)  # of an optimizer that was passed in
+        if self.lr_scheduler is None and given_rate is not None:
+            is_schedule = isinstance(given_rate, paddle.optimizer.lr.LRScheduler)
+            self.lr_scheduler = (
+                given_rate if is_schedule else paddle.optimizer.lr.LambdaDecay(given_rate, lambda _: 1.0)
             )
-        return PlannedSteps(dataset, self.data_collator, plan, *hooks, self.args.dataloader_num_workers)
-
-    def create_scheduler(self, num_training_steps: int) -> Any:
-        settings, given = self.settings, getattr(self.optimizer, "_learning_rate", None)
-        if self.lr_scheduler is None and given is not None:  # an optimizer was passed in, with its own rate
-            is_schedule = isinstance(given, paddle.optimizer.lr.LRScheduler)
-            self.lr_scheduler = given if is_schedule else paddle.optimizer.lr.LambdaDecay(given, lambda step: 1.0)
         if self.lr_scheduler is None:
-            ratio = self.default_decay_ratio if settings.lr_decay_ratio is None else settings.lr_decay_ratio
+            settings = self.settings
+            ratio = self.task.lr_decay_ratio if settings.lr_decay_ratio is None else settings.lr_decay_ratio
             steps = settings.decay_steps or num_training_steps
             self.lr_scheduler = factory.schedule_for(self.args, settings.lr_scheduler, steps, ratio)
             self.owns_scheduler = True
@@ -154,87 +243,111 @@ class BaseTrainer(EvaluatingTrainer):
             notice("The learning rate follows the scheduler or optimizer that was passed in, not the arguments.")
         return self.lr_scheduler
 
-    def create_optimizer(self, lr_scheduler: Any = None) -> Any:
+    def create_optimizer(
+        self, lr_scheduler: paddle.optimizer.lr.LRScheduler | None = None
+    ) -> paddle.optimizer.Optimizer:
         if self.optimizer is not None or self.optimizer_grouped_parameters is not None:
             return super().create_optimizer(lr_scheduler)
-        schedule, decays = self.lr_scheduler if lr_scheduler is None else lr_scheduler, factory.decay_rule(self.model)
+        schedule = self.lr_scheduler if lr_scheduler is None else lr_scheduler
+        decays = factory.decay_rule(self.model)
         self.optimizer = factory.make_optimizer(
             self.model, self.args, schedule, adafactor=self.settings.adafactor, decays=decays
         )
         return self.optimizer
 
-    @unless_model_parallel
-    def _wrap_model(self, model: Any, training: bool = True) -> Any:
-        if self.args.world_size == 1 or self.args.use_hybrid_parallel:
+    def _wrap_model(self, model: paddle.nn.Layer, training: bool = True) -> paddle.nn.Layer:
+        if self.model_parallel or self.args.world_size == 1 or self.args.use_hybrid_parallel:
             return super()._wrap_model(model, training)
         # No DataParallel: gradients are exchanged once a step, however the model is run.
         paddle.distributed.parallel.sync_params_buffers(model)
         return model
 
-    def train(self, resume_from_checkpoint: Any = None, ignore_keys_for_eval: Any = None) -> TrainOutput:
+    def train(
+        self, resume_from_checkpoint: Resume = None, ignore_keys_for_eval: list[str] | None = None
+    ) -> TrainOutput:
         """`resume_from_checkpoint` is a checkpoint's folder, or True for the newest in output_dir if there is one."""
-        with folder.exclusive(self.output_dir), self._interruption.listening():
-            if self.args.world_size > 1 and self.args.save_strategy.value != "no" and not self.model_parallel:
-                folder.require_shared(self.output_dir)
-            self._resumed = self.find_checkpoint(resume_from_checkpoint or self.args.resume_from_checkpoint)
-            if self._resumed is None and not self.settings.benchmark:
-                ranks.on_first_rank(self.clear_old_checkpoints)
-            self.progress = self.read_progress(self._resumed)
+        if adapters_of(self.model) is not None and not self.trains_adapters:
+            raise UserError("The model has named adapters. Train it with AdapterTrainer or Seq2SeqAdapterTrainer.")
+        self._choose_path()
+        with folder.exclusive(self.output_dir), self.interruption.listening():
+            resumed = self.checkpointer.begin(resume_from_checkpoint or self.args.resume_from_checkpoint)
+            if resumed is None and not self.settings.benchmark:
+                ranks.on_first_rank(self.checkpointer.clear_old_checkpoints)
+            self.progress = Progress.read(resumed) if resumed else self.fresh_progress()
             self.run_log.keep(self.progress.log_lines)
-            self.last_evaluation, self._saved_step = None, -1
-            result = super().train(self._resumed, ignore_keys_for_eval)
+            self.last_evaluation = None
+            self._saved_step = -1
+            result = super().train(resumed and str(resumed), ignore_keys_for_eval)
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
 
+    def fresh_progress(self) -> Progress:
+        return Progress()
+
     def _inner_training_loop(
-        self, args: Any, model: Any, loader: Any, length: Any, max_steps: int, epochs: int, *rest: Any
+        self,
+        args: TrainingArguments,
+        model: paddle.nn.Layer,
+        loader: Iterable[MicroBatch],
+        loader_length: int | None,
+        max_steps: int,
+        epochs: int,
+        *rest: object,
     ) -> TrainOutput:
-        self._first_step = self.saved_step(self._resumed)
-        self._first_rows, self._started = self.progress.whole.rows, time.perf_counter()
+        self._first_step = self.checkpointer.resumed_step()
+        self._first_rows = self.progress.whole.rows
+        self._started = time.perf_counter()
         if self._first_step >= max_steps or self.progress.stopped_early:
             epochs = 0  # or the loop would take one more step
-        if self.settings.eval_on_start and not self._resumed:
+        if self.settings.eval_on_start and not self.checkpointer.resumed:
             self._evaluate_all(None)
-        self._handled_step = self._first_step
-        # On resuming, the loop would draw a bar even in a log.
-        disable_tqdm, args.disable_tqdm = args.disable_tqdm, True
+        self._closed_step = self._first_step
+        disable_tqdm = args.disable_tqdm
+        args.disable_tqdm = True  # on resuming, the loop would draw a bar even in a log
         try:
-            return super()._inner_training_loop(args, model, loader, length, max_steps, epochs, *rest)
+            return super()._inner_training_loop(args, model, loader, loader_length, max_steps, epochs, *rest)
         finally:
             args.disable_tqdm = disable_tqdm
 
     # One step
 
+    def training_step(self, model: paddle.nn.Layer, inputs: MicroBatch) -> paddle.Tensor:
+        """Runs one micro-batch. Its loss is weighted by its share of the whole step's supervised tokens."""
+        if inputs.index == 0:
+            self._begin_step(model, [batch for batch in inputs.step if batch])
+        self.clock.switch("forward")
+        supervised = self.step_totals.supervised
+        if self.model_parallel:
+            mean = super().training_step(model, self.task.model_inputs(inputs))
+            total = float(mean) * supervised / self.args.dataset_world_size
+            self._own_sums += Totals(objective=total, nll=total)
+        elif supervised and (inputs or self.task.runs_empty_batches):
+            # Ranks average their gradients, hence the factor.
+            scale = self.loss_scale() * self.args.dataset_world_size / supervised
+            options = replace(self.forward_options(), scale=scale, recompute=self.args.recompute, clock=self.clock)
+            self._own_sums += self.task.run_batch(inputs, options)
+        if inputs.index == len(inputs.step) - 1:
+            self._end_backward()
+        return paddle.zeros([])  # the loop's own mean of means goes unused
+
+    def _begin_step(self, model: paddle.nn.Layer, batches: list[Batch]) -> None:
+        if not self.model.training:
+            model.train()
+        self.task.begin_step(batches)
+        self._own_sums = Totals()
+        self.step_totals = self._over_ranks(sum(map(self.task.count, batches), Totals()))
+
+    def _end_backward(self) -> None:
+        self.step_totals += self._over_ranks(self._own_sums)
+        self._require_finite("loss", self.step_totals.objective)
+        if self.args.world_size > 1 and not self.model_parallel:
+            gradients.exchange_gradients(self.model, self.args)
+
     def _over_ranks(self, totals: Totals) -> Totals:
         if self.args.world_size == 1:
             return totals
         self.clock.switch("communication")
-        copies = self.args.world_size // self.args.dataset_world_size
+        copies = self.args.world_size // self.args.dataset_world_size  # ranks that read the same rows
         return Totals(*(value / copies for value in ranks.add_up(totals.values())))
-
-    def training_step(self, model: Any, inputs: MicroBatch) -> paddle.Tensor:
-        if inputs.index == 0:
-            if not self.model.training:
-                model.train()
-            self._sums = Totals()
-            self.step_totals = self._over_ranks(sum((self.count(batch) for batch in inputs.step if batch), Totals()))
-        self.clock.switch("forward")
-        if self.model_parallel:
-            loss = Trainer.training_step(self, model, self.model_inputs(inputs))
-            total = float(loss) * self.step_totals.supervised / self.args.dataset_world_size
-            self._sums += Totals(objective=total, nll=total)
-        elif (inputs or self.runs_empty_batches) and self.step_totals.supervised:
-            # Ranks average their gradients, hence the factor.
-            scale = self.loss_scale() * self.args.dataset_world_size / self.step_totals.supervised
-            self._sums += self.run_batch(inputs, scale)
-        if inputs.index == len(inputs.step) - 1:
-            self.step_totals += self._over_ranks(self._sums)
-            self._require_finite("loss", self.step_totals.objective)
-            self._exchange_gradients()
-        return paddle.zeros([])
-
-    def model_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """The batch as the model's `forward` takes it."""
-        return {key: paddle.to_tensor(x) if isinstance(x, np.ndarray | list) else x for key, x in batch.items()}
 
     def loss_scale(self) -> float:
         return float(self.scaler.scale(paddle.ones([1]))) if self.do_grad_scaling else 1.0
@@ -246,25 +359,13 @@ class BaseTrainer(EvaluatingTrainer):
                 "Lower learning_rate, or check the data and the precision."
             )
 
-    def _exchange_gradients(self) -> None:
-        if self.args.world_size == 1 or self.model_parallel:
-            return
-        trained = [parameter for parameter in self.model.parameters() if not parameter.stop_gradient]
-        for parameter in trained:
-            if parameter.grad is None:  # a rank with no rows must still take part
-                parameter.grad = paddle.zeros_like(parameter)
-        if not self.args.use_hybrid_parallel:  # with sharding the loop does it next
-            ranks.average_gradients(trained)
-
     def before_update(self) -> None:
         """Notes the step's rate, and its gradient's norm where this rank can know it."""
-        self.step_rate, self.step_norm = self.optimizer.get_lr(), None
-        sharded = self.args.use_hybrid_parallel
-        if self.model_parallel or (sharded and self.do_grad_scaling):
+        self.step_rate = self.optimizer.get_lr()
+        self.step_norm = None
+        if self.model_parallel or (self.args.use_hybrid_parallel and self.do_grad_scaling):
             return
-        norm = gradient_norm(contents.own_parameters(self.optimizer))
-        if sharded:
-            norm = math.sqrt(ranks.add_up([norm**2])[0] / self.args.data_parallel_degree)
+        norm = gradients.global_gradient_norm(self.optimizer, self.args)
         if self.do_grad_scaling and not math.isfinite(norm):  # the scaler skips this step and tries a lower scale
             return
         self._require_finite("gradient norm", norm)
@@ -274,45 +375,49 @@ class BaseTrainer(EvaluatingTrainer):
 
     # Between steps
 
-    def _maybe_log_save_evaluate(self, tr_loss: Any, model: Any, epoch: int, ignore_keys: Any, **kwargs: Any) -> None:
+    def _maybe_log_save_evaluate(
+        self,
+        tr_loss: paddle.Tensor,
+        model: paddle.nn.Layer,
+        epoch: int,
+        ignore_keys: list[str] | None,
+        **kwargs: object,
+    ) -> None:
         """The loop calls this after each step, and again at an epoch's end."""
-        args, control, step = self.args, self.control, self.state.global_step
-        if step != self._handled_step:
-            self._handled_step = step
+        step = self.state.global_step
+        if step != self._closed_step:
+            self._closed_step = step
             self._close_step()
-        if control.should_log and self.progress.unlogged.supervised:
-            window, self.progress.unlogged = self.progress.unlogged, Totals()
-            logs = {"loss": window.loss, **self.perplexity_of(window), **window.accuracy(), **self.step_extras}
-            self.log(
-                {**logs, "learning_rate": self.step_rate, "grad_norm": self.step_norm, "global_step": step}, **kwargs
-            )
+        if self.control.should_log and self.progress.unlogged.supervised:
+            self._log_steps(kwargs)
         metrics = None
-        if control.should_evaluate and (self.last_evaluation is None or self.last_evaluation[0] != step):
+        if self.control.should_evaluate and self.metrics_at(step) is None:
             metrics = self._evaluate_all(ignore_keys)
             self._note_best(metrics)
-        signal = max(ranks.gather(self._interruption.signal))
-        if (control.should_save or (signal and not self.settings.benchmark)) and self._saved_step != step:
-            self.progress.log_lines, self._saved_step = self.run_log.lines, step
-            self.progress.stopped_early = control.should_training_stop and step < self.state.max_steps
-            self._save_checkpoint(model, metrics=metrics)
-            self.control = control = self.callback_handler.on_save(args, self.state, control)
-        control.should_log = control.should_evaluate = control.should_save = False
+        signal = max(ranks.gather(self.interruption.signal))
+        should_save = self.control.should_save or (signal and not self.settings.benchmark)
+        if should_save and self._saved_step != step:
+            self._save_step(model, metrics)
+        self.control.should_log = False
+        self.control.should_evaluate = False
+        self.control.should_save = False
         if signal:
-            saved = self.how_to_resume() if self._saved_step == step else ""
-            say(f"Interrupted after step {step}.{saved}")
+            advice = f" {self.checkpointer.how_to_resume()}" if self._saved_step == step else ""
+            say(f"Interrupted after step {step}.{advice}")
             raise exit_for(signal)
         if not self.model_parallel:  # as the loop ends it must see no best checkpoint, or it would look for a pickle
-            best = None if control.should_training_stop else self.best_checkpoint(self._resumed)
+            best = None if self.control.should_training_stop else self.checkpointer.best_checkpoint()
             self.state.best_model_checkpoint = best and str(best)
 
     def _close_step(self) -> None:
-        args, control, state = self.args, self.control, self.state
         if not self.step_totals.supervised:
             notice("Some steps have no supervised token, since all their labels are -100. They add no gradient.")
         self.progress.whole += self.step_totals
         self.progress.unlogged += self.step_totals
+        args = self.args
+        control = self.control
         # What is due at an epoch's end is done with its last step, so that no checkpoint can fall between the two.
-        if control.should_training_stop or control.should_epoch_stop or float(state.epoch).is_integer():
+        if control.should_training_stop or control.should_epoch_stop or float(self.state.epoch).is_integer():
             control.should_log |= args.logging_strategy.value == "epoch"
             control.should_evaluate |= args.evaluation_strategy.value == "epoch"
             control.should_save |= args.save_strategy.value == "epoch"
@@ -320,45 +425,202 @@ class BaseTrainer(EvaluatingTrainer):
             control.should_log |= args.logging_strategy.value != "no"
             control.should_evaluate |= bool(args.load_best_model_at_end)  # the last weights may be the best
 
-    def _evaluate_all(self, ignore_keys: Any) -> dict[str, float]:
-        named = self.eval_dataset if isinstance(self.eval_dataset, dict) else {None: self.eval_dataset}
+    def _log_steps(self, callback_kwargs: Mapping[str, object]) -> None:
+        logs = {
+            **self.task.scores(self.progress.unlogged),
+            **self.step_extras,
+            "learning_rate": self.step_rate,
+            "grad_norm": self.step_norm,
+            "global_step": self.state.global_step,
+        }
+        self.progress.unlogged = Totals()
+        self.log(logs, **callback_kwargs)
+
+    def metrics_at(self, step: int) -> dict[str, float] | None:
+        """Those of the last evaluation during training, if it was of the weights after that step."""
+        if self.last_evaluation is None or self.last_evaluation[0] != step:
+            return None
+        return self.last_evaluation[1]
+
+    def _evaluate_all(self, ignore_keys: list[str] | None) -> dict[str, float]:
+        datasets = {"eval": self.eval_dataset}
+        if isinstance(self.eval_dataset, dict):
+            datasets = {f"eval_{name}": dataset for name, dataset in self.eval_dataset.items()}
         metrics: dict[str, float] = {}
-        for name, dataset in named.items():
-            metrics |= self.evaluate(dataset, ignore_keys, "eval" if name is None else f"eval_{name}")
-        self.last_evaluation = self.state.global_step, metrics
+        for prefix, dataset in datasets.items():
+            metrics |= self.evaluate(dataset, ignore_keys, prefix)
+        self.last_evaluation = (self.state.global_step, metrics)
         return metrics
 
     def _note_best(self, metrics: Mapping[str, float]) -> None:
         if not self.args.metric_for_best_model or self.model_parallel:
             return
-        if (better := selection.improvement(self.args, metrics, self.state.best_metric)) is not None:
-            self.state.best_metric, self.progress.best_step = better, self.state.global_step
+        better = selection.improvement(self.args, metrics, self.state.best_metric)
+        if better is not None:
+            self.state.best_metric = better
+            self.progress.best_step = self.state.global_step
             self.control.should_save |= bool(self.args.load_best_model_at_end)
 
-    def log(self, logs: dict[str, Any], **kwargs: Any) -> None:
-        if "train_runtime" in logs:
+    def log(self, logs: dict[str, Any], **kwargs: object) -> None:
+        if "train_runtime" in logs:  # the loop's last log
             self._close_training(logs)
-            if any(isinstance(c, UploaderCallback) and c.at_train_end for c in self.callback_handler.callbacks):
-                self.save_model()  # the upload comes next, and should hold the result
         for key in [key for key, value in logs.items() if value is None]:
             del logs[key]
         super().log(logs, **kwargs)
 
     def _close_training(self, results: dict[str, Any]) -> None:
         """Corrects the loop's closing figures, which assume an unbroken run of full steps; loads the best weights."""
-        whole, seconds = self.progress.whole, time.perf_counter() - self._started
-        if not whole.supervised and not self.model_parallel:
+        whole = self.progress.whole
+        if whole.supervised:
+            results["train_loss"] = whole.loss
+        elif not self.model_parallel:
             raise UserError(
                 "No training row has a supervised token: every label is -100. Check the labels and the lengths."
             )
-        results["train_loss"] = whole.loss if whole.supervised else results["train_loss"]
+        seconds = time.perf_counter() - self._started
         results["train_samples_per_second"] = (whole.rows - self._first_rows) / seconds
         results["train_steps_per_second"] = (self.state.global_step - self._first_step) / seconds
-        if (best := self.best_checkpoint(self._resumed)) is None:
-            return
-        self.state.best_model_checkpoint = str(best)
-        if self.args.load_best_model_at_end and self.progress.best_step != self.state.global_step:
-            ranks.on_first_rank(lambda: manifest.verify(best))
-            say(f"Loading the best weights, from {best}.")
-            self.read_model(best)
-            self.last_evaluation = None
+        best = self.checkpointer.best_checkpoint()
+        if best is not None:
+            self.state.best_model_checkpoint = str(best)
+            if self.args.load_best_model_at_end and self.progress.best_step != self.state.global_step:
+                self.checkpointer.load_best_weights(best)
+                self.last_evaluation = None
+        callbacks = self.callback_handler.callbacks
+        if any(isinstance(callback, UploaderCallback) and callback.at_train_end for callback in callbacks):
+            self.save_model()  # the upload comes next, and should hold the result
+
+    # Saving and resuming
+
+    def save_model(self, output_dir: str | None = None, merge_tensor_parallel: bool = False) -> None:
+        """Writes the weights, the tokenizer and the settings. Call it on every rank."""
+        if self.model_parallel:
+            super().save_model(output_dir, merge_tensor_parallel)
+        else:
+            self.checkpointer.save_result(Path(output_dir or self.output_dir))
+
+    def _save_step(self, model: paddle.nn.Layer, metrics: dict[str, float] | None) -> None:
+        self._saved_step = self.state.global_step
+        self.progress.log_lines = self.run_log.lines
+        self.progress.stopped_early = self.control.should_training_stop and self._saved_step < self.state.max_steps
+        self._save_checkpoint(model, metrics=metrics)
+        self.control = self.callback_handler.on_save(self.args, self.state, self.control)
+
+    def _save_checkpoint(self, model: paddle.nn.Layer, metrics: dict[str, float] | None = None) -> None:
+        if self.model_parallel:
+            save = super()._save_checkpoint
+            ranks.together(lambda: save(model, metrics))
+            self.checkpointer.complete_split_model_checkpoint()
+        else:
+            self.checkpointer.save_checkpoint()
+
+    def _load_from_checkpoint(self, checkpoint: str | None = None) -> None:
+        if self.model_parallel:
+            super()._load_from_checkpoint(checkpoint)
+        elif checkpoint is not None:
+            self.checkpointer.load_weights(Path(checkpoint))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        if self.model_parallel:
+            super()._load_optimizer_and_scheduler(checkpoint)
+        elif checkpoint is not None:
+            self.checkpointer.load_training_state(Path(checkpoint))
+
+    def _load_rng_state(self, checkpoint: str) -> None:
+        """Our own checkpoints have none: each step seeds the generators from its number."""
+        if self.model_parallel:
+            super()._load_rng_state(checkpoint)
+
+    # Evaluation
+
+    def get_eval_dataloader(self, eval_dataset: Dataset | None = None) -> EvaluationBatches:
+        dataset = self.usable_dataset(self.eval_dataset if eval_dataset is None else eval_dataset, "evaluation")
+        return feeding.evaluation_batches(dataset, self.data_collator, self.args)
+
+    def get_test_dataloader(self, test_dataset: Dataset) -> EvaluationBatches:
+        return self.get_eval_dataloader(self.usable_dataset(test_dataset, "prediction"))
+
+    def evaluation_loop(
+        self,
+        dataloader: EvaluationBatches,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+        max_eval_iters: int | None = -1,
+    ) -> EvalLoopOutput:
+        self._choose_path()
+        self.model.eval()
+        wants_predictions = self.compute_metrics is not None or description == "Prediction"
+        request = EvaluationRequest(
+            description=description,
+            prefix=metric_key_prefix,
+            keep_predictions=wants_predictions and not self.args.prediction_loss_only,
+            max_rounds=max_eval_iters if max_eval_iters and max_eval_iters > 0 else None,
+            compute_metrics=self.compute_metrics,
+            quiet=self.quiet,
+        )
+        return self.evaluate_task(self.task, dataloader, request)
+
+    def evaluate_task(self, task: Task, batches: EvaluationBatches, request: EvaluationRequest) -> EvalLoopOutput:
+        return run_evaluation(task, batches, self._predict_batch, request)
+
+    def _predict_batch(self, batch: Batch, *, loss_only: bool) -> Prediction:
+        result = self.prediction_step(self.model_wrapped, dict(batch), loss_only)
+        loss, predictions, labels = result
+        # A subclass, and PaddleNLP's pipeline, give the batch's mean and no sums.
+        totals = result.totals if isinstance(result, Prediction) else _sums_behind(loss, self.task.count(batch))
+        if self.preprocess_logits_for_metrics is not None and predictions is not None:
+            predictions = self.preprocess_logits_for_metrics(predictions, labels)
+        return Prediction.with_totals(totals, loss, predictions, labels)
+
+    @paddle.no_grad()
+    def prediction_step(
+        self, model: paddle.nn.Layer, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> tuple[paddle.Tensor | None, paddle.Tensor | None, paddle.Tensor | None]:
+        """(loss, predictions, labels). The last two are None with `prediction_loss_only`; the task gives their form."""
+        if self.args.pipeline_parallel_degree > 1:
+            return self._pipeline_prediction_step(inputs, ignore_keys)
+        if not self._path_chosen:
+            self._choose_path()
+        if self.model.training:
+            self.model.eval()
+        self.task.context.split_model = self.model_wrapped if self.model_parallel else None
+        return self.task.predict(inputs, self.forward_options(), loss_only=prediction_loss_only)
+
+    def _pipeline_prediction_step(
+        self, batch: Batch, ignore_keys: list[str] | None
+    ) -> tuple[paddle.Tensor, None, None]:
+        """A pipeline gives the loss alone, and takes batches of one size, so rows are repeated up to that."""
+        if self.model_wrapped is self.model:  # nothing has been trained
+            self.model_wrapped = paddle.distributed.fleet.distributed_model(self.model)
+        rows = np.arange(self.args.per_device_eval_batch_size) % len(batch["input_ids"])
+        inputs = self.task.model_inputs({name: as_array(values)[rows] for name, values in batch.items()})
+        return super().prediction_step(self.model_wrapped, inputs, True, ignore_keys)
+
+
+def _sums_behind(mean_loss: paddle.Tensor | None, counts: Totals) -> Totals:
+    if mean_loss is None:
+        return replace(counts, supervised=0)
+    total = float(mean_loss.mean()) * counts.supervised
+    return counts + Totals(objective=total, nll=total)
+
+
+class _LoopEvents(TrainerCallback):
+    """The two moments of PaddleNLP's loop that have no method to override."""
+
+    def __init__(self, trainer: BaseTrainer) -> None:
+        self.trainer = trainer
+
+    def on_epoch_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
+    ) -> None:
+        dataset = feeding.as_indexed(self.trainer.train_dataset)
+        if dataset is not None:
+            steps = feeding.make_plan(args, self.trainer.settings).steps_per_epoch(len(dataset))
+            self.trainer.task.begin_epoch(dataset, state.global_step // max(steps, 1))
+
+    def on_optimizer_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
+    ) -> None:
+        self.trainer.before_update()

@@ -1,72 +1,123 @@
-"""The evaluation loop. It adds up sums and counts, and keeps per-row results only for a caller that needs them."""
+"""The one evaluation loop. It adds up sums and counts, and keeps per-row results only for a caller that needs them."""
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from paddle_trainers.framework import paddle
+
+# isort: split
+from paddlenlp.trainer.trainer_utils import EvalLoopOutput, EvalPrediction
+
 from paddle_trainers.console import is_first_rank, progress
-from paddle_trainers.data.batching.batches import IGNORE_INDEX, as_array
+from paddle_trainers.data.batching.batches import as_array
 from paddle_trainers.data.batching.loaders import EvaluationBatches
 from paddle_trainers.errors import UserError
 from paddle_trainers.parallel.ranks import gather, on_first_rank
 from paddle_trainers.storage import staged
+from paddle_trainers.tasks.base import PredictionStep, Task
+from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
 
-Record = dict[str, Any]
+
+class EvaluationRequest(NamedTuple):
+    description: str  # the progress bar's label
+    prefix: str  # of the metrics' names, and of the file of records
+    keep_predictions: bool
+    max_rounds: int | None  # a round is one batch on each rank
+    compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None
+    quiet: bool
 
 
-class Prediction(tuple[Any, Any, Any]):
-    """The (loss, predictions, labels) of `prediction_step`, which also carries the sums behind that loss."""
+class _BatchResult(NamedTuple):
+    """What a rank tells the others of its batch."""
 
+    rows: range
     totals: Totals
-
-    @classmethod
-    def of(cls, totals: Totals, loss: Any, predictions: Any = None, labels: Any = None) -> "Prediction":
-        result = cls((loss, predictions, labels))
-        result.totals = totals
-        return result
-
-
-class Scorer(Protocol):
-    """Scores the rows' records, which it gets in the input's order."""
-
-    def add(self, record: Record) -> None: ...
-
-    def result(self) -> dict[str, float]: ...
-
-
-class Job(Protocol):
-    def evaluate_batch(
-        self, dataset: Any, numbers: Sequence[int], inputs: Mapping[str, Any], keep: bool
-    ) -> tuple[Prediction, list[Record]]: ...
+    records: list[OutputRecord]
+    predictions: np.ndarray | None
+    labels: np.ndarray | None
 
 
 @dataclass
-class Outcome:
+class _Tally:
+    """Takes the batches' results in the order of their rows. The first rank alone scores and writes records."""
+
+    scorer: Scorer | None
+    record_stream: IO[str] | None
+    next_row: int = 0
     totals: Totals = field(default_factory=Totals)
-    scores: dict[str, float] = field(default_factory=dict)
     predictions: list[np.ndarray] = field(default_factory=list)
     labels: list[np.ndarray] = field(default_factory=list)
 
+    def add(self, result: _BatchResult) -> None:
+        if result.rows.start < self.next_row:  # ranks that hold parts of one model all report its batch
+            return
+        self.next_row = result.rows.stop
+        self.totals += result.totals
+        if result.predictions is not None:
+            self.predictions.append(result.predictions)
+        if result.labels is not None:
+            self.labels.append(result.labels)
+        if self.scorer is None or self.record_stream is None:
+            return
+        for record in result.records:
+            self.scorer.add(record)
+            self.record_stream.write(json.dumps(record, ensure_ascii=False) + "\n")
 
-def joined(batches: list[np.ndarray], fill: int = IGNORE_INDEX) -> np.ndarray | None:
-    """The batches' rows in one array, padded along the second axis."""
-    if not batches or batches[0].ndim < 2:
-        return np.concatenate(batches) if batches else None
-    width = max(batch.shape[1] for batch in batches)
-    margins = ([(0, 0), (0, width - batch.shape[1]), *[(0, 0)] * (batch.ndim - 2)] for batch in batches)
-    return np.concatenate([np.pad(x, margin, constant_values=fill) for x, margin in zip(batches, margins, strict=True)])
+    def check(self) -> None:
+        if not self.next_row:
+            raise UserError("The evaluation data has no rows. Give it some, or turn evaluation off.")
+        if not math.isfinite(self.totals.nll):
+            raise UserError("The evaluation's loss is not finite, so the weights are unusable. Lower learning_rate.")
+
+
+@paddle.no_grad()
+def run_evaluation(
+    task: Task, batches: EvaluationBatches, step: PredictionStep, request: EvaluationRequest
+) -> EvalLoopOutput:
+    """Every rank gets the same output."""
+    scorer = None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
+    record_file = Path(task.args.output_dir) / task.record_file_name(request.prefix) if scorer else None
+    rounds = min(filter(None, [batches.rounds, request.max_rounds]), default=None)
+    with (
+        _record_stream(record_file) as stream,
+        progress(request.description, rounds, "batch", hidden=request.quiet) as bar,
+    ):
+        tally = _Tally(scorer, stream)
+        for rows, batch in islice(batches, request.max_rounds):
+            result = None
+            if batch:
+                keep = request.keep_predictions
+                prediction, records = task.evaluate_batch(batches.dataset, rows, batch, step, loss_only=not keep)
+                kept = [as_array(part) if keep and part is not None else None for part in prediction[1:]]
+                result = _BatchResult(rows, prediction.totals, records, *kept) if rows else None
+            for rank_result in sorted(filter(None, gather(result)), key=lambda result: result.rows.start):
+                tally.add(rank_result)
+            bar.update()
+        tally.check()
+
+    scores = task.scores(replace(tally.totals, objective=tally.totals.nll))  # without label smoothing
+    if scorer:
+        scores |= on_first_rank(scorer.result)
+    predictions = _joined(tally.predictions, task.prediction_fill)
+    labels = _joined(tally.labels, task.prediction_fill)
+    if request.compute_metrics is not None and predictions is not None and labels is not None:
+        scores |= request.compute_metrics(EvalPrediction(predictions=predictions, label_ids=labels))
+    prefix = f"{request.prefix}_"
+    metrics = {prefix + name.removeprefix(prefix): value for name, value in scores.items()}
+    return EvalLoopOutput(predictions, labels, metrics, int(tally.totals.rows))
 
 
 @contextmanager
-def _record_file(path: Path | None) -> Iterator[IO[str] | None]:
+def _record_stream(path: Path | None) -> Iterator[IO[str] | None]:
     if path is None or not is_first_rank():
         yield None
         return
@@ -74,43 +125,16 @@ def _record_file(path: Path | None) -> Iterator[IO[str] | None]:
         yield stream
 
 
-def run_evaluation(
-    job: Job,
-    batches: EvaluationBatches,
-    *,
-    scorer: Scorer | None,
-    record_file: Path | None,
-    keep: bool,
-    max_rounds: int | None,
-    label: str,
-    quiet: bool,
-) -> Outcome:
-    """Every rank gets the same outcome. With `keep`, it holds all predictions and labels."""
-    outcome, next_row = Outcome(), 0
-    rounds = min(filter(None, [batches.rounds, max_rounds]), default=None)
-    with _record_file(record_file) as stream, progress(label, rounds, "batch", hidden=quiet) as bar:
-        for numbers, inputs in islice(batches, max_rounds):
-            mine = None
-            if inputs:
-                prediction, records = job.evaluate_batch(batches.dataset, numbers, inputs, keep)
-                kept = [None if part is None or not keep else as_array(part) for part in prediction[1:]]
-                mine = (numbers, prediction.totals, records, kept) if numbers else None
-            for rows, totals, records, kept in sorted(filter(None, gather(mine)), key=lambda part: part[0].start):
-                if rows.start < next_row:  # ranks that hold parts of one model all report its batch
-                    continue
-                next_row, outcome.totals = rows.stop, outcome.totals + totals
-                for target, part in zip((outcome.predictions, outcome.labels), kept, strict=True):
-                    target.extend([] if part is None else [part])
-                for record in records if is_first_rank() else ():
-                    if scorer:
-                        scorer.add(record)
-                    if stream:
-                        stream.write(json.dumps(record, ensure_ascii=False) + "\n")
-            bar.update()
-        if not next_row:
-            raise UserError("The evaluation data has no rows. Give it some, or turn evaluation off.")
-        if not math.isfinite(outcome.totals.nll):
-            raise UserError("The evaluation's loss is not finite, so the weights are unusable. Lower learning_rate.")
-    if scorer:
-        outcome.scores = on_first_rank(scorer.result)
-    return outcome
+def _joined(batches: Sequence[np.ndarray], fill: int) -> np.ndarray | None:
+    """The batches' rows in one array, padded along the second axis."""
+    if not batches:
+        return None
+    if batches[0].ndim < 2:
+        return np.concatenate(batches)
+    width = max(batch.shape[1] for batch in batches)
+    padded = []
+    for batch in batches:
+        margins = [(0, 0)] * batch.ndim
+        margins[1] = (0, width - batch.shape[1])
+        padded.append(np.pad(batch, margins, constant_values=fill))
+    return np.concatenate(padded)

@@ -4,14 +4,17 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
 
 
 class Interruption:
+    """`signal` is the number of the first signal that came, or 0. While not `enabled`, signals act at once."""
+
     def __init__(self) -> None:
         self.signal = 0
+        self.enabled = True
 
-    def _note(self, number: int, frame: Any) -> None:
+    def _note(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT == self.signal:  # a second Ctrl-C means now
             raise KeyboardInterrupt
         self.signal = self.signal or number
@@ -19,7 +22,8 @@ class Interruption:
     @contextmanager
     def listening(self) -> Iterator[None]:
         self.signal = 0
-        numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+        can_listen = self.enabled and threading.current_thread() is threading.main_thread()
+        numbers = [signal.SIGINT, signal.SIGTERM] if can_listen else []
         before = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield

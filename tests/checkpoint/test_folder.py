@@ -10,9 +10,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from paddle_trainers.checkpoint import folder
+from paddle_trainers.checkpoint import contents, folder
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
-from paddle_trainers.trainers.persistence import PersistentTrainer
 from tests.faults import Crash, assert_same_run, crash_at, during_step
 from tests.runs import finetune
 
@@ -135,12 +134,12 @@ def test_two_runs_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(job, cap
 
 
 def test_weights_that_are_not_finite_do_not_replace_a_checkpoint(job, capsys):
-    def spoil(trainer, *arguments, original=PersistentTrainer.write_model):
-        if trainer.state.global_step == 4:
-            trainer.model.llama.norm.weight.set_value(np.full(48, np.inf, "float32"))
-        original(trainer, *arguments)
+    def spoil(model, target, step, original=contents.save_weights):
+        if step == 4:
+            model.llama.norm.weight.set_value(np.full(48, np.inf, "float32"))
+        original(model, target, step)
 
-    with mock.patch.object(PersistentTrainer, "write_model", spoil):
+    with mock.patch.object(contents, "save_weights", spoil):
         run = finetune(job, status=2, save_steps=2, save_total_limit=1)
     assert "llama.norm.weight is not finite" in capsys.readouterr().err and checkpoint_steps(run) == [2]
 

@@ -10,6 +10,7 @@ from paddle_trainers.federated.losses import Contrast
 from paddle_trainers.federated.model import ATCModel
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.framework import paddle
+from paddle_trainers.runners.options import ForwardOptions
 from tests.federated.support import BEGIN, END, TASKS, TOKENS, rows
 from tests.runs import json_lines
 from tests.tiny import write_data
@@ -78,7 +79,7 @@ def test_loss_and_gradients_equal_those_of_the_stock_layers(make, task):
     ours.use_task(task)
     np.random.seed(3)
     batch = ours.data_collator([ours.train_dataset[row] for row in range(4)])
-    totals, total = ours.run_batch(batch, 1.0), 0
+    totals, total = ours.task.run_batch(batch, ForwardOptions(scale=1.0)), 0
     for ids, mask, labels in zip(batch["input_ids"], batch["attention_mask"], batch["labels"], strict=True):
         memory, wanted = stock_memory(stock, ids[mask > 0]), labels[labels >= 0].tolist()
         if task == "mlm":

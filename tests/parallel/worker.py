@@ -10,6 +10,7 @@ from unittest import mock
 
 from paddle_trainers.cli.main import main
 from paddle_trainers.framework import paddle
+from paddle_trainers.tasks.causal_lm import CausalLMTask
 from paddle_trainers.trainers.llama import LlamaTrainer
 from tests.faults import during_step, stop_at, terminate
 from tests.runs import finetune, flags
@@ -56,7 +57,7 @@ def resume(job):
 def wait_for_a_signal(job):
     def wait():
         (Path(job["output_dir"]) / f"waiting-{RANK}").touch()
-        while not trainers[0]._interruption.signal:
+        while not trainers[0].interruption.signal:
             time.sleep(0.05)
 
     trainers, train = [], LlamaTrainer.train
@@ -72,13 +73,13 @@ def die(job):
 
 def bad_row(job):
     """The second rank alone meets a token that the model lacks."""
-    count = LlamaTrainer.count
+    count = CausalLMTask.count
+    spoiling = []
 
-    def spoiled(trainer, batch):
-        is_bad = RANK == 1 and trainer.state.global_step == 2
-        return count(trainer, {**batch, "input_ids": batch["input_ids"] + 1000 * is_bad})
+    def spoiled(task, batch):
+        return count(task, {**batch, "input_ids": batch["input_ids"] + 1000 * len(spoiling)})
 
-    with mock.patch.object(LlamaTrainer, "count", spoiled):
+    with mock.patch.object(CausalLMTask, "count", spoiled), during_step(2, on_second_rank(lambda: spoiling.append(1))):
         return main(["finetune", *flags(job)])
 
 

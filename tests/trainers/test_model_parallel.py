@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from paddle_trainers.checkpoint import checkpointer
 from paddle_trainers.checkpoint.manifest import checkpoint_steps
 from paddle_trainers.cli.main import main
-from paddle_trainers.trainers import base, inherited
-from paddle_trainers.trainers.persistence import PersistentTrainer
+from paddle_trainers.tasks import base as task_base
+from paddle_trainers.trainers import base, feeding, inherited, startup
 from tests import tiny
 from tests.faults import crash_at, stop_at
 from tests.runs import ROOT, curve, finetune, launch, results, weight_gap, weights
@@ -49,8 +50,8 @@ def test_each_rank_gets_its_part_of_hugging_face_weights(job, tmp_path):
 
 def hand_over(monkeypatch):
     """Makes one process take the way of a run whose model is split."""
-    monkeypatch.setattr(PersistentTrainer, "model_parallel", "sharding=stage2")
-    monkeypatch.setattr(base, "model_parallel_mode", lambda args: "sharding=stage2")
+    for module in (base, feeding, startup, checkpointer, task_base):
+        monkeypatch.setattr(module, "model_parallel_mode", lambda args: "sharding=stage2")
 
 
 @pytest.mark.parametrize("unified", [True, False])

@@ -200,7 +200,7 @@ def test_a_stock_model_collator_and_arguments_from_python(folders, kind, tmp_pat
     before = trainer.evaluate(ROWS)["eval_loss"]
     trainer.train()
     ids, labels, metrics = trainer.predict(ROWS)
-    assert trainer.why_stock_path() is None and trainer.settings.num_beams == 2
+    assert trainer.task.choose_path().fast and trainer.settings.num_beams == 2
     assert metrics["test_loss"] == pytest.approx(mean_loss(model, ROWS), rel=1e-4) and metrics["test_loss"] < before
     assert ids.shape == (5, 10) and ids.min() >= 0 and metrics["test_rows"] == 5 and "test_bleu4" in metrics
     assert labels.tolist() == [row["labels"] + [models.PAD] * (12 - len(row["labels"])) for row in ROWS]

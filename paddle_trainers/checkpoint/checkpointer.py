@@ -1,0 +1,246 @@
+"""Saves a run's checkpoints and its result, finds the checkpoint to resume, and restores the run from it."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from paddle_trainers.framework import paddle
+
+# isort: split
+from paddlenlp.trainer import EarlyStoppingCallback, TrainerState, TrainingArguments
+from paddlenlp.trainer.trainer_callback import CallbackHandler
+from paddlenlp.transformers.tokenizer_utils_base import PretrainedTokenizerBase
+
+from paddle_trainers.checkpoint import contents, folder, manifest
+from paddle_trainers.checkpoint.identity import as_json
+from paddle_trainers.checkpoint.manifest import GENERATION_FILE, PROGRESS_FILE, SETTINGS_FILE, STATE_FILE
+from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.keys import Effect, keys_with
+from paddle_trainers.console import is_first_rank, notice, say
+from paddle_trainers.data.batching.loaders import Dataset
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.errors import UserError
+from paddle_trainers.models.families import family_of_model
+from paddle_trainers.parallel.ranks import on_first_rank
+from paddle_trainers.storage import read_json_object, write_json
+from paddle_trainers.totals import Totals
+
+# A checkpoint's folder, or True for the newest whole one in output_dir, if there is any.
+Resume: TypeAlias = str | Path | bool | None
+
+
+@dataclass
+class Progress:
+    """What a resumed run needs besides the weights, the optimizer and PaddleNLP's TrainerState.
+
+    The names of these fields, and of those of Totals, are the keys of progress.json.
+    """
+
+    whole: Totals = field(default_factory=Totals)  # since the first step
+    unlogged: Totals = field(default_factory=Totals)  # since the last log
+    log_lines: int = 0
+    best_step: int | None = None
+    stopped_early: bool = False
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> "Progress":
+        saved = read_json_object(checkpoint / PROGRESS_FILE)
+        return cls(
+            whole=Totals(**saved["whole"]),
+            unlogged=Totals(**saved["unlogged"]),
+            log_lines=saved["log_lines"],
+            best_step=saved["best_step"],
+            stopped_early=saved["stopped_early"],
+        )
+
+
+class CheckpointedTrainer(Protocol):
+    """The members of a trainer that are saved and restored."""
+
+    args: TrainingArguments
+    model: paddle.nn.Layer
+    tokenizer: PretrainedTokenizerBase | TextTokenizer | None
+    train_dataset: Dataset | None
+    optimizer: paddle.optimizer.Optimizer
+    lr_scheduler: paddle.optimizer.lr.LRScheduler
+    owns_scheduler: bool
+    do_grad_scaling: bool
+    scaler: paddle.amp.GradScaler
+    state: TrainerState
+    callback_handler: CallbackHandler
+    progress: Progress
+
+    def identity(self) -> dict[str, object]: ...
+
+    def config(self) -> dict[str, object]: ...
+
+
+class Checkpointer:
+    """Every rank makes the same calls. Where the model is split over ranks, PaddleNLP saves and loads the state."""
+
+    def __init__(self, trainer: CheckpointedTrainer) -> None:
+        self.trainer = trainer
+        self.resumed: Path | None = None  # the checkpoint that the current training began from
+
+    @property
+    def output_dir(self) -> Path:
+        return Path(self.trainer.args.output_dir)
+
+    # Starting
+
+    def begin(self, asked: Resume) -> Path | None:
+        """Called as training begins. Returns the checkpoint to resume, if any."""
+        args = self.trainer.args
+        if args.world_size > 1 and args.save_strategy.value != "no" and not model_parallel_mode(args):
+            folder.require_shared(self.output_dir)
+        self.resumed = self._find(asked)
+        return self.resumed
+
+    def _find(self, asked: Resume) -> Path | None:
+        """The checkpoint to resume, once it is known to be whole and to belong to this run."""
+        if not asked:
+            return None
+        named = None if asked is True else Path(asked)
+        if model_parallel_mode(self.trainer.args):
+            return on_first_rank(lambda: manifest.split_model_checkpoint(self.output_dir, named))
+        found = on_first_rank(lambda: manifest.whole_checkpoint(self.output_dir, named))
+        if found is None:
+            return None
+        changes = self.identity_changes(found)
+        if changes:
+            raise UserError(
+                f"{found} belongs to another run: {'; '.join(changes)}. Restore what changed, choose another "
+                "output_dir, or set overwrite_output_dir to start anew."
+            )
+        changes = self.setting_changes(found)
+        if changes:
+            notice(f"Resuming with other settings: {'; '.join(changes)}.")
+        return found
+
+    def identity_changes(self, saved: Path) -> list[str]:
+        """What makes a checkpoint or a result another run's."""
+        return manifest.differences(manifest.read_manifest(saved)["run"], self.trainer.identity())
+
+    def setting_changes(self, saved: Path) -> list[str]:
+        """The settings that may change on resuming, and have: the run then differs from an unbroken one."""
+        old = read_json_object(saved / SETTINGS_FILE)
+        new = self.trainer.config()
+        keys = [key for key in keys_with(FinetuneSettings, Effect.CHANGES_TRAINING) if key in old and key in new]
+        return [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in keys if old[key] != new[key]]
+
+    def clear_old_checkpoints(self) -> None:
+        """Before a fresh start, on the first rank: a later resume must not pick up an earlier run's checkpoint."""
+        steps = manifest.checkpoint_steps(self.output_dir)
+        if self.trainer.args.overwrite_output_dir:
+            for step in steps:
+                folder.discard(manifest.checkpoint_folder(self.output_dir, step))
+        elif steps:
+            notice(
+                f"{self.output_dir} holds checkpoints of an earlier run, which this one replaces as it reaches their "
+                "steps. Call train(resume_from_checkpoint=True) to continue that run."
+            )
+
+    def resumed_step(self) -> int:
+        return read_json_object(self.resumed / STATE_FILE)["global_step"] if self.resumed else 0
+
+    def how_to_resume(self) -> str:
+        # Either of these settings would pass over the newest checkpoint.
+        names = [
+            name for name in ("overwrite_output_dir", "resume_from_checkpoint") if getattr(self.trainer.args, name)
+        ]
+        without = f" without {' and '.join(names)}" if names else ""
+        return f"Run the same command again{without} to resume."
+
+    # Saving
+
+    def save_result(self, target: Path) -> None:
+        folder.publish_result(target, self._write_model, self._manifest_entries())
+
+    def save_checkpoint(self) -> None:
+        step = self.trainer.state.global_step
+        target = manifest.checkpoint_folder(self.output_dir, step)
+        folder.publish_checkpoint(target, self._write_checkpoint, self._manifest_entries())
+        limit = self.trainer.args.save_total_limit
+        on_first_rank(lambda: folder.rotate(self.output_dir, limit, step, self.trainer.progress.best_step))
+
+    def complete_split_model_checkpoint(self) -> None:
+        """Adds our progress to the checkpoint that PaddleNLP has just written, which also marks it as finished."""
+        target = manifest.checkpoint_folder(self.output_dir, self.trainer.state.global_step)
+        on_first_rank(lambda: write_json(target / PROGRESS_FILE, as_json(asdict(self.trainer.progress))))
+
+    def _manifest_entries(self) -> dict[str, object]:
+        return {
+            "step": self.trainer.state.global_step,
+            "run": self.trainer.identity(),
+            "chat": getattr(self.trainer.train_dataset, "chat", None),  # tells `generate` how prompts were laid out
+        }
+
+    def _write_model(self, target: Path) -> None:
+        if not is_first_rank():
+            return
+        trainer = self.trainer
+        contents.save_weights(trainer.model, target, trainer.state.global_step)
+        write_json(target / SETTINGS_FILE, trainer.config())
+        if trainer.tokenizer is not None:
+            trainer.tokenizer.save_pretrained(str(target))
+        stop_ids = getattr(trainer.train_dataset, "stop_ids", None)
+        if stop_ids and not family_of_model(trainer.model).is_encoder_decoder:
+            write_json(target / GENERATION_FILE, {"eos_token_id": list(stop_ids)})
+
+    def _write_checkpoint(self, target: Path) -> None:
+        trainer = self.trainer
+        self._write_model(target)
+        if trainer.args.data_parallel_rank == 0:  # the others hold copies
+            contents.save_optimizer(trainer.model, trainer.optimizer, target, trainer.args.sharding_parallel_rank)
+        if not is_first_rank():
+            return
+        write_json(target / STATE_FILE, as_json(asdict(replace(trainer.state, best_model_checkpoint=None))))
+        progress = {
+            **asdict(trainer.progress),
+            "scheduler": trainer.lr_scheduler.state_dict(),
+            "scaler": trainer.scaler.state_dict() if trainer.do_grad_scaling else None,
+            "patience_used": [callback.early_stopping_patience_counter for callback in self._early_stoppers()],
+        }
+        write_json(target / PROGRESS_FILE, as_json(progress))
+
+    def _early_stoppers(self) -> list[EarlyStoppingCallback]:
+        callbacks = self.trainer.callback_handler.callbacks
+        return [callback for callback in callbacks if isinstance(callback, EarlyStoppingCallback)]
+
+    # Restoring
+
+    def load_weights(self, checkpoint: Path) -> None:
+        say(f"Resuming from {checkpoint}.")
+        contents.load_weights(self.trainer.model, checkpoint)
+
+    def load_training_state(self, checkpoint: Path) -> None:
+        """The optimizer, the schedule, the loss scale and the patience."""
+        trainer = self.trainer
+        contents.load_optimizer(trainer.model, trainer.optimizer, checkpoint)
+        saved = read_json_object(checkpoint / PROGRESS_FILE)
+        if trainer.owns_scheduler:  # it follows today's settings, from the saved step on
+            trainer.lr_scheduler.step(saved["scheduler"]["last_epoch"])
+        else:
+            trainer.lr_scheduler.set_state_dict(saved["scheduler"])
+        if trainer.do_grad_scaling and saved["scaler"]:
+            scale = np.array(saved["scaler"]["scale"], np.float32)
+            trainer.scaler.load_state_dict({**saved["scaler"], "scale": scale})
+        for callback, used in zip(self._early_stoppers(), saved["patience_used"], strict=False):
+            callback.early_stopping_patience_counter = used
+
+    def best_checkpoint(self) -> Path | None:
+        """In output_dir, or beside the checkpoint that the run resumed from."""
+        step = self.trainer.progress.best_step
+        if step is None:
+            return None
+        places = [self.output_dir, self.resumed.parent] if self.resumed else [self.output_dir]
+        candidates = [manifest.checkpoint_folder(place, step) for place in places]
+        return next((path for path in candidates if path.exists()), candidates[0])
+
+    def load_best_weights(self, best: Path) -> None:
+        on_first_rank(lambda: manifest.verify(best))
+        say(f"Loading the best weights, from {best}.")
+        contents.load_weights(self.trainer.model, best)

@@ -1,0 +1,52 @@
+"""What every job prepares for its trainer, and the steps of that which the jobs share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from paddle_trainers.checkpoint.loading import tokenizer_folder
+from paddle_trainers.data.batching.loaders import Collate, Dataset
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
+from paddle_trainers.parallel.ranks import together
+from paddle_trainers.trainers import selection
+from paddle_trainers.trainers.arguments import FinetuneArguments
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class JobInputs:
+    model: paddle.nn.Layer
+    tokenizer: TextTokenizer
+    collator: Collate
+    datasets: Mapping[str, Dataset]  # by split: train, dev, test
+
+
+def model_name(args: FinetuneArguments) -> str:
+    if not args.model_name_or_path:
+        raise UserError("model_name_or_path is not set. Give a Hugging Face name, a model's folder or a run.")
+    return args.model_name_or_path
+
+
+def wanted_splits(args: FinetuneArguments) -> list[str]:
+    wanted = {"train": args.do_train, "dev": args.do_eval or args.eval_on_start, "test": args.do_predict}
+    return [split for split, is_wanted in wanted.items() if is_wanted]
+
+
+def read_tokenizer(args: FinetuneArguments) -> TextTokenizer:
+    return TextTokenizer.from_folder(tokenizer_folder(args.tokenizer_name_or_path or model_name(args)))
+
+
+def on_every_rank(read: Callable[[], Result]) -> Result:
+    """This rank's own result of `read`. If it fails on any rank, it fails on all."""
+    results: list[Result] = []
+    together(lambda: results.append(read()))
+    return results[0]
+
+
+def check_watched_metric(args: FinetuneArguments, metrics: Iterable[str]) -> None:
+    """Before the model loads, rather than at the first evaluation. `metrics` are those that it will give."""
+    if args.metric_for_best_model and args.do_eval:
+        selection.check_watched_metric(args.metric_for_best_model, [f"eval_{name}" for name in metrics])
