@@ -1,4 +1,7 @@
-"""`doctor [MODEL]`: what is installed, and what a run would use."""
+"""`doctor [MODEL]`: what is installed, and what a run would use.
+
+Paddle is imported only after the installation has been shown, since a broken one is what this command is for.
+"""
 
 import argparse
 import platform
@@ -9,16 +12,7 @@ from paddle_trainers import __version__
 from paddle_trainers.errors import UserError
 from paddle_trainers.kernels.build import BuildError, find_compiler
 
-
-def _show(name: str, value: object) -> None:
-    print(f"{name:<18}{value}", flush=True)
-
-
-def _installed(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+_PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "paddlenlp", "numpy")
 
 
 def main(argv: list[str]) -> int:
@@ -26,9 +20,27 @@ def main(argv: list[str]) -> int:
     parser.add_argument("model", nargs="?", help="also load this model, and say which path it would take")
     args = parser.parse_args(argv)
 
+    _show_installation()
+    _show_device()
+    _show("path", _paths_by_family() if args.model is None else _path_of(args.model))
+    return 0
+
+
+def _show(name: str, value: object) -> None:
+    print(f"{name:<18}{value}", flush=True)
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _show_installation() -> None:
     _show("paddle-trainers", __version__)
     _show("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    versions = {name: _installed(name) for name in ("paddlepaddle", "paddlepaddle-gpu", "paddlenlp", "numpy")}
+    versions = {name: _installed_version(name) for name in _PACKAGES}
     for name, version in versions.items():
         _show(name, version or "not installed")
     if versions["paddlepaddle"] and versions["paddlepaddle-gpu"]:
@@ -38,23 +50,32 @@ def main(argv: list[str]) -> int:
     except BuildError as error:
         _show("compiler", error)
 
-    from paddle_trainers.checkpoint.loading import load_model
+
+def _show_device() -> None:
     from paddle_trainers.framework import paddle
     from paddle_trainers.kernels.dispatch import OPS, kernels_for
     from paddle_trainers.kernels.rate import matmul_rate
     from paddle_trainers.parallel.process import use_threads
-    from paddle_trainers.runners.llama_layers import unsupported_reason
 
     gpus = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     _show("device", f"{gpus} x {paddle.device.cuda.get_device_name()}" if gpus else paddle.get_device())
     _show("threads", use_threads())
     fused = kernels_for().fused
     _show("fused operations", ", ".join(fused) or "none")
-    _show("plain operations", ", ".join(slot for slot in OPS if slot not in fused) or "none")
+    _show("plain operations", ", ".join(op for op in OPS if op not in fused) or "none")
     _show("matrix products", f"{matmul_rate('float32') / 1e9:.0f} GFLOP/s in float32")
-    if args.model is None:
-        _show("path", "fast for a Llama, stock for other models; name a model to check it")
-    else:
-        reason = unsupported_reason(load_model(args.model))
-        _show("path", f"stock, since {reason}" if reason else "fast")
-    return 0
+
+
+def _paths_by_family() -> str:
+    from paddle_trainers.models.families import supported_families
+
+    fast = [model_type for model_type, family in supported_families().items() if family.fast_path()]
+    return f"fast for {', '.join(fast)}; stock for other models; name a model to check it"
+
+
+def _path_of(name_or_path: str) -> str:
+    from paddle_trainers.checkpoint.loading import load_model
+    from paddle_trainers.runners.choice import choose_path
+
+    path = choose_path(load_model(name_or_path))
+    return "fast" if path.fast else f"stock, since {path.stock_reason}"

@@ -1,7 +1,7 @@
 """Beam search, by the rules of `transformers` with early_stopping=False. A prompt's search ends by itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,74 +18,98 @@ def likeliest(scores: np.ndarray, count: int) -> np.ndarray:
 
     Folded into columns, the scores have `count` column maxima that reach some floor. The few that reach it are sorted.
     """
-    floor, width = -np.inf, max(_COLUMNS, count)
+    floor = -np.inf
+    width = max(_COLUMNS, count)
     if len(scores) >= width:
-        floor = np.partition(scores[: len(scores) // width * width].reshape(-1, width).max(axis=0), -count)[-count]
-    kept = np.flatnonzero(~(scores < floor))
+        column_maxima = scores[: len(scores) // width * width].reshape(-1, width).max(axis=0)
+        floor = np.partition(column_maxima, -count)[-count]
+    kept = np.flatnonzero(~(scores < floor))  # which keeps NaN
     return kept[np.argsort(-scores[kept], kind="stable")[:count]]
 
 
-def _log_totals(logits: paddle.Tensor) -> np.ndarray:
-    """Each row's log of the sum of exponentials: the first class's loss plus its logit."""
+def _log_sum_exp(logits: paddle.Tensor) -> np.ndarray:
+    """Of each row: the first class's logit plus its loss, for which there is a fused op."""
     first = logits[:, 0].astype("float32").numpy()
     labels = paddle.zeros([logits.shape[0]], "int64")
     return first + kernels_for(logits.dtype).cross_entropy(logits.clone(), labels, 0.0, None).nll.numpy()
 
 
-@dataclass
-class _Beams:
-    """One prompt's open texts with their summed log-probabilities, and its best finished texts with their scores."""
+class _Beam(NamedTuple):
+    tokens: list[int]
+    log_prob: float
+    parent: int = 0  # which of the prompt's beams of the step before this one continues
 
-    prompt: Sequence[int]
-    allowance: int
-    search: Search
-    texts: list[list[int]] = field(default_factory=lambda: [[]])
-    sums: list[float] = field(default_factory=lambda: [0.0])
-    finished: list[tuple[float, list[int]]] = field(default_factory=list)
 
-    def _candidates(self, scores: np.ndarray, log_totals: np.ndarray) -> list[tuple[float, int, int]]:
-        """The best (sum, beam, token): so many that a full set of beams goes on even if every beam may stop."""
-        count, found = max(2, 1 + len(self.search.stop_ids)) * self.search.beams, []
-        for beam, (row, text) in enumerate(zip(scores, self.texts, strict=True)):
-            forced = self.search.apply_rules(row, self.prompt, text, self.allowance)
+class _Hypothesis(NamedTuple):
+    """A finished text."""
+
+    tokens: list[int]
+    score: float
+
+
+class _PromptBeams:
+    """One prompt's open beams, and its best finished texts."""
+
+    def __init__(self, prompt: Sequence[int], search: Search) -> None:
+        self.prompt = prompt
+        self.search = search
+        self.token_limit = search.token_limit(len(prompt))
+        self.beams = [_Beam([], 0.0)]
+        self.finished: list[_Hypothesis] = []
+
+    def step(self, scores: np.ndarray, log_sum_exp: np.ndarray) -> None:
+        """Extends the beams by a token, from a row of logits for each. Leaves no beam if the search is over."""
+        num_beams = self.search.num_beams
+        length = len(self.beams[0].tokens) + 1
+        divisor = length**self.search.length_penalty
+        beams = []
+        for rank, (log_prob, parent, token) in enumerate(self._candidates(scores, log_sum_exp)):
+            tokens = [*self.beams[parent].tokens, token]
+            ends = token in self.search.stop_ids or length >= self.token_limit
+            if ends and rank < num_beams:
+                self.finished.append(_Hypothesis(tokens, log_prob / divisor))
+            elif not ends and len(beams) < num_beams:
+                beams.append(_Beam(tokens, log_prob, parent))
+        self.finished = sorted(self.finished, key=lambda hypothesis: -hypothesis.score)[:num_beams]
+        is_full = len(self.finished) == num_beams
+        cannot_improve = is_full and beams and beams[0].log_prob / divisor <= self.finished[-1].score
+        self.beams = [] if cannot_improve else beams
+
+    def _candidates(self, scores: np.ndarray, log_sum_exp: np.ndarray) -> list[tuple[float, int, int]]:
+        """The best (log-probability, beam, token): so many that a full set of beams goes on even if each may stop."""
+        count = max(2, 1 + len(self.search.stop_ids)) * self.search.num_beams
+        found = []
+        for number, (row, beam) in enumerate(zip(scores, self.beams, strict=True)):
+            forced = self.search.apply_rules(row, self.prompt, beam.tokens, self.token_limit)
             tokens = row.argmax(keepdims=True) if forced else likeliest(row, count)
-            sums = row[tokens] - (0 if forced else log_totals[beam]) + np.float32(self.sums[beam])
-            found += [(total, beam, token) for total, token in zip(sums.tolist(), tokens.tolist(), strict=True)]
+            log_probs = row[tokens] - (0 if forced else log_sum_exp[number]) + np.float32(beam.log_prob)
+            pairs = zip(log_probs.tolist(), tokens.tolist(), strict=True)
+            found += [(log_prob, number, token) for log_prob, token in pairs]
         found.sort(key=lambda candidate: -candidate[0])
-        return [candidate for candidate in found[:count] if candidate[0] != -np.inf] or found[:1]
-
-    def step(self, scores: np.ndarray, log_totals: np.ndarray) -> list[int]:
-        """Extends the texts by a token. Returns the beam that each one continues, or none if the search is over."""
-        search, length = self.search, len(self.texts[0]) + 1
-        divisor, going = length**search.length_penalty, []
-        for rank, (total, beam, token) in enumerate(self._candidates(scores, log_totals)):
-            text = [*self.texts[beam], token]
-            if token not in search.stop_ids and length < self.allowance:
-                going.append((total, beam, text))
-            elif rank < search.beams:
-                self.finished.append((total / divisor, text))
-        self.finished = sorted(self.finished, key=lambda entry: -entry[0])[: search.beams]
-        going = going[: search.beams]
-        if not going or (len(self.finished) == search.beams and going[0][0] / divisor <= self.finished[-1][0]):
-            return []
-        self.sums, parents, self.texts = map(list, zip(*going, strict=True))
-        return parents
+        allowed = [candidate for candidate in found[:count] if candidate[0] != -np.inf]
+        return allowed or found[:1]
 
 
 @paddle.no_grad()
 def beam_search(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[int]]:
     """Each prompt's best new tokens by log-probability / length ** length_penalty, with the token that stopped them."""
-    searches = active = [_Beams(prompt, search.allowance(len(prompt)), search) for prompt in prompts]
-    logits = decoder.start(prompts, max(beams.allowance for beams in searches), search.beams)
+    all_prompts = [_PromptBeams(prompt, search) for prompt in prompts]
+    active = all_prompts
+    logits = decoder.start(prompts, max(prompt.token_limit for prompt in all_prompts), search.num_beams)
     while True:
-        log_totals, scores = _log_totals(logits), host_scores(logits)
-        rows, going, start = [], [], 0
-        for beams in active:
-            own = slice(start, start + len(beams.texts))
-            if parents := beams.step(scores[own], log_totals[own]):
-                rows += [start + parent for parent in parents]
-                going.append(beams)
-            start = own.stop
-        if not (active := going):
-            return [beams.finished[0][1] for beams in searches]
-        logits = decoder.advance(np.array(rows), np.array([text[-1] for beams in active for text in beams.texts]))
+        log_sum_exp = _log_sum_exp(logits)
+        scores = host_scores(logits)
+        parent_rows = []
+        tokens = []
+        first_row = 0
+        for prompt in active:
+            rows = slice(first_row, first_row + len(prompt.beams))
+            prompt.step(scores[rows], log_sum_exp[rows])
+            for beam in prompt.beams:
+                parent_rows.append(first_row + beam.parent)
+                tokens.append(beam.tokens[-1])
+            first_row = rows.stop
+        active = [prompt for prompt in active if prompt.beams]
+        if not active:
+            return [prompt.finished[0].tokens for prompt in all_prompts]
+        logits = decoder.advance(np.array(parent_rows), np.array(tokens))

@@ -6,11 +6,13 @@ from dataclasses import replace
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.beams import beam_search
-from paddle_trainers.generation.decoders import Decoder, FastDecoder, Prompts, StockDecoder
+from paddle_trainers.generation.decoders import Decoder, Prompts
+from paddle_trainers.generation.fast_decoders import FastDecoder, FastSeq2SeqDecoder
 from paddle_trainers.generation.search import Search, generate
-from paddle_trainers.generation.seq2seq_decoders import FastSeq2SeqDecoder, StockSeq2SeqDecoder
+from paddle_trainers.generation.stock_decoders import StockDecoder, StockSeq2SeqDecoder
 from paddle_trainers.models.config import context_length, decoder_start_id
-from paddle_trainers.runners import seq2seq_layers
+from paddle_trainers.runners.fast_model import FastLanguageModel
+from paddle_trainers.models.families import family_of_model
 from paddle_trainers.runners.choice import ExecutionPath, choose_path
 
 
@@ -34,44 +36,35 @@ class Generator:
         self.seed = seed
         self.dtype = dtype
         self.path = path or choose_path(model, fast_path=settings.fast_path)
-        is_encoder_decoder = getattr(model.config, "is_encoder_decoder", False)
-        self.start_id = decoder_start_id(model.config) if is_encoder_decoder else None
+        self.start_id = decoder_start_id(model.config) if family_of_model(model).is_encoder_decoder else None
 
     def generate(self, prompts: Prompts, stop_ids: Collection[int]) -> list[list[int]]:
         """Each prompt's new tokens, with the token that stopped it if one did."""
-        run = beam_search if self.settings.num_beams > 1 else generate
-        return run(self._decoder(), prompts, self._search(stop_ids))
+        return run_search(self._decoder(), prompts, self._search(stop_ids))
 
     write = generate  # MIGRATE: use generate
 
     def _decoder(self) -> Decoder:
-        if self.start_id is None:
-            return FastDecoder(self.model, self.dtype) if self.path.fast else StockDecoder(self.model)
         if self.path.fast:
-            return FastSeq2SeqDecoder(seq2seq_layers.layers_of(self.model, self.dtype), self.start_id)
-        return StockSeq2SeqDecoder(self.model, self.start_id)
+            model = FastLanguageModel.of(self.model, self.dtype)
+            return FastDecoder(model) if self.start_id is None else FastSeq2SeqDecoder(model, self.start_id)
+        return StockDecoder(self.model) if self.start_id is None else StockSeq2SeqDecoder(self.model, self.start_id)
 
     def _search(self, stop_ids: Collection[int]) -> Search:
-        settings = self.settings
         config = self.model.config
-        search = Search(
-            new_tokens=settings.tgt_length,
-            stop_ids=stop_ids,
-            context=context_length(vars(config)),
-            top_k=settings.top_k,
-            top_p=settings.top_p,
-            temperature=settings.temperature,
-            seed=self.seed,
-            beams=settings.num_beams,
-            length_penalty=settings.length_penalty,
-            min_new_tokens=settings.min_new_tokens,
-            no_repeat=settings.no_repeat_ngram_size,
+        search = Search.from_settings(
+            self.settings, stop_ids, context_length=context_length(vars(config)), seed=self.seed, start_id=self.start_id
         )
         if self.start_id is None:
             return search
         return replace(
             search,
-            start_id=self.start_id,
-            forced_first=getattr(config, "forced_bos_token_id", None),
-            forced_last=getattr(config, "forced_eos_token_id", None),
+            forced_first_id=getattr(config, "forced_bos_token_id", None),
+            forced_last_id=getattr(config, "forced_eos_token_id", None),
         )
+
+
+def run_search(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[int]]:
+    """Beam search if there are several beams, and otherwise greedy search or sampling."""
+    run = beam_search if search.num_beams > 1 else generate
+    return run(decoder, prompts, search)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.decoders import Decoder, Prompts
@@ -15,55 +16,94 @@ from paddle_trainers.models.tensors import to_array
 class Search:
     """Greedy with `top_k` 1. Otherwise samples from the `top_k` likeliest (0: all), cut to probability `top_p`."""
 
-    new_tokens: int
+    max_new_tokens: int
     stop_ids: Collection[int]
-    context: int | None = None  # the most positions that the model takes
+    context_length: int | None = None  # the most positions that the model takes
     top_k: int = 1
     top_p: float = 1.0
     temperature: float = 1.0
     seed: int = 0
-    beams: int = 1
+    num_beams: int = 1
     length_penalty: float = 1.0
     min_new_tokens: int = 0
-    no_repeat: int = 0  # the size of the n-grams that may not occur twice
+    no_repeat_ngram_size: int = 0
     start_id: int | None = None  # what an encoder-decoder's text follows; any other model's follows the prompt
-    forced_first: int | None = None
-    forced_last: int | None = None  # of a text that uses its whole allowance
+    forced_first_id: int | None = None
+    forced_last_id: int | None = None  # of a text that reaches its `token_limit`
 
-    def allowance(self, prompt: int) -> int:
+    @classmethod
+    def from_settings(
+        cls,
+        settings: TrainerSettings,
+        stop_ids: Collection[int],
+        *,
+        context_length: int | None,
+        seed: int = 0,
+        start_id: int | None = None,
+    ) -> "Search":
+        return cls(
+            max_new_tokens=settings.tgt_length,
+            stop_ids=stop_ids,
+            context_length=context_length,
+            top_k=settings.top_k,
+            top_p=settings.top_p,
+            temperature=settings.temperature,
+            seed=seed,
+            num_beams=settings.num_beams,
+            length_penalty=settings.length_penalty,
+            min_new_tokens=settings.min_new_tokens,
+            no_repeat_ngram_size=settings.no_repeat_ngram_size,
+            start_id=start_id,
+        )
+
+    def token_limit(self, prompt_length: int) -> int:
         """How many tokens may follow a prompt of this length."""
-        if prompt < 1 or prompt > (self.context or prompt):
+        context = self.context_length
+        if prompt_length < 1 or (context and prompt_length > context):
             raise UserError(
-                f"A prompt has {prompt} tokens, and the model takes 1 to {self.context}. Change the prompt."
+                f"A prompt has {prompt_length} tokens, and the model takes 1 to {context}. Change the prompt."
             )
-        before = prompt if self.start_id is None else 1
-        return min(self.new_tokens, self.context - before + 1) if self.context else self.new_tokens
+        if not context:
+            return self.max_new_tokens
+        positions_used = prompt_length if self.start_id is None else 1
+        return min(self.max_new_tokens, context - positions_used + 1)  # the last token needs no position
 
     @property
     def has_rules(self) -> bool:
-        return bool(self.min_new_tokens or self.no_repeat) or (self.forced_first, self.forced_last) != (None, None)
+        forces = self.forced_first_id is not None or self.forced_last_id is not None
+        return forces or bool(self.min_new_tokens or self.no_repeat_ngram_size)
 
-    def apply_rules(self, scores: np.ndarray, prompt: Sequence[int], written: list[int], allowance: int) -> bool:
+    def apply_rules(self, scores: np.ndarray, prompt: Sequence[int], generated: list[int], token_limit: int) -> bool:
         """Sets the scores of the tokens that may not come next to minus infinity. True if a token is forced."""
-        forced = self.forced_last if len(written) + 1 == allowance else None
-        forced = self.forced_first if forced is None and not written else forced
+        forced = self.forced_last_id if len(generated) + 1 == token_limit else None
+        if forced is None and not generated:
+            forced = self.forced_first_id
         if forced is not None:
-            scores[:], scores[forced] = -np.inf, 0
+            scores[:] = -np.inf
+            scores[forced] = 0
             return True
-        if len(written) < self.min_new_tokens:
+        if len(generated) < self.min_new_tokens:
             scores[list(self.stop_ids)] = -np.inf
-        if self.no_repeat:
-            text = np.array([*(prompt if self.start_id is None else [self.start_id]), *written])
-            if len(text) >= self.no_repeat:
-                grams = np.lib.stride_tricks.sliding_window_view(text, self.no_repeat)
-                scores[grams[(grams[:, :-1] == text[len(grams) :]).all(axis=1), -1]] = -np.inf
+        if self.no_repeat_ngram_size:
+            before = prompt if self.start_id is None else [self.start_id]
+            scores[_repeating_tokens(np.array([*before, *generated]), self.no_repeat_ngram_size)] = -np.inf
         return False
 
     def sample(self, logits: np.ndarray, random: np.random.RandomState) -> int:
         order = np.argsort(-logits, kind="stable")[: self.top_k or None]
-        weights = np.exp((logits[order].astype(np.float64) - logits.max()) / self.temperature).cumsum()
-        kept = weights[: np.searchsorted(weights, self.top_p * weights[-1]) + 1]
-        return int(order[np.searchsorted(kept, random.uniform(0, kept[-1]))])
+        cumulative = np.exp((logits[order].astype(np.float64) - logits.max()) / self.temperature).cumsum()
+        nucleus = cumulative[: np.searchsorted(cumulative, self.top_p * cumulative[-1]) + 1]
+        return int(order[np.searchsorted(nucleus, random.uniform(0, nucleus[-1]))])
+
+
+def _repeating_tokens(text: np.ndarray, size: int) -> np.ndarray:
+    """The next tokens that would end an n-gram of this size that the text already has."""
+    if len(text) < size:
+        return text[:0]
+    ngrams = np.lib.stride_tricks.sliding_window_view(text, size)
+    ending = text[len(text) - size + 1 :]
+    begins_with_ending = (ngrams[:, :-1] == ending).all(axis=1)
+    return ngrams[begins_with_ending, -1]
 
 
 def host_scores(logits: paddle.Tensor) -> np.ndarray:
@@ -73,27 +113,33 @@ def host_scores(logits: paddle.Tensor) -> np.ndarray:
 
 @paddle.no_grad()
 def generate(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[int]]:
-    """Each prompt's new tokens, with the token that stopped it if one did."""
-    allowances = [search.allowance(len(prompt)) for prompt in prompts]
-    randoms = [np.random.RandomState([search.seed, *prompt]) for prompt in prompts if search.top_k != 1]
+    """Greedy search or sampling. Each prompt's new tokens, with the token that stopped it if one did."""
+    limits = [search.token_limit(len(prompt)) for prompt in prompts]
+    is_sampling = search.top_k != 1
+    randoms = [np.random.RandomState([search.seed, *prompt]) for prompt in prompts] if is_sampling else []
     outputs: list[list[int]] = [[] for _ in prompts]
-    active = np.arange(len(prompts))
-    logits = decoder.start(prompts, max(allowances))
+    active = list(range(len(prompts)))  # each row's prompt
+
+    def choose_tokens(logits: paddle.Tensor) -> np.ndarray:
+        # On a CPU, NumPy's argmax is many times faster than Paddle's.
+        if not (is_sampling or search.has_rules or logits.place.is_cpu_place()):
+            return logits.argmax(axis=1).numpy()
+        scores = host_scores(logits)
+        for row, number in zip(scores, active, strict=True):
+            search.apply_rules(row, prompts[number], outputs[number], limits[number])
+        if not is_sampling:
+            return scores.argmax(axis=1)
+        return np.array([search.sample(row, randoms[number]) for row, number in zip(scores, active, strict=True)])
+
+    logits = decoder.start(prompts, max(limits))
     while True:
-        # NumPy's argmax is many times faster than Paddle's on a CPU.
-        if randoms or search.has_rules or logits.place.is_cpu_place():
-            scores = host_scores(logits)
-            for row, i in zip(scores, active, strict=True):
-                search.apply_rules(row, prompts[i], outputs[i], allowances[i])
-            drawn = [search.sample(row, randoms[i]) for row, i in zip(scores, active, strict=True) if randoms]
-            tokens = np.array(drawn) if randoms else scores.argmax(axis=1)
-        else:
-            tokens = logits.argmax(axis=1).numpy()
-        for i, token in zip(active, tokens.tolist(), strict=True):
-            outputs[i].append(token)
-        going = np.flatnonzero(
-            [outputs[i][-1] not in search.stop_ids and len(outputs[i]) < allowances[i] for i in active]
-        )
-        if not len(going):
+        tokens = choose_tokens(logits)
+        unfinished = []
+        for row, (number, token) in enumerate(zip(active, tokens.tolist(), strict=True)):
+            outputs[number].append(token)
+            if token not in search.stop_ids and len(outputs[number]) < limits[number]:
+                unfinished.append(row)
+        if not unfinished:
             return outputs
-        active, logits = active[going], decoder.advance(going, tokens[going])
+        active = [active[row] for row in unfinished]
+        logits = decoder.advance(np.array(unfinished), tokens[unfinished])

@@ -1,4 +1,5 @@
 """Runs an encoder over a batch of sources, then its decoder one token a row at a time."""
+# MIGRATE: use fast_decoders
 
 from typing import Any, TypeAlias
 
@@ -32,8 +33,8 @@ class FastSeq2SeqDecoder:
         return self._step(np.full_like(rows.lengths, self.start_id), Spans(np.ones_like(rows.lengths)))
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
-        self.cache.follow(rows)
-        owners, counts = np.unique(self.cache.owners, return_counts=True)
+        self.cache.advance(rows)
+        owners, counts = np.unique(self.cache.prompt_of_rows, return_counts=True)
         if len(owners) < len(self.owners):
             kept = np.isin(self.owners, owners)
             entries = np.flatnonzero(np.repeat(kept, self.sources.lengths))
@@ -55,25 +56,3 @@ class FastSeq2SeqDecoder:
 
         hidden = stack.run(tokens, cursor.positions, lambda number, *rest: stack.block(number, own, cross, *rest))
         return self.layers.logits(hidden)
-
-
-class StockSeq2SeqDecoder:
-    """Any of PaddleNLP's encoder-decoders through its own `forward`."""
-
-    def __init__(self, model: Any, start_id: int) -> None:
-        self.model, self.start_id = model, start_id
-
-    def _run(self, tokens: np.ndarray, **inputs: Any) -> Tensor:
-        ids = paddle.to_tensor(tokens[:, None])
-        outputs = self.model(decoder_input_ids=ids, use_cache=True, return_dict=True, **inputs)
-        self.state = inputs["attention_mask"], outputs.encoder_last_hidden_state, outputs.past_key_values
-        return outputs.logits[:, -1]
-
-    def start(self, prompts: Prompts, new_tokens: int, beams: int = 1) -> Tensor:
-        ids, mask = padded(prompts, 0), padded([[1] * len(prompt) for prompt in prompts], 0)
-        first = np.full(len(prompts), self.start_id, np.int64)
-        return self._run(first, input_ids=paddle.to_tensor(ids), attention_mask=paddle.to_tensor(mask))
-
-    def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
-        mask, memory, cache = pick_rows(self.state, rows, len(self.state[0]))
-        return self._run(tokens, attention_mask=mask, encoder_output=(memory,), cache=cache)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from paddle import Tensor
     from paddle.nn import Layer
 
-    from paddle_trainers.kernels.operands import Projection
+    from paddle_trainers.kernels.projection import Projection
 
 
 @dataclass
@@ -149,18 +149,14 @@ class FastPathSpec:
 
 def projections(*linears: Layer) -> list[Projection]:
     """Linear layers as the kernels take them. Each that has LoRA with dropout draws its seed now, in this order."""
-    from paddle_trainers.kernels.operands import Projection
+    from paddle_trainers.kernels.projection import projection_of
 
-    found = []
-    for linear in linears:
-        lora = linear.low_rank() if hasattr(type(linear), "low_rank") else None
-        found.append(Projection(linear.weight, lora=lora, bias=linear.bias))
-    return found
+    return [projection_of(linear) for linear in linears]
 
 
 def weight_projection(weight: Tensor, *, transposed: bool, bias: Tensor | None = None) -> Projection:
     """For a weight that is no linear layer's, such as an embedding table that is also the head."""
-    from paddle_trainers.kernels.operands import Projection
+    from paddle_trainers.kernels.projection import Projection
 
     return Projection(weight, transposed, bias=bias)
 

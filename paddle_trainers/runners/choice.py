@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 
+from paddle_trainers.adapters.sites import has_foreign_hook, own_layers
 from paddle_trainers.framework import paddle
-from paddle_trainers.runners import labelled, llama_layers, seq2seq_layers
+from paddle_trainers.kernels.projection import ProjectionLayer
+from paddle_trainers.models.block import FastPathSpec
+from paddle_trainers.models.families import family_of_model, supported_families
 from paddle_trainers.runners.task_model import TaskModel
+
+_PLAIN_LAYERS = (paddle.nn.Linear, paddle.nn.Embedding, paddle.nn.LayerList)
 
 
 @dataclass(frozen=True)
@@ -17,13 +22,63 @@ class ExecutionPath:
 
 
 def choose_path(model: paddle.nn.Layer, *, fast_path: bool = True, stock_reason: str | None = None) -> ExecutionPath:
-    """Looks at the model as it is now. `stock_reason` is the caller's own reason against the fast path, if any."""
+    """The fast path, if it computes what the `forward` of the model, as it is now, does.
+
+    `stock_reason` is the caller's own reason against the fast path, if any.
+    """
     if not fast_path:
         return ExecutionPath("fast_path is false")
     if stock_reason:
         return ExecutionPath(stock_reason)
     if isinstance(model, TaskModel):
-        return ExecutionPath(labelled.unsupported_reason(model))
-    if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
-        return ExecutionPath(seq2seq_layers.unsupported_reason(model))
-    return ExecutionPath(llama_layers.unsupported_reason(model))
+        return ExecutionPath(_task_model_reason(model))
+    return ExecutionPath(_language_model_reason(model))
+
+
+def _language_model_reason(model: paddle.nn.Layer) -> str | None:
+    spec = family_of_model(model).fast_path()
+    if spec is None or spec.lm_class is None or not isinstance(model, spec.lm_class):
+        covered = [other.lm_class for other in _specs_of_same_kind(model) if other.lm_class]
+        return f"the model is a {type(model).__name__}, not {_any_of(covered)}"
+    if type(model).forward is not spec.lm_class.forward:
+        return f"{type(model).__name__} has its own forward"
+    return _layers_reason(model, spec)
+
+
+def _task_model_reason(model: TaskModel) -> str | None:
+    if type(model).forward is not TaskModel.forward:
+        return f"{type(model).__name__} has its own forward"
+    backbone = model.backbone
+    spec = family_of_model(backbone).fast_path()
+    if spec is None or not isinstance(backbone, spec.backbone_class):
+        covered = [other.backbone_class for other in _specs_of_same_kind(backbone)]
+        return f"the backbone is a {type(backbone).__name__}, not {_any_of(covered)}"
+    return _layers_reason(backbone, spec)
+
+
+def _layers_reason(model: paddle.nn.Layer, spec: FastPathSpec) -> str | None:
+    """The first thing in the model that its family's description does not account for."""
+    family_reason = spec.unsupported_reason(model) if spec.unsupported_reason else None
+    if family_reason:
+        return family_reason
+    # Only the direct subclasses: a user's own subclass of the LoRA layer may compute more than its projection says.
+    classes = {*_PLAIN_LAYERS, *ProjectionLayer.__subclasses__(), *spec.layer_classes}
+    modules = {module.__name__ for module in spec.layer_modules}
+    for path, layer in own_layers(model):
+        known = type(layer) in classes or type(layer).__module__ in modules
+        if not known and not path.startswith("criterion"):  # neither path runs the model's own loss
+            return f"its layer {path} is a {type(layer).__name__}"
+        if has_foreign_hook(layer):
+            return f"its layer {path} has a hook"
+    return None
+
+
+def _specs_of_same_kind(model: paddle.nn.Layer) -> list[FastPathSpec]:
+    kind = family_of_model(model).kind
+    specs = [family.fast_path() for family in supported_families().values() if family.kind is kind]
+    return [spec for spec in specs if spec]
+
+
+def _any_of(classes: list[type]) -> str:
+    names = dict.fromkeys(cls.__name__ for cls in classes)
+    return " or ".join(f"a {name}" for name in names)

@@ -1,4 +1,5 @@
 """Runs a BertModel's own parameters over unpadded tokens, through the kernels."""
+# MIGRATE: use runners.fast_model, runners.transformer and runners.choice
 
 from functools import cached_property, partial
 from typing import Any, TypeAlias

@@ -1,4 +1,5 @@
 """Runs a PaddleNLP Llama's own parameters over unpadded tokens, through the kernels."""
+# MIGRATE: use runners.fast_model, runners.transformer and runners.choice
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial

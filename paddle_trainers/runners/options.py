@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from paddle_trainers.parallel.sequence import SequenceParallelGroup
 from paddle_trainers.timing import StepClock
 
+# A CPU gains nothing from more tokens at once, so a larger batch runs in groups of rows, to hold less memory.
+CPU_GROUP_TOKENS = 768
+
 
 @dataclass(frozen=True)
 class ForwardOptions:

@@ -1,4 +1,5 @@
 """A PaddleNLP T5's or BART's own parameters, as two stacks and a head for the fast path."""
+# MIGRATE: use runners.fast_model, runners.transformer and runners.choice
 
 from dataclasses import dataclass
 from functools import partial

@@ -1,4 +1,5 @@
 """Runs a stack of Transformer blocks over unpadded tokens, through the kernels. T5 and BART are two such each."""
+# MIGRATE: use runners.fast_model, runners.transformer and runners.choice
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """A backbone with named heads, of which one is active."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,30 +10,38 @@ from paddle_trainers.config.adapter_types import check_name
 from paddle_trainers.data.batching.batches import as_array
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.config import CONVERTIBLE
-from paddle_trainers.models.encoders import first_position
+from paddle_trainers.models.families import family_of_model, model_types
+from paddle_trainers.models.family import ModelKind
 from paddle_trainers.models.head_spec import DEFAULT_HEAD, HeadSpec, describe_heads
 from paddle_trainers.models.heads import Head
 from paddle_trainers.models.tensors import assign, to_array
 
 Tensor: TypeAlias = paddle.Tensor
+TokenField: TypeAlias = Tensor | np.ndarray | list
 
 
 class TaskModel(paddle.nn.Layer):
-    """Holds a BertModel as `bert`, or a causal model's layers under their own name, such as `llama`."""
+    """Holds an encoder or a causal language model's layers, under the name that their own model gives them.
 
-    def __init__(self, backbone: Any, lm_head: Any = None) -> None:
+    `lm_head` is the causal language model's, which only a yes_no head needs.
+    """
+
+    def __init__(self, backbone: paddle.nn.Layer, lm_head: paddle.nn.Layer | None = None) -> None:
         super().__init__()
-        self.config, self.base_model_prefix = backbone.config, backbone.base_model_prefix
+        family = family_of_model(backbone)
+        self.config = backbone.config
+        self.base_model_prefix = backbone.base_model_prefix
         self.add_sublayer(self.base_model_prefix, backbone)
-        self.lm_head, self.heads, self.active_head = lm_head, paddle.nn.LayerDict(), DEFAULT_HEAD
-        self.causal = self.base_model_prefix != "bert"
-        self.first_position = first_position(self.config.to_dict())
+        self.lm_head = lm_head
+        self.heads = paddle.nn.LayerDict()
+        self.active_head = DEFAULT_HEAD
+        self.causal = not family.is_encoder
+        self.first_position = family.first_position(self.config.to_dict())
         self.base_name: str | None = None
         self.base_digest: str | None = None
 
     @property
-    def backbone(self) -> Any:
+    def backbone(self) -> paddle.nn.Layer:
         return getattr(self, self.base_model_prefix)
 
     @property
@@ -52,6 +60,9 @@ class TaskModel(paddle.nn.Layer):
         """The id that is padding where there is no mask. A causal model's pad token is often text too."""
         return None if self.causal else self.config.pad_token_id
 
+    def get_input_embeddings(self) -> paddle.nn.Embedding:
+        return self.backbone.get_input_embeddings()
+
     def use_head(self, name: str) -> None:
         """Makes this the head that runs and is trained."""
         if name not in self.heads:
@@ -65,100 +76,125 @@ class TaskModel(paddle.nn.Layer):
         self.put_head(self.new_head(spec, seed), name)
 
     def put_head(self, head: Head, name: str) -> None:
-        if check_name(name, "a head").casefold() in (key.casefold() for key in self.heads if key != name):
+        """The same with a head that is already made."""
+        check_name(name, "a head")
+        if any(other != name and other.casefold() == name.casefold() for other in self.heads):
             raise UserError(f"A head's name differs from {name!r} only in case, which file names may not. Change it.")
         self.heads[name] = head
         self.use_head(name)
 
     def new_head(self, spec: HeadSpec, seed: int = 0) -> Head:
+        """A head for this model, not yet added to it. Its first layer starts from an encoder's trained pooler."""
         if spec.kind == "yes_no" and self.lm_head is None:
             raise UserError("A yes_no head reads a causal language model's logits, and this model has none.")
         if self.causal and spec.pooling == "cls":
             raise UserError("A causal model's first token sees nothing of the text. Set pooling to last or mean.")
         head = Head(spec, self.config, causal=self.causal, seed=seed)
         if spec.depth > 1 and not spec.per_token and not self.causal and self.backbone.pooler.is_trained:
-            for part in ("weight", "bias"):
-                assign(getattr(head.layers[0], part), to_array(getattr(self.backbone.pooler.dense, part)))
+            pooler = self.backbone.pooler.dense
+            assign(head.layers[0].weight, to_array(pooler.weight))
+            assign(head.layers[0].bias, to_array(pooler.bias))
         if spec.depth and self.config.dtype != "float32":
             head.to(dtype=self.config.dtype)
         head.training = self.training
         return head
 
-    def get_input_embeddings(self) -> Any:
-        return self.backbone.get_input_embeddings()
-
-    def outputs(self, states: Tensor, lengths: np.ndarray) -> Tensor:
-        """The active head's outputs, from the final states of the tokens that it `reads`."""
-        x, spec = self.head(states, lengths), self.head.spec
-        if spec.kind != "yes_no":
-            return x.astype("float32")
-        axis = 0 if self.lm_head.transpose_y else 1
-        yes, no = paddle.gather(self.lm_head.weight, paddle.to_tensor(spec.tokens), axis).unbind(axis)
-        return (x @ (yes - no).unsqueeze(1)).astype("float32")
-
-    def forward(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Any:
+    def forward(
+        self,
+        input_ids: TokenField,
+        attention_mask: TokenField | None = None,
+        token_type_ids: TokenField | None = None,
+    ) -> Tensor | list[Tensor]:
         """Takes rows padded on either side. Gives [rows, outputs], or for spans and tags [rows, length, outputs].
 
         [rows, choices, length] gives [rows, choices]. Under Parallel the result is a list, with an entry a member.
         """
-        inputs, results = (input_ids, attention_mask, token_type_ids), []
-        if (held := adapters_of(self)) is None or len(held.branches) < 2:
-            return self.run_head(*inputs)
-        for number in range(len(held.branches)):
-            with held.branch(number, self):
-                results.append(self.run_head(*inputs))
+        adapters = adapters_of(self)
+        if adapters is None or len(adapters.branches) < 2:
+            return self.run_head(input_ids, attention_mask, token_type_ids)
+        results = []
+        for number in range(len(adapters.branches)):
+            with adapters.branch(number, self):
+                results.append(self.run_head(input_ids, attention_mask, token_type_ids))
         return results
 
-    def run_head(self, input_ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Tensor:
-        if (ids := as_array(input_ids)).ndim == 3:
-            flat = (
-                x if x is None else as_array(x).reshape(-1, ids.shape[2]) for x in (ids, attention_mask, token_type_ids)
-            )
-            return self.run_head(*flat).reshape([len(ids), -1])
+    def run_head(
+        self,
+        input_ids: TokenField,
+        attention_mask: TokenField | None = None,
+        token_type_ids: TokenField | None = None,
+    ) -> Tensor:
+        """`forward` with the active head alone."""
+        ids = as_array(input_ids)
         real = ids != self.implied_padding if attention_mask is None else as_array(attention_mask).astype(bool)
-        positions = (real.cumsum(axis=1) - 1).clip(0) + self.first_position
-        inputs = {"input_ids": ids, "attention_mask": real, "position_ids": positions}
-        if token_type_ids is not None and not self.causal:
-            inputs["token_type_ids"] = as_array(token_type_ids)
-        inputs = {key: paddle.to_tensor(x.astype(np.int64)) for key, x in inputs.items()}
-        if (held := adapters_of(self)) is not None:
-            held.real = real
-        states, lengths = self.backbone(**inputs, use_cache=False, return_dict=False)[0], real.sum(axis=1)
+        token_types = None if token_type_ids is None or self.causal else as_array(token_type_ids)
+        if ids.ndim == 3:
+            rows, _, length = ids.shape
+            flat_types = None if token_types is None else token_types.reshape(-1, length)
+            return self.run_head(ids.reshape(-1, length), real.reshape(-1, length), flat_types).reshape([rows, -1])
+
+        states = self._backbone_states(ids, real, token_types)
+        lengths = real.sum(axis=1)
         if self.head.spec.per_token:
             return self.outputs(states, lengths)
-        tokens, wanted = np.flatnonzero(real), self.head.reads(lengths)
+        tokens = np.flatnonzero(real)
+        wanted = self.head.reads(lengths)
         index = paddle.to_tensor(tokens if wanted is None else tokens[wanted])
         return self.outputs(paddle.gather(states.flatten(0, 1), index), lengths)
 
+    def _backbone_states(self, ids: np.ndarray, real: np.ndarray, token_types: np.ndarray | None) -> Tensor:
+        positions = (real.cumsum(axis=1) - 1).clip(0) + self.first_position
+        arrays = {"input_ids": ids, "attention_mask": real, "position_ids": positions}
+        if token_types is not None:
+            arrays["token_type_ids"] = token_types
+        inputs = {key: paddle.to_tensor(array.astype(np.int64)) for key, array in arrays.items()}
+        adapters = adapters_of(self)
+        if adapters is not None:
+            adapters.real = real
+        return self.backbone(**inputs, use_cache=False, return_dict=False)[0]
 
-def as_task_model(model: Any, *, keep_lm_head: bool = False) -> TaskModel:
+    def outputs(self, states: Tensor, lengths: np.ndarray) -> Tensor:
+        """The active head's outputs, from the final states of the tokens that it `reads`."""
+        x = self.head(states, lengths)
+        if self.head.spec.kind != "yes_no":
+            return x.astype("float32")
+        assert self.lm_head is not None, "new_head refuses a yes_no head without one"
+        vocabulary_axis = 0 if self.lm_head.transpose_y else 1
+        tokens = paddle.to_tensor(self.head.spec.tokens)
+        yes, no = paddle.gather(self.lm_head.weight, tokens, vocabulary_axis).unbind(vocabulary_axis)
+        return (x @ (yes - no).unsqueeze(1)).astype("float32")
+
+
+def as_task_model(model: paddle.nn.Layer, *, keep_lm_head: bool = False) -> TaskModel:
     """A task model as it is, or one around a causal language model's layers."""
     if isinstance(model, TaskModel):
         return model
-    if getattr(getattr(model, "config", None), "model_type", None) not in CONVERTIBLE or not hasattr(model, "lm_head"):
+    family = family_of_model(model)
+    if not (family.is_decoder and family.takes_heads and hasattr(model, "lm_head")):
         raise UserError(
-            f"A {type(model).__name__} cannot take a head. Pass what load_model gives for a BERT-family encoder, or "
-            f"for a model of type {', '.join(CONVERTIBLE)}."
+            f"A {type(model).__name__} cannot take a head. Pass what load_model gives for an encoder, or "
+            f"for a model of type {', '.join(model_types(ModelKind.DECODER))}."
         )
-    wrapped = TaskModel(getattr(model, model.base_model_prefix), model.lm_head if keep_lm_head else None)
-    wrapped.base_name, wrapped.base_digest = getattr(model, "base_name", None), getattr(model, "base_digest", None)
-    wrapped.training = model.training
-    return wrapped
+    task_model = TaskModel(getattr(model, model.base_model_prefix), model.lm_head if keep_lm_head else None)
+    task_model.base_name = getattr(model, "base_name", None)
+    task_model.base_digest = getattr(model, "base_digest", None)
+    task_model.training = model.training
+    return task_model
 
 
-def with_heads(model: Any, specs: dict[str, HeadSpec], active: str) -> TaskModel:
+def with_heads(model: paddle.nn.Layer, specs: Mapping[str, HeadSpec], active: str) -> TaskModel:
     """The model with these heads and no others, all new."""
-    model = as_task_model(model, keep_lm_head=any(spec.kind == "yes_no" for spec in specs.values()))
-    model.heads.clear()
+    task_model = as_task_model(model, keep_lm_head=any(spec.kind == "yes_no" for spec in specs.values()))
+    task_model.heads.clear()
     for name, spec in specs.items():
-        model.set_head(spec, name)
+        task_model.set_head(spec, name)
     if specs:
-        model.use_head(active)
-    return model
+        task_model.use_head(active)
+    return task_model
 
 
 def add_head(
-    model: Any,
+    model: paddle.nn.Layer,
     kind: str,
     labels: Sequence[str] = (),
     *,
@@ -175,8 +211,15 @@ def add_head(
     the two ids in `tokens`), multiple_choice, embedding or span. `depth` and `pooling` are by default those of
     transformers' own heads. `label_names` are the fields of a row that hold this head's labels, if not the usual ones.
     """
-    model = as_task_model(model, keep_lm_head=kind == "yes_no")
-    options = {"labels": tuple(map(str, labels)), "depth": depth, "pooling": pooling, "tokens": tuple(tokens)}
-    options["label_names"] = (label_names,) if isinstance(label_names, str) else tuple(label_names)
-    model.set_head(HeadSpec.usual(model.config.to_dict(), kind, **options), name, seed)
-    return model
+    task_model = as_task_model(model, keep_lm_head=kind == "yes_no")
+    spec = HeadSpec.usual(
+        task_model.config.to_dict(),
+        kind,
+        labels=tuple(str(label) for label in labels),
+        depth=depth,
+        pooling=pooling,
+        tokens=tuple(tokens),
+        label_names=(label_names,) if isinstance(label_names, str) else tuple(label_names),
+    )
+    task_model.set_head(spec, name, seed)
+    return task_model

@@ -11,6 +11,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
 from paddle_trainers.kernels.dispatch import Kernels
 from paddle_trainers.kernels.operands import Projection, TokenLosses
+from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.totals import Totals
 
@@ -20,17 +21,6 @@ Result = TypeVar("Result")
 # How many logits exist at once.
 CPU_LOGITS = 2**24
 GPU_LOGITS = 2**27
-
-
-class WithHead(Protocol):
-    """A fast path's layers, as far as the loss needs them."""
-
-    head: list[Projection]
-
-    @property
-    def ops(self) -> Kernels: ...
-
-    def logits(self, hidden: Tensor) -> Tensor: ...
 
 
 def run_in_chunks(
@@ -70,15 +60,16 @@ def _totals(losses: TokenLosses, labels: np.ndarray) -> Totals:
 
 
 def loss_from_hidden(
-    layers: WithHead, hidden: Tensor, labels: np.ndarray, options: ForwardOptions
+    model: FastLanguageModel, hidden: Tensor, labels: np.ndarray, options: ForwardOptions
 ) -> tuple[Totals, np.ndarray]:
     """The fast path's summed cross-entropy and most likely tokens. Runs the backward pass if `options` ask for it."""
+    ops = model.decoder.ops
 
     def chunk_loss(states: Tensor, targets: np.ndarray) -> tuple[Totals, np.ndarray]:
         options.clock.switch("forward")
         with options.autocast():
-            logits = layers.logits(states)
-        losses = layers.ops.cross_entropy(logits, paddle.to_tensor(targets.clip(0)), options.smoothing, options.scale)
+            logits = model.logits(states)
+        losses = ops.cross_entropy(logits, paddle.to_tensor(targets.clip(0)), options.smoothing, options.scale)
         totals = _totals(losses, targets)
         if options.scale is not None:
             options.clock.switch("backward")
@@ -86,7 +77,7 @@ def loss_from_hidden(
         return totals, losses.best.numpy()
 
     limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
-    chunk_count = min(len(labels), math.ceil(len(labels) * layers.head[0].width / limit))
+    chunk_count = min(len(labels), math.ceil(len(labels) * model.head.projection.out_features / limit))
     label_chunks = np.array_split(labels, chunk_count)
     return combine(run_in_chunks(hidden, label_chunks, chunk_loss, backward=options.scale is not None))
 

@@ -49,7 +49,7 @@ class Chain:
     def __init__(self, table):
         self.table = table
 
-    def start(self, prompts, new_tokens, beams):
+    def start(self, prompts, max_new_tokens, num_beams):
         return paddle.to_tensor(self.table[[prompt[-1] for prompt in prompts]])
 
     def advance(self, rows, tokens):
@@ -63,11 +63,11 @@ def test_enough_beams_find_the_best_of_all_texts(seed):
     texts = [text for n in (1, 2, 3) for text in itertools.product(range(4), repeat=n)]
     texts = [text for text in texts if 0 not in text[:-1] and (text[-1] == 0 or len(text) == 3)]
     best = max(texts, key=lambda text: log_p[(1, *text[:-1]), text].sum() / len(text) ** penalty)
-    assert beam_search(Chain(table), [[1]], Search(3, [0], beams=50, length_penalty=penalty)) == [list(best)]
+    assert beam_search(Chain(table), [[1]], Search(3, [0], num_beams=50, length_penalty=penalty)) == [list(best)]
 
 
 def test_a_search_ends_even_if_every_token_is_banned():
-    search = Search(9, [0], beams=2, min_new_tokens=9, no_repeat=1)
+    search = Search(9, [0], num_beams=2, min_new_tokens=9, no_repeat_ngram_size=1)
     (text,) = beam_search(Chain(np.zeros((3, 3), "float32")), [[1]], search)
     assert text == [2, 0]
 

@@ -3,10 +3,16 @@ import pytest
 
 from paddle_trainers import UserError, load_model
 from paddle_trainers.framework import paddle
-from paddle_trainers.generation.decoders import FastDecoder, StockDecoder
+from paddle_trainers.generation.fast_decoders import FastDecoder
+from paddle_trainers.generation.stock_decoders import StockDecoder
+from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.generation.search import Search, generate
 
 PROMPTS = [np.random.RandomState(length).randint(2, 258, length).tolist() for length in (3, 40, 1, 17)]
+
+
+def fast_decoder(model):
+    return FastDecoder(FastLanguageModel.of(model))
 
 
 def uncached(model, prompt, count):
@@ -16,7 +22,7 @@ def uncached(model, prompt, count):
     return new
 
 
-@pytest.mark.parametrize("decoder", [FastDecoder, StockDecoder])
+@pytest.mark.parametrize("decoder", [fast_decoder, StockDecoder])
 def test_rows_that_finish_early_leave_the_others_unchanged(tiny_llama, decoder):
     model = load_model(tiny_llama)
     whole = [uncached(model, prompt, 20) for prompt in PROMPTS]
@@ -28,14 +34,14 @@ def test_rows_that_finish_early_leave_the_others_unchanged(tiny_llama, decoder):
 
 def test_generation_ends_with_the_models_context(tiny_llama):
     model = load_model(tiny_llama)
-    assert [len(row) for row in generate(FastDecoder(model), [[5] * 510, [5]], Search(6, (), context=512))] == [3, 6]
+    assert [len(row) for row in generate(fast_decoder(model), [[5] * 510, [5]], Search(6, (), context_length=512))] == [3, 6]
     with pytest.raises(UserError, match="513 tokens"):
-        generate(FastDecoder(model), [[5] * 513], Search(6, (), context=512))
+        generate(fast_decoder(model), [[5] * 513], Search(6, (), context_length=512))
 
 
 def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny_llama):
     def sampled(prompts, seed):
-        return generate(FastDecoder(model), prompts, Search(10, (), top_k=0, seed=seed))
+        return generate(fast_decoder(model), prompts, Search(10, (), top_k=0, seed=seed))
 
     model = load_model(tiny_llama)
     assert sampled(PROMPTS, 1)[2:] == sampled(PROMPTS[2:], 1) != sampled(PROMPTS[2:], 2)

@@ -6,8 +6,9 @@ import pytest
 from paddle_trainers import add_lora, load_model
 from paddle_trainers.data.batching.batches import Collator
 from paddle_trainers.framework import paddle
-from paddle_trainers.runners import causal_lm as paths
-from paddle_trainers.runners.llama_layers import unsupported_reason
+from paddle_trainers.runners import causal_lm
+from paddle_trainers.runners.choice import choose_path
+from paddle_trainers.runners.options import ForwardOptions
 from tests import tiny
 from tests.references.model_cases import TINY
 from tests.runs import curve, finetune, json_lines, scores
@@ -28,12 +29,12 @@ def with_random_lora(model, **options):
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("case", ["tied", "untied", "llama3_5", "linear_4"])
 def test_sums_and_gradients_agree_in_groups_and_chunks(tmp_path, monkeypatch, case, lora, recompute):
-    monkeypatch.setattr(paths, "CPU_GROUP_TOKENS", 40)
+    monkeypatch.setattr(causal_lm, "CPU_GROUP_TOKENS", 40)
     monkeypatch.setattr("paddle_trainers.runners.token_loss.CPU_LOGITS", 258 * 16)
     folder, found = tiny.write_model(tmp_path, **TINY[case]), []
-    for run in (paths.run_fast, paths.run_stock):
+    for run in (causal_lm.run_fast, causal_lm.run_stock):
         model = with_random_lora(load_model(folder)) if lora else load_model(folder)
-        totals, _ = run(model, BATCH, paths.ForwardOptions(0.1, smoothing=0.1, recompute=recompute))
+        totals, _ = run(model, BATCH, ForwardOptions(0.1, smoothing=0.1, recompute=recompute))
         found.append((totals, gradients_of(model)))
     (fast, fast_gradients), (stock, stock_gradients) = found
     assert [fast.objective, fast.nll, fast.correct, fast.flops] == pytest.approx(
@@ -44,21 +45,21 @@ def test_sums_and_gradients_agree_in_groups_and_chunks(tmp_path, monkeypatch, ca
     assert all("lora_" in name for name in fast_gradients) == lora
 
 
-def peak_bytes(model, how):
+def peak_bytes(model, options):
     stats = paddle.base.core
-    paths.run_fast(model, BATCH, how)  # which makes the gradients' buffers
+    causal_lm.run_fast(model, BATCH, options)  # which makes the gradients' buffers
     stats.host_memory_stat_reset_peak_value("Allocated", 0)
     before = stats.host_memory_stat_current_value("Allocated", 0)
-    paths.run_fast(model, Collator(0)(tiny.token_rows([400])), how)
+    causal_lm.run_fast(model, Collator(0)(tiny.token_rows([400])), options)
     return stats.host_memory_stat_peak_value("Allocated", 0) - before
 
 
 def test_recompute_and_frozen_weights_keep_fewer_activations(tmp_path):
     folder = tiny.write_model(tmp_path, num_hidden_layers=12)
-    everything = peak_bytes(load_model(folder), paths.ForwardOptions(1.0))
-    assert peak_bytes(load_model(folder), paths.ForwardOptions(1.0, recompute=True)) < 0.4 * everything
+    everything = peak_bytes(load_model(folder), ForwardOptions(1.0))
+    assert peak_bytes(load_model(folder), ForwardOptions(1.0, recompute=True)) < 0.4 * everything
     assert (
-        peak_bytes(add_lora(load_model(folder), 1, target_modules=["q_proj"]), paths.ForwardOptions(1.0))
+        peak_bytes(add_lora(load_model(folder), 1, target_modules=["q_proj"]), ForwardOptions(1.0))
         < 0.85 * everything
     )
 
@@ -69,32 +70,32 @@ def test_recompute_repeats_the_dropout_mask(tiny_llama):
         model = with_random_lora(load_model(tiny_llama), dropout=0.5)
         model.train()
         np.random.seed(0)
-        paths.run_fast(model, BATCH, paths.ForwardOptions(1.0, recompute=recompute))
+        causal_lm.run_fast(model, BATCH, ForwardOptions(1.0, recompute=recompute))
         found.append(gradients_of(model))
     assert_same_gradients(*found)
 
 
-@pytest.mark.parametrize("run", [paths.run_fast, paths.run_stock])
+@pytest.mark.parametrize("run", [causal_lm.run_fast, causal_lm.run_stock])
 def test_joined_rows_cannot_see_each_other(tiny_llama, run):
     def second_rows_loss(first):
         item = {"input_ids": [*first, 9, 8, 7], "labels": [-100] * 4 + [8, 7, 6], "position_ids": [0, 1, 2, 3, 0, 1, 2]}
         return run(
-            model, Collator(0)([{**item, "attn_mask_startend_row_indices": [4] * 4 + [7] * 3}]), paths.ForwardOptions()
+            model, Collator(0)([{**item, "attn_mask_startend_row_indices": [4] * 4 + [7] * 3}]), ForwardOptions()
         )[0].nll
 
     model = load_model(tiny_llama)
-    alone = run(model, Collator(0)([{"input_ids": [9, 8, 7], "labels": [8, 7, 6]}]), paths.ForwardOptions())[0].nll
+    alone = run(model, Collator(0)([{"input_ids": [9, 8, 7], "labels": [8, 7, 6]}]), ForwardOptions())[0].nll
     assert second_rows_loss([20, 21, 22, 23]) == second_rows_loss([99, 3, 50, 4]) == pytest.approx(alone, abs=1e-5)
 
 
 def test_a_changed_model_is_not_taken_for_a_plain_llama(tiny_llama):
     model = load_model(tiny_llama)
-    assert unsupported_reason(model) is None
+    assert choose_path(model).fast
     hook = model.llama.layers[1].mlp.register_forward_post_hook(lambda layer, inputs, output: output * 2)
-    assert "llama.layers.1.mlp has a hook" in unsupported_reason(model)
+    assert "llama.layers.1.mlp has a hook" in choose_path(model).stock_reason
     hook.remove()
     model.llama.layers[0].mlp.up_proj = paddle.nn.Sequential(model.llama.layers[0].mlp.up_proj)
-    assert "is a Sequential" in unsupported_reason(model)
+    assert "is a Sequential" in choose_path(model).stock_reason
 
 
 @pytest.mark.parametrize("case", ["qwen2", "mistral"])

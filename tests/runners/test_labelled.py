@@ -12,17 +12,19 @@ from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.head_spec import own_pooling
 from paddle_trainers.models.tensors import assign
-from paddle_trainers.runners import labelled as task_paths
-from paddle_trainers.runners.causal_lm import ForwardOptions
+from paddle_trainers.runners import labelled
+from paddle_trainers.runners.choice import choose_path
+from paddle_trainers.runners.options import ForwardOptions
 from tests import runs, tiny, tiny_tasks
 from tests.references import task_cases as cases
 
 RECORDED = json.loads((Path(cases.__file__).parent / "tasks.json").read_text())
 
 
-def outputs_and_gradients(model, name, fast, **options):
-    rows, how = Sequences.of(cases.batch(name), None), ForwardOptions(**options)
-    outputs = task_paths.run_fast(model, rows, how)[0] if fast else task_paths.run_stock(model, rows, how, 9)
+def outputs_and_gradients(model, name, fast, **settings):
+    rows = Sequences.of(cases.batch(name), None)
+    options = ForwardOptions(**settings)
+    outputs = labelled.run_fast(model, rows, options)[0] if fast else labelled.run_stock(model, rows, options, 9)
     paddle.autograd.backward(outputs, paddle.to_tensor(cases.probe(outputs.shape)))
     gradients = {path: p.grad.numpy() for path, p in model.named_parameters() if p.grad is not None}
     model.clear_gradients()
@@ -47,8 +49,8 @@ def test_both_paths_give_the_outputs_and_gradients_of_transformers(name, tmp_pat
     np.testing.assert_allclose(outputs, RECORDED[name]["outputs"], atol=1e-5)
     norms = sorted(np.linalg.norm(gradient) for gradient in gradients.values() if gradient.ndim == 2)
     np.testing.assert_allclose(norms, RECORDED[name]["gradient_norms"], rtol=2e-4, atol=1e-5)
-    assert (task_paths.unsupported_reason(model) is None) == (not name.startswith(("qwen2", "mistral")))
-    if task_paths.unsupported_reason(model) is None:
+    assert choose_path(model).fast == (not name.startswith(("qwen2", "mistral")))
+    if choose_path(model).fast:
         assert_same(outputs_and_gradients(model, name, fast=True), stock)
 
 
@@ -154,7 +156,7 @@ def test_a_folder_of_paddlenlp_loads(tmp_path):
 def test_a_hook_sends_the_model_to_the_stock_path(tmp_path):
     model = load_model(cases.MODELS["bert"](tmp_path))
     model.bert.encoder.layers[1].linear1.register_forward_post_hook(lambda *_: None)
-    assert task_paths.unsupported_reason(model) == "its layer encoder.layers.1.linear1 has a hook"
+    assert choose_path(model).stock_reason == "its layer encoder.layers.1.linear1 has a hook"
 
 
 @pytest.mark.parametrize(

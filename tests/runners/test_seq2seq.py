@@ -11,8 +11,9 @@ from paddle_trainers.data.batching.batches import Collator
 from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator, Seq2SeqTokens
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.tensors import assign
-from paddle_trainers.runners import seq2seq_layers
-from paddle_trainers.runners.causal_lm import ForwardOptions
+from paddle_trainers.kernels.dispatch import kernels_for
+from paddle_trainers.runners.choice import choose_path
+from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.runners.seq2seq import run_fast, run_stock
 from tests import tiny_seq2seq as tiny
 
@@ -62,7 +63,7 @@ def test_loss_and_gradients_are_those_of_transformers(kind, folder, run):
 
 @pytest.mark.parametrize("lora", [False, True])
 def test_the_paths_agree_on_left_padding_gaps_in_labels_and_groups(folder, lora, monkeypatch):
-    monkeypatch.setattr("paddle_trainers.runners.seq2seq.CPU_GROUP_TOKENS", 160)
+    monkeypatch.setattr("paddle_trainers.runners.seq2seq.CPU_SEQ2SEQ_GROUP_TOKENS", 160)
     model = load_model(folder)
     if lora:
         for name, parameter in add_lora(model).named_parameters():
@@ -101,7 +102,7 @@ def test_dropout_falls_where_the_stock_model_has_it(kind, tmp_path, monkeypatch)
             layer.p = number / 1000
         elif isinstance(getattr(layer, "dropout", None), float):
             layer.dropout = number / 1000
-    ops = seq2seq_layers.layers_of(model).ops
+    ops = kernels_for()
     attention = ops.general_attention
     monkeypatch.setattr(paddle.nn.functional, "dropout", lambda x, p, **_: asked.append(p) or x)
     monkeypatch.setitem(ops._operations, "dropout", lambda x, rate, seed: asked.append(rate) or x)
@@ -112,14 +113,14 @@ def test_dropout_falls_where_the_stock_model_has_it(kind, tmp_path, monkeypatch)
     assert asked == stock and len(stock) > 10
 
 
-def test_a_hook_or_a_foreign_layer_is_an_obstacle(folder):
+def test_a_hook_or_a_foreign_layer_sends_the_model_to_the_stock_path(folder):
     model = load_model(folder)
-    assert seq2seq_layers.unsupported_reason(model) is None
+    assert choose_path(model).fast
     hook = model.sublayers()[5].register_forward_post_hook(lambda *_: None)
-    assert "has a hook" in seq2seq_layers.unsupported_reason(model)
+    assert "has a hook" in choose_path(model).stock_reason
     hook.remove()
     model.extra = paddle.nn.Tanh()
-    assert "Tanh" in seq2seq_layers.unsupported_reason(model)
+    assert "Tanh" in choose_path(model).stock_reason
 
 
 def test_export_gives_back_the_files_of_transformers(kind, folder, tmp_path):

@@ -1,0 +1,116 @@
+"""Decoding on the fast path: the shared Transformer, with its self-attention over a `KVCache`."""
+
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from paddle_trainers.data.batching.unpadded import UnpaddedBatch
+from paddle_trainers.framework import paddle
+from paddle_trainers.generation.cache import KVCache
+from paddle_trainers.generation.decoders import Prompts, pick_rows
+from paddle_trainers.kernels.operands import Spans
+from paddle_trainers.runners.transformer import EncoderMemory, TransformerStack
+
+Tensor: TypeAlias = paddle.Tensor
+
+
+class DecodingModel(Protocol):
+    """What decoding needs of a model, such as a `FastLanguageModel`."""
+
+    @property
+    def encoder(self) -> TransformerStack | None: ...
+
+    @property
+    def decoder(self) -> TransformerStack: ...
+
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+class _CachedDecoder:
+    def __init__(self, model: DecodingModel) -> None:
+        self.model = model
+        self.stack = model.decoder
+
+    def _allocate(self, prompt_lengths: np.ndarray, max_new_tokens: int, num_beams: int) -> None:
+        stack = self.stack
+        num_layers = len(stack.spec.blocks)
+        self.cache = KVCache(num_layers, stack.heads.kv_width, stack.dtype, prompt_lengths, max_new_tokens, num_beams)
+        self.position_bias = stack.position_bias(self.cache.cursor.capacity)
+
+    def _step(self, tokens: np.ndarray, memory: EncoderMemory | None = None) -> Tensor:
+        """The logits after one token a row, which stands at the cache's cursor."""
+        positions = self.cache.cursor.positions
+        return self.model.logits(self.stack.hidden_states(tokens, positions, self._attend_to_cache, memory=memory))
+
+    def _attend_to_cache(self, number: int, qkv: Tensor) -> Tensor:
+        stack = self.stack
+        cache = self.cache
+        return stack.ops.cached_attention(
+            qkv, cache.layers[number], cache.cursor, stack.heads, stack.scale, self.position_bias
+        )
+
+
+class FastDecoder(_CachedDecoder):
+    """A causal language model. The prompts fill the cache in one pass, without padding."""
+
+    def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
+        stack = self.stack
+        rows = UnpaddedBatch.of_prompts(prompts)
+        spans = Spans(rows.lengths)
+        self._allocate(rows.lengths, max_new_tokens, num_beams)
+        cursor = self.cache.cursor
+        entries = paddle.to_tensor(np.repeat(cursor.slots * cursor.capacity, rows.lengths) + rows.positions)
+
+        def store_and_attend(number: int, qkv: Tensor) -> Tensor:
+            keys_and_values = qkv[:, stack.heads.query_width :].astype(stack.dtype)
+            paddle.scatter_(self.cache.layers[number], entries, keys_and_values)
+            return stack.attend_within_rows(qkv, spans, self.position_bias)
+
+        last_tokens = spans.offsets[1:] - 1
+        return self.model.logits(stack.hidden_states(rows.ids, rows.positions, store_and_attend, wanted=last_tokens))
+
+    def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
+        self.cache.advance(rows)
+        return self._step(tokens)
+
+
+class FastSeq2SeqDecoder(_CachedDecoder):
+    """An encoder-decoder. The prompts are the sources, and each text follows `start_id`.
+
+    All beams of a source attend to one copy of its keys and values.
+    """
+
+    def __init__(self, model: DecodingModel, start_id: int) -> None:
+        super().__init__(model)
+        self.start_id = start_id
+
+    def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
+        encoder = self.model.encoder
+        assert encoder is not None, "the model is no encoder-decoder"
+        sources = UnpaddedBatch.of_prompts(prompts)
+        self.open_prompts = np.arange(len(prompts))
+        self.source_spans = Spans(sources.lengths)
+        encoded = encoder.hidden_states(sources.ids, sources.positions, self.source_spans)
+        self.source_keys_and_values = self.stack.cross_keys_and_values(encoded)
+        ones = np.ones_like(sources.lengths)
+        self._allocate(ones, max_new_tokens, num_beams)
+        return self._step(np.full_like(ones, self.start_id), self._memory(rows_per_source=ones))
+
+    def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
+        self.cache.advance(rows)
+        open_prompts, rows_per_source = np.unique(self.cache.prompt_of_rows, return_counts=True)
+        if len(open_prompts) < len(self.open_prompts):
+            self._keep_sources(open_prompts)
+        return self._step(tokens, self._memory(rows_per_source))
+
+    def _keep_sources(self, open_prompts: np.ndarray) -> None:
+        """Drops the keys and values of the sources whose texts have all ended."""
+        spans = self.source_spans
+        kept = np.isin(self.open_prompts, open_prompts)
+        kept_tokens = np.flatnonzero(np.repeat(kept, spans.lengths))
+        self.source_keys_and_values = pick_rows(self.source_keys_and_values, kept_tokens, spans.tokens)
+        self.source_spans = Spans(spans.lengths[kept])
+        self.open_prompts = open_prompts
+
+    def _memory(self, rows_per_source: np.ndarray) -> EncoderMemory:
+        return EncoderMemory(self.source_spans, Spans(rows_per_source), keys_and_values=self.source_keys_and_values)
