@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+from paddle_trainers.cli.main import main
+from tests import tiny, tiny_seq2seq, tiny_tasks
+
+MODELS = {
+    "llama": tiny.write_model,
+    "t5": lambda folder: tiny_seq2seq.write_model(folder, "t5"),
+    "bart": lambda folder: tiny_seq2seq.write_model(folder, "bart"),
+    "bert": tiny_tasks.write_encoder,
+}
+
+
+@pytest.fixture
+def shown_path(capsys, monkeypatch):
+    monkeypatch.setattr("paddle_trainers.kernels.rate.matmul_rate", lambda dtype: 1e9)  # which takes seconds
+
+    def run(*arguments):
+        assert main(["doctor", *map(str, arguments)]) == 0
+        (line,) = re.findall(r"^path +(.*)", capsys.readouterr().out, re.MULTILINE)
+        return line
+
+    return run
+
+
+@pytest.mark.parametrize("model_type", MODELS)
+def test_a_model_that_trains_on_the_fast_path_is_said_to(model_type, tmp_path, shown_path):
+    assert shown_path(MODELS[model_type](tmp_path)) == "fast"
+
+
+def test_the_stock_path_comes_with_its_reason(tmp_path, shown_path):
+    line = shown_path(tiny.write_model(tmp_path, model_type="qwen2"))
+    assert line == "stock, since the model is a Qwen2ForCausalLM, not a LlamaForCausalLM"
+
+
+def test_without_a_model_the_fast_families_are_listed(shown_path):
+    fast = shown_path().partition(";")[0].removeprefix("fast for ").split(", ")
+    assert set(fast) >= MODELS.keys()
+    assert "qwen2" not in fast
