@@ -11,9 +11,9 @@ from paddle_trainers.generation.fast_decoders import FastDecoder, FastSeq2SeqDec
 from paddle_trainers.generation.search import Search, generate
 from paddle_trainers.generation.stock_decoders import StockDecoder, StockSeq2SeqDecoder
 from paddle_trainers.models.config import context_length, decoder_start_id
-from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.runners.choice import ExecutionPath, choose_path
+from paddle_trainers.runners.fast_model import FastLanguageModel
 
 
 class Generator:

@@ -1,11 +1,10 @@
 """Runs an encoder over a batch of sources, then its decoder one token a row at a time."""
 # MIGRATE: use fast_decoders
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from paddle_trainers.data.batching.batches import padded
 from paddle_trainers.data.batching.unpadded import UnpaddedBatch
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.cache import KVCache

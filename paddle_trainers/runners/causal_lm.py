@@ -3,7 +3,6 @@
 With `options.predict`, both also return the most likely token at each position that is not padding.
 """
 
-
 import numpy as np
 
 from paddle_trainers.console import notice

@@ -23,9 +23,7 @@ def _fast_path_of(model: paddle.nn.Layer) -> FastPathSpec:
     return spec
 
 
-def stacks_of(
-    backbone: paddle.nn.Layer, dtype: str | None = None
-) -> tuple[TransformerStack | None, TransformerStack]:
+def stacks_of(backbone: paddle.nn.Layer, dtype: str | None = None) -> tuple[TransformerStack | None, TransformerStack]:
     """The encoder, if there is one, and the decoder."""
     spec = _fast_path_of(backbone).describe_backbone(backbone)
     assert spec.decoder is not None, "an encoder alone runs through `encode`"

@@ -22,10 +22,7 @@ Tensor: TypeAlias = paddle.Tensor
 
 
 def sharded_loss(
-    model: FastLanguageModel,
-    rows: UnpaddedBatch,
-    options: ForwardOptions,
-    group: SequenceParallelGroup
+    model: FastLanguageModel, rows: UnpaddedBatch, options: ForwardOptions, group: SequenceParallelGroup
 ) -> tuple[Totals, np.ndarray]:
     """The whole group's sums and predictions. The labels were shifted before the rows are split."""
     shard = SequenceShard(rows.lengths, group, options.clock)

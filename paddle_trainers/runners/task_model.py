@@ -159,7 +159,7 @@ class TaskModel(paddle.nn.Layer):
         if self.head.spec.kind != "yes_no":
             return x.astype("float32")
         assert self.lm_head is not None, "new_head refuses a yes_no head without one"
-        vocabulary_axis = 0 if self.lm_head.transpose_y else 1
+        vocabulary_axis = 0 if getattr(self.lm_head, "transpose_y", False) else 1  # not every family's head has it
         tokens = paddle.to_tensor(self.head.spec.tokens)
         yes, no = paddle.gather(self.lm_head.weight, tokens, vocabulary_axis).unbind(vocabulary_axis)
         return (x @ (yes - no).unsqueeze(1)).astype("float32")

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
-from paddle_trainers.kernels.dispatch import Kernels
-from paddle_trainers.kernels.operands import Projection, TokenLosses
+from paddle_trainers.kernels.operands import TokenLosses
 from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.totals import Totals

@@ -4,9 +4,9 @@ import pytest
 from paddle_trainers import UserError, load_model
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.fast_decoders import FastDecoder
+from paddle_trainers.generation.search import Search, generate
 from paddle_trainers.generation.stock_decoders import StockDecoder
 from paddle_trainers.runners.fast_model import FastLanguageModel
-from paddle_trainers.generation.search import Search, generate
 
 PROMPTS = [np.random.RandomState(length).randint(2, 258, length).tolist() for length in (3, 40, 1, 17)]
 
@@ -34,7 +34,10 @@ def test_rows_that_finish_early_leave_the_others_unchanged(tiny_llama, decoder):
 
 def test_generation_ends_with_the_models_context(tiny_llama):
     model = load_model(tiny_llama)
-    assert [len(row) for row in generate(fast_decoder(model), [[5] * 510, [5]], Search(6, (), context_length=512))] == [3, 6]
+    assert [len(row) for row in generate(fast_decoder(model), [[5] * 510, [5]], Search(6, (), context_length=512))] == [
+        3,
+        6,
+    ]
     with pytest.raises(UserError, match="513 tokens"):
         generate(fast_decoder(model), [[5] * 513], Search(6, (), context_length=512))
 

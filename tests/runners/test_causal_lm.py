@@ -59,8 +59,7 @@ def test_recompute_and_frozen_weights_keep_fewer_activations(tmp_path):
     everything = peak_bytes(load_model(folder), ForwardOptions(1.0))
     assert peak_bytes(load_model(folder), ForwardOptions(1.0, recompute=True)) < 0.4 * everything
     assert (
-        peak_bytes(add_lora(load_model(folder), 1, target_modules=["q_proj"]), ForwardOptions(1.0))
-        < 0.85 * everything
+        peak_bytes(add_lora(load_model(folder), 1, target_modules=["q_proj"]), ForwardOptions(1.0)) < 0.85 * everything
     )
 
 

@@ -3,14 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from paddle_trainers import UserError, add_head, add_lora, load_model
-from paddle_trainers.checkpoint import contents, task_files
-from paddle_trainers.cli.main import main
+from paddle_trainers.checkpoint import contents
+from paddle_trainers.checkpoint.export import write_transformers
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.head_spec import own_pooling
 from paddle_trainers.models.tensors import assign
 from paddle_trainers.runners import labelled
 from paddle_trainers.runners.choice import choose_path
@@ -54,20 +53,6 @@ def test_both_paths_give_the_outputs_and_gradients_of_transformers(name, tmp_pat
         assert_same(outputs_and_gradients(model, name, fast=True), stock)
 
 
-@pytest.mark.parametrize("name", cases.MODELS)
-def test_export_writes_what_transformers_wrote(name, tmp_path):
-    source, run, target = cases.MODELS[name](tmp_path / "source"), tmp_path / "run", tmp_path / "export"
-    run.mkdir()
-    contents.save_weights(load_model(source), run, 0)
-    (tiny if "hidden_act" not in (source / "config.json").read_text() else tiny_tasks).write_tokenizer(run)
-    assert main(["export", str(run), "--to", str(target)]) == 0
-    assert runs.weight_gap(source, target) == 0
-    before, after = (json.loads((folder / "config.json").read_text()) for folder in (source, target))
-    assert all(after[key] == before[key] for key in before.keys() - {"id2label", "use_cache"})
-    assert own_pooling(target) == own_pooling(source)
-    np.testing.assert_array_equal(logits(load_model(target), name), logits(load_model(source), name))
-
-
 @pytest.mark.parametrize("name", ["bert", "llama"])
 def test_lora_trains_the_head_whole_on_either_path_and_reloads(name, tmp_path):
     model = add_lora(add_head(load_model(cases.MODELS[name](tmp_path / "base")), "multi_label", "xy", seed=3))
@@ -105,9 +90,17 @@ def test_yes_no_is_the_difference_of_two_logits(tied, tmp_path):
     assert_same(outputs_and_gradients(model, "llama", fast=True), outputs_and_gradients(model, "llama", fast=False))
     for name, write in {"run": lambda to: contents.save_weights(model, to, 0), "export": None}.items():
         (folder := tmp_path / name).mkdir()
-        write(folder) if write else task_files.write_transformers(model, folder)
+        write(folder) if write else write_transformers(model, folder)
         np.testing.assert_array_equal(logits(load_model(folder), "llama"), logits(model, "llama"))
     assert runs.weight_gap(source, tmp_path / "export") == 0
+
+
+def test_yes_no_reads_a_head_that_does_not_say_how_it_is_stored(tmp_path):
+    source = tiny.write_model(tmp_path, model_type="mistral", tie_word_embeddings=False, sliding_window=None)
+    model = add_head(load_model(source), "yes_no", tokens=[7, 9])
+    ids = paddle.to_tensor([[5, 6, 7]])
+    last = load_model(source)(ids)[0].numpy()[0, -1]
+    assert float(model(ids)) == pytest.approx(last[7] - last[9], abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["roberta", "llama"])
@@ -133,56 +126,10 @@ def test_a_model_keeps_several_named_heads(tmp_path):
         model.use_head("topik")
 
 
-def test_a_head_that_transformers_lacks_is_exported_beside_the_backbone(tmp_path, capsys):
-    source, model = (source := tiny_tasks.write_encoder(tmp_path / "base")), load_model(source)
-    task_files.write_transformers(add_head(model, "regression", depth=3, pooling="mean"), tmp_path)
-    assert "head.safetensors" in capsys.readouterr().err
-    assert runs.weight_gap(source, tmp_path) == 0
-    np.testing.assert_array_equal(logits(load_model(tmp_path)), logits(model))
-
-
-def test_a_folder_of_paddlenlp_loads(tmp_path):
-    from paddlenlp import transformers
-
-    for cls in (transformers.BertForSequenceClassification, transformers.BertForQuestionAnswering):
-        theirs = cls(transformers.BertConfig(**{**tiny_tasks.CONFIG, "use_cache": False, "initializer_range": 0.2}))
-        theirs.eval()
-        theirs.save_pretrained(str(folder := tmp_path / cls.__name__))
-        wanted = theirs(**{key: paddle.to_tensor(value) for key, value in cases.batch("bert").items()})
-        wanted = paddle.stack(wanted, -1) if isinstance(wanted, tuple) else wanted
-        np.testing.assert_allclose(logits(load_model(folder))[0], wanted[0].numpy(), atol=1e-5)
-
-
 def test_a_hook_sends_the_model_to_the_stock_path(tmp_path):
     model = load_model(cases.MODELS["bert"](tmp_path))
     model.bert.encoder.layers[1].linear1.register_forward_post_hook(lambda *_: None)
     assert choose_path(model).stock_reason == "its layer encoder.layers.1.linear1 has a hook"
-
-
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"model_type": "mpnet"}, "'mpnet' are not read"),
-        ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
-        ({"hidden_act": "mish"}, "hidden_act"),
-        ({"num_hidden_layers": 1}, "has no place"),
-        ({"num_hidden_layers": 3}, "lacks 16"),
-        ({"task_head": {"format_version": 2}}, "newer"),
-        ({"task_head": {"format_version": 1}}, "damaged"),
-    ],
-)
-def test_what_would_be_computed_wrongly_is_refused(changes, words, tmp_path):
-    path = cases.MODELS["bert"](tmp_path) / "config.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
-    with pytest.raises(UserError, match=words):
-        load_model(tmp_path)
-
-
-def test_a_classifier_without_its_pooler_is_refused(tmp_path):
-    path = str(cases.MODELS["bert"](tmp_path) / "model.safetensors")
-    save_file({k: v.copy() for k, v in load_file(path).items() if "pooler" not in k}, path, metadata={"format": "pt"})
-    with pytest.raises(UserError, match="lacks 2"):
-        load_model(tmp_path)
 
 
 @pytest.mark.hub

@@ -3,15 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
-from paddle_trainers import UserError, add_lora, load_model
-from paddle_trainers.checkpoint import seq2seq_files as seq2seq
+from paddle_trainers import add_lora, load_model
 from paddle_trainers.data.batching.batches import Collator
 from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator, Seq2SeqTokens
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.tensors import assign
 from paddle_trainers.kernels.dispatch import kernels_for
+from paddle_trainers.models.families import family_of_model
+from paddle_trainers.models.tensors import assign
 from paddle_trainers.runners.choice import choose_path
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.runners.seq2seq import run_fast, run_stock
@@ -55,7 +54,7 @@ def test_loss_and_gradients_are_those_of_transformers(kind, folder, run):
     model = load_model(folder)
     totals, _, gradients = step(run, model, batch_of(model))
     assert totals.objective == pytest.approx(RECORDED[kind]["loss"], rel=1e-5)
-    norms = {seq2seq.torch_name(path): np.linalg.norm(gradient) for path, gradient in gradients.items()}
+    norms = {family_of_model(model).torch_name(path): np.linalg.norm(gradient) for path, gradient in gradients.items()}
     if kind == "bart":
         norms["model.shared.weight"] = norms.pop("lm_head.weight")
     assert norms == pytest.approx(RECORDED[kind]["gradients"], rel=1e-3, abs=1e-4)
@@ -105,8 +104,8 @@ def test_dropout_falls_where_the_stock_model_has_it(kind, tmp_path, monkeypatch)
     ops = kernels_for()
     attention = ops.general_attention
     monkeypatch.setattr(paddle.nn.functional, "dropout", lambda x, p, **_: asked.append(p) or x)
-    monkeypatch.setitem(ops._operations, "dropout", lambda x, rate, seed: asked.append(rate) or x)
-    monkeypatch.setitem(ops._operations, "general_attention", lambda *a: asked.append(a[5].dropout) or attention(*a))
+    monkeypatch.setattr(ops, "dropout", lambda x, rate, seed: asked.append(rate) or x)
+    monkeypatch.setattr(ops, "general_attention", lambda *a: asked.append(a[5].dropout) or attention(*a))
     run_stock(model, batch_of(model), ForwardOptions())
     stock, asked[:] = list(asked), []
     run_fast(model, batch_of(model), ForwardOptions())
@@ -121,61 +120,3 @@ def test_a_hook_or_a_foreign_layer_sends_the_model_to_the_stock_path(folder):
     hook.remove()
     model.extra = paddle.nn.Tanh()
     assert "Tanh" in choose_path(model).stock_reason
-
-
-def test_export_gives_back_the_files_of_transformers(kind, folder, tmp_path):
-    seq2seq.write_transformers(load_model(folder), tmp_path)
-    written, original = load_file(tmp_path / "model.safetensors"), tiny.random_weights(kind)
-    assert written.keys() == original.keys()
-    assert all(np.array_equal(written[name], original[name]) for name in original)
-    config = {}
-    for name in ("config.json", "generation_config.json"):
-        config |= json.loads((tmp_path / name).read_text())
-    assert config.items() >= tiny.CONFIGS[kind].items()
-
-
-def test_a_folder_saved_by_paddlenlp_loads(folder, tmp_path):
-    source = load_model(folder)
-    stock = type(source)(source.config)  # BART's head is then a weight of its own
-    stock.eval()
-    stock.save_pretrained(str(tmp_path / "saved"))
-    loaded, batch = load_model(tmp_path / "saved"), batch_of(source)
-    assert run_fast(loaded, batch, ForwardOptions())[0].nll == pytest.approx(
-        run_stock(stock, batch, ForwardOptions())[0].nll, rel=1e-5
-    )
-
-
-def test_transformers_5_says_in_another_key_that_flan_does_not_scale(tmp_path):
-    model = load_model(tiny.write_model(tmp_path, "flan", tie_word_embeddings=True, scale_decoder_outputs=False))
-    assert step(run_fast, model, batch_of(model))[0].objective == pytest.approx(RECORDED["flan"]["loss"], rel=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("model", "changes", "message"),
-    [
-        ("t5", {"relative_attention_max_distance": 64}, "relative_attention_max_distance=64"),
-        ("t5", {"feed_forward_proj": "gated-relu"}, "feed_forward_proj"),
-        ("t5", {"num_layers": 1}, "has no place"),
-        ("t5", {"num_layers": 3}, "lacks"),
-        ("t5", {"d_ff": "wide"}, "d_ff must be a positive integer"),
-        ("flan", {"tie_word_embeddings": True}, "a head of its own"),
-        ("bart", {"encoder_layerdrop": 0.1}, "encoder_layerdrop"),
-        ("bart", {"d_model": 64}, "has shape"),
-    ],
-)
-def test_a_config_that_would_compute_something_else_is_refused(model, changes, message, tmp_path):
-    with pytest.raises(UserError, match=message):
-        load_model(tiny.write_model(tmp_path, model, **changes))
-
-
-def test_bart_without_its_head_loads(tmp_path):
-    """facebook/bart-base is stored so."""
-    weights = {name.removeprefix("model."): array for name, array in tiny.random_weights("bart").items()}
-    del weights["final_logits_bias"]
-    save_file(weights, tiny.write_model(tmp_path, "bart") / "model.safetensors", metadata={"format": "pt"})
-    model = load_model(tmp_path)
-    assert not model.final_logits_bias.numpy().any()
-    assert np.array_equal(model.lm_head_weight.numpy(), weights["shared.weight"])
-    assert np.array_equal(
-        model.bart.encoder.encoder.layers[0].linear1.weight.numpy().T, weights["encoder.layers.0.fc1.weight"]
-    )

@@ -31,8 +31,9 @@ LENGTHS = np.array([5, 1, 9])
 class GptLike(nn.Layer):
     """Learned positions, LayerNorm before each sublayer, biases and a plain MLP: all Paddle's own layers."""
 
-    def __init__(self):
+    def __init__(self, config):
         super().__init__()
+        self.config = config
         self.tokens = nn.Embedding(VOCABULARY, WIDTH)
         self.positions = nn.Embedding(64, WIDTH)
         self.layers = nn.LayerList(
@@ -54,7 +55,7 @@ class GptLikeLM(nn.Layer):
     def __init__(self, config):
         super().__init__()
         self.config = config
-        self.gpt = GptLike()
+        self.gpt = GptLike(config)
         self.lm_head = nn.Linear(WIDTH, VOCABULARY)
 
     def forward(self, input_ids, attention_mask=None, position_ids=None):
