@@ -62,7 +62,7 @@ class _PromptBeams:
         num_beams = self.search.num_beams
         length = len(self.beams[0].tokens) + 1
         divisor = length**self.search.length_penalty
-        beams = []
+        beams: list[_Beam] = []
         for rank, (log_prob, parent, token) in enumerate(self._candidates(scores, log_sum_exp)):
             tokens = [*self.beams[parent].tokens, token]
             ends = token in self.search.stop_ids or length >= self.token_limit

@@ -137,12 +137,12 @@ class FastPathSpec:
     linear layer, an embedding, a list, one of `layer_classes`, or of a class defined in one of `layer_modules`.
     """
 
-    backbone_class: type
+    backbone_class: type[Layer]
     describe_backbone: Callable[[Layer], BackboneSpec]
-    lm_class: type | None = None  # the language model whose `forward` the backbone and the head compute
+    lm_class: type[Layer] | None = None  # the language model whose `forward` the backbone and the head compute
     describe_lm_head: Callable[[Layer], LMHeadSpec] | None = None  # is given the language model
     layer_modules: tuple[ModuleType, ...] = ()
-    layer_classes: tuple[type, ...] = ()
+    layer_classes: tuple[type[Layer], ...] = ()
     # Given the language model or the backbone: what its config or layers ask for that the description leaves out.
     unsupported_reason: Callable[[Layer], str | None] | None = None
 

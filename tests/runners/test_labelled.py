@@ -100,7 +100,7 @@ def test_yes_no_reads_a_head_that_does_not_say_how_it_is_stored(tmp_path):
     model = add_head(load_model(source), "yes_no", tokens=[7, 9])
     ids = paddle.to_tensor([[5, 6, 7]])
     last = load_model(source)(ids)[0].numpy()[0, -1]
-    assert float(model(ids)) == pytest.approx(last[7] - last[9], abs=1e-5)
+    assert model(ids).item() == pytest.approx(last[7] - last[9], abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["roberta", "llama"])
