@@ -6,11 +6,12 @@ from typing import Any
 
 from huggingface_hub import split_state_dict_into_shards_factory
 
-from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.adapters.lora import lora_config_of, lora_layers
 from paddle_trainers.adapters.manage import keep_only_lora
 from paddle_trainers.checkpoint import manifest
-from paddle_trainers.checkpoint.adapters.lora_files import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
-from paddle_trainers.checkpoint.loading import base_model_of, config_of, load_model, tokenizer_folder
+from paddle_trainers.checkpoint.adapters.lora_folder import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
+from paddle_trainers.checkpoint.loading import load_model
+from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, torch_class_name, torch_head_layers, torch_head_names
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.tasks import PROBLEM_TYPES
@@ -96,7 +97,7 @@ def merge_lora(model: paddle.nn.Layer) -> None:
     for path, layer in lora_layers(model).items():
         assign(layer.weight, layer.merged_weight())
         parent, _, name = path.rpartition(".")
-        setattr(layers[parent], name, layer.plain())
+        setattr(layers[parent], name, layer.without_lora())
 
 
 def write_transformers(model: paddle.nn.Layer, folder: Path, token_ids: Mapping[str, Any] | None = None) -> None:
@@ -204,13 +205,15 @@ def write_peft(model: paddle.nn.Layer, folder: Path) -> None:
         arrays[f"{peft_path}.lora_B.weight"] = to_array(layer.lora_B).T
     write_weights(folder / PEFT_WEIGHTS_FILE, arrays, "pt")
 
-    lora = next(iter(layers.values())).spec
+    lora = lora_config_of(model)
+    assert lora is not None, "the model has no LoRA"
+    alpha = lora.effective_alpha
     settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": model.base_name,
         "r": lora.rank,
-        "lora_alpha": int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
+        "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
         "lora_dropout": lora.dropout,
         "use_rslora": lora.rslora,
         "target_modules": _peft_target_modules(model),

@@ -20,20 +20,20 @@ from paddlenlp.transformers import PretrainedConfig, PretrainedModel
 from paddlenlp.transformers.model_utils import dtype_guard, no_init_weights
 
 from paddle_trainers.checkpoint.adapters.files import load_all
-from paddle_trainers.checkpoint.adapters.index import base_of_adapters, is_adapter_folder, read_saved
-from paddle_trainers.checkpoint.adapters.lora_files import CONFIG_FILE, base_of, is_lora_folder, load_lora
+from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
+from paddle_trainers.checkpoint.adapters.lora_files import load_lora
+from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, saved_heads, tokenizer_folder  # noqa: F401  # MIGRATE: use checkpoint.model_folders
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.family import ModelFamily
-from paddle_trainers.models.head_spec import HeadSpec, describe_heads, heads_in, own_pooling
+from paddle_trainers.models.head_spec import HeadSpec, heads_in, own_pooling
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import all_weights, fill, unique_weights
 from paddle_trainers.models.weights import NamedArray, StoredWeights, read_weights, sample_digest
 from paddle_trainers.runners.task_model import TaskModel, with_heads
-from paddle_trainers.storage import read_json_object
 
 _IN_A_LAYER = re.compile(r"(^|\.)layers?\.")
 
@@ -161,42 +161,3 @@ def _check_left_over(names: list[str], model: paddle.nn.Layer, family: ModelFami
     # A task model's files usually hold the head that it was pretrained with.
     if unused and not isinstance(model, TaskModel):
         notice(f"{folder} holds weights that the model does not use: {', '.join(unused[:3])}.")
-
-
-def base_model_of(folder: Path) -> str | None:
-    """The model that a folder of adapters or of LoRA weights adds to; None for a whole model."""
-    if is_adapter_folder(folder):
-        return base_of_adapters(folder)
-    if is_lora_folder(folder):
-        return base_of(folder)
-    return None
-
-
-def saved_heads(folder: Path) -> dict[str, Any]:
-    """The `task_head` entry of a run that trained a head beside LoRA or adapters; empty for any other folder."""
-    if is_adapter_folder(folder):
-        saved = read_saved(folder)
-        specs = {name: spec for name, (spec, _) in saved.heads.items()}
-        return {"task_head": describe_heads(specs, saved.active_head)} if saved.active_head else {}
-    if not (folder / CONFIG_FILE).exists():
-        return {}
-    heads = read_json_object(folder / CONFIG_FILE).get("task_head")
-    return {"task_head": heads} if heads else {}
-
-
-def config_of(name_or_path: str) -> dict[str, Any]:
-    """The model's config, or its base model's if it is a folder of adapters, without fetching any weights."""
-    folder = model_folder(name_or_path, weights=False)
-    base_name = base_model_of(folder)
-    if base_name is None:
-        return read_model_config(folder)
-    return config_of(base_name) | saved_heads(folder)
-
-
-def tokenizer_folder(name_or_path: str) -> Path:
-    """The model's folder, or its base model's if it is a folder of adapters with no tokenizer."""
-    folder = model_folder(name_or_path, weights=False)
-    if any(folder.glob("tokenizer*")):
-        return folder
-    base_name = base_model_of(folder)
-    return folder if base_name is None else tokenizer_folder(base_name)

@@ -1,20 +1,16 @@
-"""What PaddleNLP's tensor and pipeline parallel models need in order to take our weights and our batches."""
+"""Loads one rank's part of a model, for PaddleNLP's tensor and pipeline parallelism."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from paddle_trainers.framework import paddle
+import paddle_trainers.framework  # noqa: F401
 
 # isort: split
 from paddlenlp import transformers
-from paddlenlp.trainer import Trainer, TrainingArguments
+from paddlenlp.trainer import TrainingArguments
 from paddlenlp.transformers import PretrainedConfig, PretrainedModel
 from paddlenlp.transformers.model_utils import dtype_guard
 
-from paddle_trainers.data.batching.batches import as_array
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.families import family_of, model_types
@@ -90,14 +86,3 @@ def _fill_part(model: PretrainedModel, arrays: Iterator[NamedArray], config: Pre
                 yield name, slicers[name](array) if name in slicers else array
 
     fill(targets, own_slices(), folder)
-
-
-def pipeline_evaluation(
-    trainer: Trainer, inputs: Mapping[str, Any]
-) -> tuple[paddle.nn.Layer, dict[str, paddle.Tensor]]:
-    """The wrapped model, and the batch with rows repeated up to the one size that a pipeline takes."""
-    if trainer.model_wrapped is trainer.model:  # nothing has been trained
-        trainer.model_wrapped = paddle.distributed.fleet.distributed_model(trainer.model)
-    rows = np.arange(trainer.args.per_device_eval_batch_size) % len(inputs["input_ids"])
-    repeated = {name: as_array(values)[rows] for name, values in inputs.items()}
-    return trainer.model_wrapped, trainer.model_inputs(repeated)

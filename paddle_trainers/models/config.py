@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from paddlenlp.transformers import PretrainedConfig
 
 CONVERTIBLE = ("llama", "mistral", "qwen2")  # MIGRATE: use family_of(config)
-SEQ2SEQ = ("t5", "bart")  # MIGRATE: use family_of(config).is_encoder_decoder
 
 # How a model was once run or stored, which says nothing about what it computes.
 _RUN_KEYS = (

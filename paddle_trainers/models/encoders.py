@@ -8,8 +8,7 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.transformers import BertConfig, BertModel
 
-from paddle_trainers.models.config import longest_input  # noqa: F401  # MIGRATE: use models.config.longest_input
-from paddle_trainers.models.families import family_of  # MIGRATE: goes with the two functions at the end
+from paddle_trainers.models.families import family_of  # MIGRATE: goes with first_position
 from paddle_trainers.models.family import ACTIVATIONS
 from paddle_trainers.models.patches import set_layer_norm_epsilon
 
@@ -60,7 +59,3 @@ def build_encoder(config: BertConfig) -> BertModel:
 
 def first_position(config: Mapping[str, Any]) -> int:  # MIGRATE: use family_of(config).first_position(config)
     return family_of(config).first_position(config)
-
-
-def paddle_name(name: str) -> str:  # MIGRATE: use family.layer_names.to_paddle(name)
-    return family_of({"model_type": "bert"}).layer_names.to_paddle(name)

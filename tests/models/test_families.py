@@ -63,7 +63,6 @@ def vicuna(tmp_path, monkeypatch):
     sys.modules.pop(f"{families.__name__}.vicuna", None)
 
 
-@pytest.mark.xfail(strict=False)  # MIGRATE: passes once every caller asks the family
 def test_a_new_family_loads_trains_and_exports_with_one_new_file(vicuna, job, tmp_path):
     assert "vicuna" in model_types(ModelKind.DECODER)
     assert choose_path(load_model(vicuna)).fast

@@ -18,13 +18,6 @@ if TYPE_CHECKING:
     from paddle.nn import Layer
     from paddlenlp.transformers import PretrainedConfig
 
-# MIGRATE: use family_of(config).is_encoder, and model_types(ModelKind.ENCODER)
-ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
-
-
-def is_encoder(config: Mapping[str, Any]) -> bool:  # MIGRATE: use family_of(config).is_encoder
-    return family_of(config).is_encoder
-
 
 @cache
 def supported_families() -> Mapping[str, ModelFamily]:
