@@ -6,11 +6,12 @@ import numpy as np
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import kernels_for
-from paddle_trainers.kernels.operands import Heads, Projection, Spans
+from paddle_trainers.kernels.operands import Spans
+from paddle_trainers.kernels.projection import Projection, projection_of
+from paddle_trainers.models.block import EmbeddingSpec, NormSpec, StackSpec, describe_paddle_block
 from paddle_trainers.models.family import ACTIVATIONS
 from paddle_trainers.models.tensors import assign, to_array
-from paddle_trainers.runners.seq2seq_layers import projections, transformer_block
-from paddle_trainers.runners.stacks import Norm, Stack
+from paddle_trainers.runners.transformer import EncoderMemory, TransformerStack
 
 if TYPE_CHECKING:
     from paddlenlp.transformers import BertConfig, BertModel
@@ -54,10 +55,10 @@ class VocabularyHead(paddle.nn.Layer):
 
     def forward(self, states: Tensor) -> Tensor:
         ops = kernels_for()
-        x = ops.linear(states, projections(self.dense))
+        x = ops.linear(states, [projection_of(self.dense)])
         x = ops.activate(x, self.activation)
         _, x = ops.add_layer_norm(x, None, self.norm.weight, self.norm.bias, self.epsilon)
-        return ops.linear(x, [Projection(self.table, True, bias=self.bias)])
+        return ops.linear(x, [Projection(self.table, transposed=True, bias=self.bias)])
 
 
 def _decoder_layer(
@@ -93,33 +94,31 @@ class ATCDecoder(paddle.nn.Layer):
         self.layers = nn.LayerList([_decoder_layer(layer, self.config, random) for layer in encoder.encoder.layers])
         self.head = VocabularyHead(self.config, self.embeddings.word_embeddings.weight, random)
 
-    def _embed(self, ids: np.ndarray, positions: np.ndarray) -> Tensor:
-        ops = kernels_for()
-        tables = self.embeddings
-        words = ops.embedding(tables.word_embeddings.weight, paddle.to_tensor(ids))
-        places = ops.embedding(tables.position_embeddings.weight, paddle.to_tensor(positions))
-        types = ops.embedding(tables.token_type_embeddings.weight, paddle.to_tensor(np.zeros_like(ids)))
-        return words + types + places
-
-    def stack(self) -> Stack:
+    def stack(self) -> TransformerStack:
+        """The decoder as it is now, on the fast path: make one for each batch."""
         config = self.config
-        head_count = config.num_attention_heads
-        heads = Heads(head_count, head_count, config.hidden_size // head_count)
-        norm = self.embeddings.layer_norm
-        return Stack(
-            kernels_for(),
-            blocks=[transformer_block(layer) for layer in self.layers],
-            heads=heads,
-            scale=heads.size**-0.5,
-            causal=True,
-            activation=ACTIVATIONS[config.hidden_act],
-            norm=Norm(norm.weight, norm.bias, config.layer_norm_eps),
-            norm_first=False,
+        tables = self.embeddings
+        embedding = EmbeddingSpec(
+            tokens=tables.word_embeddings.weight,
+            token_types=tables.token_type_embeddings.weight,
+            positions=tables.position_embeddings.weight,
+            norm=NormSpec(tables.layer_norm.weight, tables.layer_norm.bias, config.layer_norm_eps),
             dropout=config.hidden_dropout_prob if self.training else 0.0,
-            embed=self._embed,
         )
+        spec = StackSpec(
+            embedding=embedding,
+            blocks=[describe_paddle_block(layer, ACTIVATIONS[config.hidden_act]) for layer in self.layers],
+            num_heads=config.num_attention_heads,
+            num_kv_heads=config.num_attention_heads,
+            head_dim=config.hidden_size // config.num_attention_heads,
+            causal=True,
+            norm_first=False,
+        )
+        return TransformerStack(spec)
 
     def forward(self, ids: np.ndarray, lengths: np.ndarray, memory: Tensor, memory_lengths: np.ndarray) -> Tensor:
         """The final states of rows laid end to end. Each attends to its own row of the encoder's states, `memory`."""
         positions = np.concatenate([np.arange(length) for length in lengths])
-        return self.stack().hidden(ids, positions, Spans(lengths), (memory, Spans(memory_lengths)))
+        spans = Spans(lengths)
+        encoder_memory = EncoderMemory(source_spans=Spans(memory_lengths), target_spans=spans, states=memory)
+        return self.stack().hidden_states(ids, positions, spans, memory=encoder_memory)

@@ -15,14 +15,13 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.federated.decoder import ATCDecoder, VocabularyHead, copy_weights, random_linear, random_weight
 from paddle_trainers.federated.messages import Arrays
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models.encoders import KeptPooler
 from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.models.heads import Head
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import assign, fill, to_array, unique_weights
 from paddle_trainers.models.weights import read_weights, write_weights
-from paddle_trainers.runners.encoder_layers import EncoderLayers
+from paddle_trainers.runners.fast_model import FastEncoder
 from paddle_trainers.runners.task_model import TaskModel
 
 Tensor: TypeAlias = paddle.Tensor
@@ -107,9 +106,7 @@ class ATCModel(paddle.nn.Layer):
 
     def encode(self, rows: Sequences, wanted: np.ndarray | None = None) -> Tensor:
         """The encoder's final state of each token, or of the one `wanted` token of each sequence."""
-        layers = EncoderLayers(self.encoder)
-        embedded = layers.embed(rows.ids, rows.types, rows.positions)
-        return layers.hidden(embedded, Spans(rows.lengths), wanted)
+        return FastEncoder(self.encoder).encode(rows, wanted)
 
     def classify(self, rows: Sequences) -> Tensor:
         """Logits for each sequence, or with a span head for each token."""
