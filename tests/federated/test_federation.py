@@ -72,7 +72,8 @@ def test_the_last_clients_bad_row_stops_the_run_before_the_first_trains(settings
         main(["federate", write_config(settings, clients=[*others, {**last, "dataset_name_or_path": str(data)}])]) == 2
     )
     error = capsys.readouterr().err
-    assert error.startswith("error: Client writer:") and "dev.json, line 6" in error
+    assert error.startswith("error: Client writer:")
+    assert "dev.json, line 6" in error
     assert not (tmp_path / "run/clients").exists()
 
 
@@ -103,7 +104,8 @@ def test_the_docs_have_every_key():
 def test_the_shipped_config_runs_quietly_on_its_samples(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     clients = json.loads(Path("llm/config/federated.json").read_text())["clients"]
-    assert len(clients) >= 4 and {client["task"] for client in clients} == set(FEDERATED_TASKS)
+    assert len(clients) >= 4
+    assert {client["task"] for client in clients} == set(FEDERATED_TASKS)
     short = (
         "--assign_rounds 1 --assign_steps 1 --rounds 1 --local_steps 1 --num_contrast 2 --encoder_layers 1 --threads 1"
     )
@@ -123,5 +125,7 @@ def test_the_shipped_config_runs_quietly_on_its_samples(tmp_path, monkeypatch, c
         == 0
     )
     out, error = capsys.readouterr()
-    assert error == "" and "assign round 1 (mlm) of 1" in out and "contrast round 1 of 1" in out
+    assert error == ""
+    assert "assign round 1 (mlm) of 1" in out
+    assert "contrast round 1 of 1" in out
     assert all(scores["eval_loss"] > 0 for scores in results(tmp_path)["clients"].values())

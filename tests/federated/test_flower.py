@@ -106,12 +106,15 @@ def test_on_flower_the_result_is_the_in_process_one_and_a_killed_node_returns(se
             kill(nodes[0])
             nodes[0] = node(clients[0])
     assert server.wait() == 0, said
-    assert "client paint is left out of prepare" in said and "Client paint is back." in said
+    assert "client paint is left out of prepare" in said
+    assert "Client paint is back." in said
     assert [process.wait(120) for process in nodes] == [0, 0]
-    assert results(tmp_path / "server") == results(expected) and results(expected)["rounds_missed"]["paint"] == 1
+    assert results(tmp_path / "server") == results(expected)
+    assert results(expected)["rounds_missed"]["paint"] == 1
     assert json_lines(tmp_path / "server/metrics.jsonl") == json_lines(expected / "metrics.jsonl")
     assert final_weights(tmp_path / "paint") | final_weights(tmp_path / "writer") == final_weights(expected)
-    assert (tmp_path / "writer/pred/writer.txt").exists() and not (tmp_path / "server/pred").exists()
+    assert (tmp_path / "writer/pred/writer.txt").exists()
+    assert not (tmp_path / "server/pred").exists()
 
 
 def test_the_apps_are_where_the_server_of_any_release_says():

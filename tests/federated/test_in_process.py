@@ -75,7 +75,9 @@ def test_the_next_rounds_weights_follow_from_the_messages(whole, stage, logged):
 
 def test_assign_gives_all_clients_one_task_a_round(whole):
     tasks = [{x.values["task"] for x in whole.find("train", "assign", number)[0].values()} for number in (1, 2, 3)]
-    assert tasks[0] == {"mlm"} and {"denoise"} in tasks and all(len(task) == 1 for task in tasks)
+    assert tasks[0] == {"mlm"}
+    assert {"denoise"} in tasks
+    assert all(len(task) == 1 for task in tasks)
 
 
 def test_the_synthetic_set_is_sent_once_and_follows_from_the_assign_models(whole, bert):
@@ -88,9 +90,9 @@ def test_the_synthetic_set_is_sent_once_and_follows_from_the_assign_models(whole
     ids = load_tokenizer(bert)(rows("classification", 1, 0)[0]["text"])["input_ids"]
     encoded = model.encoder(paddle.to_tensor([ids]), use_cache=False, return_dict=False)[0][0].numpy()
     states = replies["paint"].arrays["states"]
-    assert (
-        len(states) == 8 and np.allclose(states[0, : len(ids)], encoded, atol=1e-5) and not states[0, len(ids) :].any()
-    )
+    assert len(states) == 8
+    assert np.allclose(states[0, : len(ids)], encoded, atol=1e-5)
+    assert not states[0, len(ids) :].any()
     firsts = np.array([reply.arrays["states"][0, 0] for reply in replies.values()])
     assert any(np.allclose(synthetic["states"][0, 0], (firsts.sum(axis=0) + own) / 4, atol=1e-6) for own in firsts)
     heads = [name for name in handed["paint"].group("weights") if name.startswith("mlm_head")]
@@ -106,10 +108,8 @@ def test_contrast_starts_from_assign_on_both_sides(whole):
         assert all(np.array_equal(array, assigned[key]) for key, array in request.group("weights").items())
         if name != "writer":  # the contrastive term does not reach the decoder's own head
             own = load_file(str(whole.output / "clients" / name / "tune/checkpoint-3/private.safetensors"))
-            assert (
-                np.array_equal(own["decoder.head.bias"], assigned["decoder.head.bias"])
-                and own["decoder.head.bias"].any()
-            )
+            assert np.array_equal(own["decoder.head.bias"], assigned["decoder.head.bias"])
+            assert own["decoder.head.bias"].any()
 
 
 def test_peers_are_the_last_rounds_neighbours_and_the_rest(whole):
@@ -120,9 +120,8 @@ def test_peers_are_the_last_rounds_neighbours_and_the_rest(whole):
         _, near = events(whole.output, "contrast", 2)[name]["group"]
         (far,) = set(TASKS) - {name, near}
         peers = request.group("peers")
-        assert np.array_equal(peers["positives"], [vectors[near]]) and np.array_equal(
-            peers["negatives"], [vectors[far]]
-        )
+        assert np.array_equal(peers["positives"], [vectors[near]])
+        assert np.array_equal(peers["negatives"], [vectors[far]])
         assert events(whole.output, "contrast", 3)[name]["contrastive_loss"] > 0
 
 
@@ -134,16 +133,16 @@ def test_results_line_files_and_the_report(whole):
         for kind in ("pred", "src", "tgt")
         for name in TASKS
     }
-    assert list(found["clients"]) == list(TASKS) and {len(texts) for texts in lines.values()} == {5}
+    assert list(found["clients"]) == list(TASKS)
+    assert {len(texts) for texts in lines.values()} == {5}
     assert lines["src", "paint"] == [" ".join(row["text"].split()) for row in rows("classification", 5, 11)]
     for name, score in (("paint", "eval_accuracy"), ("asker", "eval_exact_match")):
         assert found["clients"][name][score] == np.mean(np.array(lines["pred", name]) == lines["tgt", name])
     scores = TextScores("auto", True)
     for pair in zip(lines["pred", "writer"], lines["tgt", "writer"], strict=True):
         scores.add(*pair)
-    assert found["clients"]["writer"]["eval_rouge1"] == scores.result()["rouge1"] and "[" not in "".join(
-        lines["pred", "writer"]
-    )
+    assert found["clients"]["writer"]["eval_rouge1"] == scores.result()["rouge1"]
+    assert "[" not in "".join(lines["pred", "writer"])
     for name in TASKS:
         own = [entry for entry in whole.log if entry[0] == name and entry[1].values["action"] != "describe"]
         assert found["bytes_sent"][name] == sum(reply.size for *_, reply in own) > 50_000
@@ -155,7 +154,8 @@ def test_results_line_files_and_the_report(whole):
         )
     cells = re.search(r"<td>contrast round 2</td>(.*?)</tr>", page)[1]
     assert re.findall("<td>(.*?)</td>", cells)[:3] == [x["group"][1] for x in events(output, "contrast", 2).values()]
-    assert f"<td>{found['bytes_sent']['paint'] / 1e3:.4g} kB</td>" in page and "<script" not in page
+    assert f"<td>{found['bytes_sent']['paint'] / 1e3:.4g} kB</td>" in page
+    assert "<script" not in page
 
 
 def test_a_clients_model_serves_the_other_commands(whole, settings, tmp_path):
@@ -173,10 +173,8 @@ def test_a_clients_model_serves_the_other_commands(whole, settings, tmp_path):
     own = server_models(whole.output)["writer"]
     own |= load_file(str(folder / "tune/checkpoint-3/private.safetensors"))
     loaded = ATCModel(str(folder / "model"), parts=["decoder"]).arrays()
-    assert (
-        all(np.array_equal(array, own[name]) for name, array in loaded.items())
-        and not load_model(folder / "model").heads
-    )
+    assert all(np.array_equal(array, own[name]) for name, array in loaded.items())
+    assert not load_model(folder / "model").heads
 
 
 def test_a_run_stopped_again_and_again_ends_as_the_unbroken_one(whole, settings):
@@ -203,7 +201,8 @@ def test_contrast_alone_from_an_earlier_assign_run(whole, settings, tmp_path):
     with pytest.raises(UserError, match="encoder_layers was 'unset' and is now 1"):
         federate(later, encoder_layers=1)
     wire = federate(later)
-    assert not wire.find("train", "assign", 1)[0] and final_weights(wire.output) == final_weights(whole.output)
+    assert not wire.find("train", "assign", 1)[0]
+    assert final_weights(wire.output) == final_weights(whole.output)
 
 
 def test_the_private_lists_are_settings(settings, tmp_path):
@@ -222,7 +221,8 @@ def test_the_private_lists_are_settings(settings, tmp_path):
         load_file(str(wire.output / f"clients/paint/{stage}/checkpoint-1/private.safetensors"))
         for stage in ("assign", "tune")
     )
-    assert np.array_equal(before["decoder.head.bias"], after["decoder.head.bias"]) and after["decoder.head.bias"].any()
+    assert np.array_equal(before["decoder.head.bias"], after["decoder.head.bias"])
+    assert after["decoder.head.bias"].any()
 
 
 def test_fedavg_keeps_one_model_even_for_a_client_that_is_away(settings):
@@ -237,9 +237,8 @@ def test_fedavg_keeps_one_model_even_for_a_client_that_is_away(settings):
     assert {request.values["action"] for _, request, _ in wire.log} == {"describe", "train", "evaluate"}
     for key, array in requests["paint"].group("weights").items():
         mean = np.mean([array + replies[name].group("delta")[key] for name in ("paint", "writer")], axis=0)
-        assert key.startswith("encoder.e") and all(
-            np.allclose(model[key], mean, atol=1e-6) for model in models.values()
-        )
+        assert key.startswith("encoder.e")
+        assert all(np.allclose(model[key], mean, atol=1e-6) for model in models.values())
 
 
 def test_isolated_sends_no_array_and_does_not_depend_on_the_others(settings, tmp_path):
@@ -286,7 +285,8 @@ def test_a_client_can_miss_any_exchange_and_return(settings):
     wire = federate(settings, lambda name, request, _: at(request, *missed[name]) and "it was late", fresh=True)
     assert results(wire.output)["rounds_missed"] == {"paint": 1, "asker": 1, "writer": 1}
     before, after = (wire.find("train", "assign", number)[0]["paint"] for number in (2, 3))
-    assert after.values["last"] == 1 and all(np.array_equal(x, after.arrays[name]) for name, x in before.arrays.items())
+    assert after.values["last"] == 1
+    assert all(np.array_equal(x, after.arrays[name]) for name, x in before.arrays.items())
     assert wire.find("hand_over", "assign", 2)[1]["asker"].arrays == {}
     assert {name: bool(x.group("synthetic")) for name, x in wire.find("train", "tune", 2)[0].items()} == {
         "paint": False,
@@ -309,7 +309,8 @@ def test_another_runs_folder_is_kept_unless_overwriting_is_asked_for(whole, sett
         (["--local_steps", "3"], "local_steps was 2 and is now 3"),
         (["--max_train_samples", "9"], "train_data was"),
     ):
-        assert main(["federate", write_config(settings), *change]) == 2 and text in capsys.readouterr().err
+        assert main(["federate", write_config(settings), *change]) == 2
+        assert text in capsys.readouterr().err
     shutil.rmtree(output / "clients/paint")
     assert main(["federate", write_config(settings)]) == 2
     assert re.search("Client paint: Its stored state .* is missing", capsys.readouterr().err)

@@ -36,8 +36,10 @@ def test_masking_picks_15_percent_and_treats_them_80_10_10(vocabulary):
     inputs, labels = map(np.concatenate, zip(*self_supervised.mask_tokens(given, vocabulary), strict=True))
     picked = labels != -100
     plain = original >= WORDS
-    assert picked[plain].mean() == pytest.approx(0.15, abs=0.006) and not picked[~plain].any()
-    assert (labels[picked] == original[picked]).all() and (inputs[~picked] == original[~picked]).all()
+    assert picked[plain].mean() == pytest.approx(0.15, abs=0.006)
+    assert not picked[~plain].any()
+    assert (labels[picked] == original[picked]).all()
+    assert (inputs[~picked] == original[~picked]).all()
     assert (inputs[picked] == MASK).mean() == pytest.approx(0.8, abs=0.015)
     assert (inputs[picked] == original[picked]).mean() == pytest.approx(0.1 + 0.1 / 18, abs=0.012)
     assert not np.isin(inputs[picked], [0, BEGIN, END, SEPARATOR, 5, 6]).any()
@@ -48,8 +50,10 @@ def test_denoising_hides_30_percent_in_collapsed_spans_and_keeps_the_frame(vocab
     given = texts(vocabulary, 1 + 3 * seed, seed)
     pairs = self_supervised.add_noise(given, vocabulary)
     for text, (inputs, labels) in zip(given, pairs, strict=True):
-        assert labels.tolist() == text[1:].tolist() and (inputs[0], inputs[-1]) == (BEGIN, END)
-        assert (inputs == SEPARATOR).sum() == (text == SEPARATOR).sum() and "[MASK] [MASK]" not in spelled(inputs)
+        assert labels.tolist() == text[1:].tolist()
+        assert (inputs[0], inputs[-1]) == (BEGIN, END)
+        assert (inputs == SEPARATOR).sum() == (text == SEPARATOR).sum()
+        assert "[MASK] [MASK]" not in spelled(inputs)
         assert (np.bincount(inputs, minlength=99) <= np.bincount(text, minlength=99))[WORDS:].all()
     before, after = (sum((row >= WORDS).sum() for row in rows) for rows in (given, [row for row, _ in pairs]))
     assert 0.3 * before <= before - after <= 0.3 * before + 10
@@ -62,4 +66,5 @@ def test_denoising_shuffles_whole_sentences(vocabulary, monkeypatch):
     np.random.seed(0)
     text = self_supervised.framed_text(vocabulary.tokenizer.encode("red pub. old hill. blue"), vocabulary)
     seen = {spelled(inputs) for inputs, _ in self_supervised.add_noise([text] * 60, vocabulary)}
-    assert len(seen) == 6 and "< blue | red pub . | old hill . >" in seen
+    assert len(seen) == 6
+    assert "< blue | red pub . | old hill . >" in seen

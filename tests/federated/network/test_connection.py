@@ -23,7 +23,8 @@ def test_tls_is_the_default_and_node_keys_turn_authentication_on(settings, tmp_p
     file = str(tmp_path / "key")
     Path(file).touch()
     listen = [config, "--listen", f"127.0.0.1:{free_port()}"]
-    assert main(["federate", *listen]) == 2 and "TLS needs tls_certificate" in capsys.readouterr().err
+    assert main(["federate", *listen]) == 2
+    assert "TLS needs tls_certificate" in capsys.readouterr().err
     listen += [
         "--tls_certificate",
         file,
@@ -35,12 +36,13 @@ def test_tls_is_the_default_and_node_keys_turn_authentication_on(settings, tmp_p
         f"paint={file}",
         f"asker={file}",
     ]
-    assert main(["federate", *listen]) == 2 and "not so for 'writer'" in capsys.readouterr().err
+    assert main(["federate", *listen]) == 2
+    assert "not so for 'writer'" in capsys.readouterr().err
     command = superlink_command(parse([*listen, f"writer={file}"]))
-    assert {"--enable-supernode-auth", "--disable-runtime-dependency-installation"} < set(
-        command
-    ) and "--insecure" not in command
+    assert {"--enable-supernode-auth", "--disable-runtime-dependency-installation"} < set(command)
+    assert "--insecure" not in command
     command = supernode_command(
         parse([config, "--connect", "127.0.0.1:1", "--client", "paint", "--node_key", file]).run
     )
-    assert command[-2:] == ["--auth-supernode-private-key", file] and "--insecure" not in command
+    assert command[-2:] == ["--auth-supernode-private-key", file]
+    assert "--insecure" not in command

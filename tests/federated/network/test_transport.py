@@ -70,14 +70,16 @@ def test_a_late_client_costs_one_deadline_and_its_late_answer_is_not_taken(conne
     assert ask(transport, 1) == [1, "it did not answer within round_timeout, 50 s"]
     assert ask(transport, 2) == [2, "it is not connected"]
     grid.silent.clear()
-    assert ask(transport, 3) == [3, 3] and not grid.pending
+    assert ask(transport, 3) == [3, 3]
+    assert not grid.pending
     del grid.nodes[1]
     assert ask(transport, 4) == ["it is not connected", 4]
 
 
 def test_an_authenticated_node_serves_only_the_client_of_its_key(connected, capsys):
     _, _, greetings = connected({1: "a", 2: "a", 3: "c"}, owners={1: "a", 2: "b"})
-    assert isinstance(greetings["a"], Message) and "did not join within join_timeout" in greetings["b"]
+    assert isinstance(greetings["a"], Message)
+    assert "did not join within join_timeout" in greetings["b"]
     said = capsys.readouterr().out
     assert said.count("Node 2 cannot join as 'a'") == said.count("Node 3 cannot join as 'c'") == 1
 
@@ -88,7 +90,8 @@ def test_messages_are_plain_values_and_arrays_never_pickles():
     )
     records = flower.to_records(sent)
     got = flower.from_records(records)
-    assert got.values == sent.values and all(np.array_equal(got.arrays[name], x) for name, x in sent.arrays.items())
+    assert got.values == sent.values
+    assert all(np.array_equal(got.arrays[name], x) for name, x in sent.arrays.items())
     stream = io.BytesIO()
     np.save(stream, np.array([{}], object), allow_pickle=True)
     records["arrays"]["ids"] = flower.Array("int64", (1,), "numpy.ndarray", stream.getvalue())

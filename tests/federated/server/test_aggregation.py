@@ -27,7 +27,8 @@ def test_updates_are_averaged_by_examples_onto_each_clients_own_model():
 def test_an_outside_weight_lets_the_other_groups_in():
     moved = aggregation.aggregate(MODELS, DELTAS, EXAMPLES, GROUPS, inside=2, outside=0.5)
     # a: weights 2, 6, 2 give (8 - 12, 48 + 12) / 10. c: weights 0.5, 1.5, 8 give (2 - 48, 12 + 48) / 10.
-    assert moved["a"]["w"] == pytest.approx([9.6, 26]) and moved["c"]["w"] == pytest.approx([-3.6, 7])
+    assert moved["a"]["w"] == pytest.approx([9.6, 26])
+    assert moved["c"]["w"] == pytest.approx([-3.6, 7])
 
 
 def test_distance_is_one_less_the_cosine_of_all_parameters_joined():
@@ -68,4 +69,5 @@ def test_a_synthetic_row_weighs_one_drawn_client_most():
     mixed = aggregation.mixed_states(states, 0.6, seed=0)
     assert np.sort(mixed[:, 0]) == pytest.approx(np.tile([0.2, 0.2, 0.6], (300, 1)))
     assert np.bincount(mixed[:, 0].argmax(axis=1)).min() > 75
-    assert (mixed[:, 2, :2] == 0).all() and (mixed[:, 2, 2] == mixed[:, 0, 2]).all()
+    assert (mixed[:, 2, :2] == 0).all()
+    assert (mixed[:, 2, 2] == mixed[:, 0, 2]).all()
