@@ -56,7 +56,8 @@ class ATCModel(paddle.nn.Layer):
         pretrained = load_model(name_or_path)
         self.encoder = pretrained.backbone
         self.config = pretrained.config
-        self.base_digest: str = pretrained.base_digest
+        assert pretrained.base_digest is not None  # only a model with random weights has none
+        self.base_digest = pretrained.base_digest
         self._keep_first_layers(layers)
         self._make_pooler_trainable(_random_for("pooler", seed))
         if "decoder" in parts:
