@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.beams import beam_search
 from paddle_trainers.generation.decoders import Decoder, Prompts
@@ -25,7 +25,7 @@ class Generator:
     def __init__(
         self,
         model: paddle.nn.Layer,
-        settings: TrainerSettings,
+        settings: GenerationSettings,
         seed: int,
         dtype: str | None = None,
         *,
@@ -41,8 +41,6 @@ class Generator:
     def generate(self, prompts: Prompts, stop_ids: Collection[int]) -> list[list[int]]:
         """Each prompt's new tokens, with the token that stopped it if one did."""
         return run_search(self._decoder(), prompts, self._search(stop_ids))
-
-    write = generate  # MIGRATE: use generate
 
     def _decoder(self) -> Decoder:
         if self.path.fast:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.decoders import Decoder, Prompts
@@ -34,7 +34,7 @@ class Search:
     @classmethod
     def from_settings(
         cls,
-        settings: TrainerSettings,
+        settings: GenerationSettings,
         stop_ids: Collection[int],
         *,
         context_length: int | None,

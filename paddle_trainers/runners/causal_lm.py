@@ -20,8 +20,6 @@ from paddle_trainers.runners.stock import logits_of, stock_inputs
 from paddle_trainers.runners.token_loss import combine, loss_from_hidden, loss_from_logits
 from paddle_trainers.totals import Totals
 
-CPU_LOGITS = 2**24  # MIGRATE: use runners.token_loss
-
 
 def run(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> tuple[Totals, np.ndarray]:
     """The batch's sums and predictions, on the path that `options` names if the batch can take it."""

@@ -150,7 +150,7 @@ class TaskModel(paddle.nn.Layer):
         inputs = {key: paddle.to_tensor(array.astype(np.int64)) for key, array in arrays.items()}
         adapters = adapters_of(self)
         if adapters is not None:
-            adapters.real = real
+            adapters.token_mask = real
         return self.backbone(**inputs, use_cache=False, return_dict=False)[0]
 
     def outputs(self, states: Tensor, lengths: np.ndarray) -> Tensor:

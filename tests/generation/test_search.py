@@ -59,6 +59,7 @@ def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny_llama):
     ],
 )
 def test_samples_follow_the_cut_distribution(options, weights):
-    search, random = Search(1, (), **options), np.random.RandomState(0)
+    search = Search(1, (), **options)
+    random = np.random.RandomState(0)
     draws = [search.sample(np.log([0.15, 0.5, 0.05, 0.3]), random) for _ in range(4000)]
     assert np.bincount(draws, minlength=4) / 4000 == pytest.approx(np.array(weights) / sum(weights), abs=0.025)

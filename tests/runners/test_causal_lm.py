@@ -31,7 +31,8 @@ def with_random_lora(model, **options):
 def test_sums_and_gradients_agree_in_groups_and_chunks(tmp_path, monkeypatch, case, lora, recompute):
     monkeypatch.setattr(causal_lm, "CPU_GROUP_TOKENS", 40)
     monkeypatch.setattr("paddle_trainers.runners.token_loss.CPU_LOGITS", 258 * 16)
-    folder, found = tiny.write_model(tmp_path, **TINY[case]), []
+    folder = tiny.write_model(tmp_path, **TINY[case])
+    found = []
     for run in (causal_lm.run_fast, causal_lm.run_stock):
         model = with_random_lora(load_model(folder)) if lora else load_model(folder)
         totals, _ = run(model, BATCH, ForwardOptions(0.1, smoothing=0.1, recompute=recompute))

@@ -44,7 +44,8 @@ def logits(model, name="bert"):
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_both_paths_give_the_outputs_and_gradients_of_transformers(name, tmp_path):
     model = load_model(cases.MODELS[name](tmp_path))
-    outputs, gradients = stock = outputs_and_gradients(model, name, fast=False)
+    stock = outputs_and_gradients(model, name, fast=False)
+    outputs, gradients = stock
     np.testing.assert_allclose(outputs, RECORDED[name]["outputs"], atol=1e-5)
     norms = sorted(np.linalg.norm(gradient) for gradient in gradients.values() if gradient.ndim == 2)
     np.testing.assert_allclose(norms, RECORDED[name]["gradient_norms"], rtol=2e-4, atol=1e-5)
@@ -71,7 +72,8 @@ def test_lora_trains_the_head_whole_on_either_path_and_reloads(name, tmp_path):
 
 def test_recomputing_repeats_the_dropout(tmp_path):
     rates = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.2}
-    model, results = load_model(tiny_tasks.write_encoder(tmp_path, "BertForQuestionAnswering", **rates)), []
+    model = load_model(tiny_tasks.write_encoder(tmp_path, "BertForQuestionAnswering", **rates))
+    results = []
     still = outputs_and_gradients(model, "bert", fast=True)
     model.train()
     for recompute in (False, True):
@@ -84,14 +86,17 @@ def test_recomputing_repeats_the_dropout(tmp_path):
 @pytest.mark.parametrize("tied", [True, False])
 def test_yes_no_is_the_difference_of_two_logits(tied, tmp_path):
     source = tiny.write_model(tmp_path / "base", tie_word_embeddings=tied)
-    batch, model = cases.batch("llama"), add_head(load_model(source), "yes_no", tokens=[7, 9])
+    batch = cases.batch("llama")
+    model = add_head(load_model(source), "yes_no", tokens=[7, 9])
     whole = load_model(source)(paddle.to_tensor(batch["input_ids"]))[0].numpy()[range(3), [6, 1, 4]]
     np.testing.assert_allclose(logits(model, "llama")[:, 0], whole[:, 7] - whole[:, 9], atol=1e-5)
     assert_same(outputs_and_gradients(model, "llama", fast=True), outputs_and_gradients(model, "llama", fast=False))
-    for name, write in {"run": lambda to: contents.save_weights(model, to, 0), "export": None}.items():
-        (folder := tmp_path / name).mkdir()
-        write(folder) if write else write_transformers(model, folder)
-        np.testing.assert_array_equal(logits(load_model(folder), "llama"), logits(model, "llama"))
+    for name in ("run", "export"):
+        (tmp_path / name).mkdir()
+    contents.save_weights(model, tmp_path / "run", 0)
+    write_transformers(model, tmp_path / "export")
+    for name in ("run", "export"):
+        np.testing.assert_array_equal(logits(load_model(tmp_path / name), "llama"), logits(model, "llama"))
     assert runs.weight_gap(source, tmp_path / "export") == 0
 
 
@@ -105,7 +110,8 @@ def test_yes_no_reads_a_head_that_does_not_say_how_it_is_stored(tmp_path):
 
 @pytest.mark.parametrize("name", ["roberta", "llama"])
 def test_padding_on_the_left_changes_nothing(name, tmp_path):
-    model, batch = load_model(cases.MODELS[name](tmp_path)), cases.batch(name)
+    model = load_model(cases.MODELS[name](tmp_path))
+    batch = cases.batch(name)
     shifts = (batch["attention_mask"] == 0).sum(axis=1)
     left = {key: np.stack(list(map(np.roll, value, shifts))) for key, value in batch.items()}
     np.testing.assert_allclose(model(**left).numpy(), logits(model, name), atol=1e-5)

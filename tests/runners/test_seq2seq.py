@@ -71,7 +71,8 @@ def test_the_paths_agree_on_left_padding_gaps_in_labels_and_groups(folder, lora,
     batch = batch_of(model)
     for key in ("input_ids", "attention_mask"):
         batch[key][3] = np.roll(batch[key][3], 5)
-    batch["labels"][1, 10:20] = batch["labels"][2] = -100
+    batch["labels"][1, 10:20] = -100
+    batch["labels"][2] = -100
     assert_same(step(run_fast, model, batch, predict=True), step(run_stock, model, batch, predict=True))
 
 
@@ -94,7 +95,8 @@ def test_recompute_draws_the_same_dropout_again(kind, tmp_path):
 
 def test_dropout_falls_where_the_stock_model_has_it(kind, tmp_path, monkeypatch):
     """Each place gets a rate of its own, and both paths must ask for the same ones in the same order."""
-    model, asked = load_model(tiny.write_model(tmp_path, kind, **DROPOUT)), []
+    model = load_model(tiny.write_model(tmp_path, kind, **DROPOUT))
+    asked = []
     model.train()
     for number, layer in enumerate(model.sublayers()):
         if isinstance(layer, paddle.nn.Dropout):
@@ -107,7 +109,8 @@ def test_dropout_falls_where_the_stock_model_has_it(kind, tmp_path, monkeypatch)
     monkeypatch.setattr(ops, "dropout", lambda x, rate, seed: asked.append(rate) or x)
     monkeypatch.setattr(ops, "general_attention", lambda *a: asked.append(a[5].dropout) or attention(*a))
     run_stock(model, batch_of(model), ForwardOptions())
-    stock, asked[:] = list(asked), []
+    stock = list(asked)
+    asked.clear()
     run_fast(model, batch_of(model), ForwardOptions())
     assert asked == stock and len(stock) > 10
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from paddle_trainers import load_model
-from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.data.batching.batches import Collator
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.generator import Generator
@@ -117,7 +117,7 @@ def test_a_new_family_generates_on_the_fast_path_from_its_description_alone(gpt)
         return text[len(prompt) :]
 
     prompts = [[5, 6, 7, 8], [9]]
-    assert Generator(gpt, TrainerSettings(tgt_length=8), 0).generate(prompts, []) == [uncached(x) for x in prompts]
+    assert Generator(gpt, GenerationSettings(tgt_length=8), 0).generate(prompts, []) == [uncached(x) for x in prompts]
 
 
 @pytest.mark.parametrize("norm_first", [False, True])

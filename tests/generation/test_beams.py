@@ -7,7 +7,7 @@ import pytest
 
 from paddle_trainers import load_model
 from paddle_trainers.cli.main import main
-from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.beams import beam_search, likeliest
 from paddle_trainers.generation.generator import Generator
@@ -29,14 +29,14 @@ def case(request, tmp_path_factory, tiny_llama):
 def test_a_batch_gets_the_texts_that_transformers_writes_one_at_a_time(case, fast):
     kind, model, prompts = case
     for search, expected in zip(tiny.SEARCHES, RECORDED[kind]["texts"], strict=True):
-        generator = Generator(model, TrainerSettings(fast_path=fast, tgt_length=tiny.NEW_TOKENS, **search), seed=0)
+        generator = Generator(model, GenerationSettings(fast_path=fast, tgt_length=tiny.NEW_TOKENS, **search), seed=0)
         assert generator.path.fast == fast
         assert generator.generate(prompts, tiny.STOP_IDS) == expected, search
 
 
 def test_sampling_is_seeded_keeps_the_rules_and_ignores_the_batch(case):
     _, model, prompts = case
-    settings = TrainerSettings(tgt_length=12, top_k=20, min_new_tokens=9, no_repeat_ngram_size=1)
+    settings = GenerationSettings(tgt_length=12, top_k=20, min_new_tokens=9, no_repeat_ngram_size=1)
     texts = Generator(model, settings, seed=1).generate(prompts, tiny.STOP_IDS)
     assert texts[1:2] == Generator(model, settings, seed=1).generate(prompts[1:2], tiny.STOP_IDS)
     assert texts != Generator(model, settings, seed=2).generate(prompts, tiny.STOP_IDS)
@@ -59,7 +59,8 @@ class Chain:
 @pytest.mark.parametrize("seed", range(10))
 def test_enough_beams_find_the_best_of_all_texts(seed):
     table = np.random.RandomState(seed).normal(size=(4, 4)).astype("float32")
-    log_p, penalty = table - np.log(np.exp(table).sum(axis=1, keepdims=True)), seed % 3
+    log_p = table - np.log(np.exp(table).sum(axis=1, keepdims=True))
+    penalty = seed % 3
     texts = [text for n in (1, 2, 3) for text in itertools.product(range(4), repeat=n)]
     texts = [text for text in texts if 0 not in text[:-1] and (text[-1] == 0 or len(text) == 3)]
     best = max(texts, key=lambda text: log_p[(1, *text[:-1]), text].sum() / len(text) ** penalty)
@@ -77,7 +78,8 @@ def test_likeliest_is_the_start_of_a_stable_sort(size):
     random = np.random.RandomState(size)
     for count in (1, 8, 600):
         scores = random.normal(size=size).round(1).astype("float32")
-        scores[random.rand(size) < 0.3], scores[-1] = -np.inf, 3.5
+        scores[random.rand(size) < 0.3] = -np.inf
+        scores[-1] = 3.5
         assert likeliest(scores, count).tolist() == np.argsort(-scores, kind="stable")[:count].tolist()
 
 
