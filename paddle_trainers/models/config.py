@@ -14,8 +14,6 @@ from paddle_trainers.storage import read_json_object
 if TYPE_CHECKING:
     from paddlenlp.transformers import PretrainedConfig
 
-CONVERTIBLE = ("llama", "mistral", "qwen2")  # MIGRATE: use family_of(config)
-
 # How a model was once run or stored, which says nothing about what it computes.
 _RUN_KEYS = (
     "dtype",

@@ -1,14 +1,10 @@
 """PaddleNLP's BertModel, made to compute what BERT and its relatives compute in transformers."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from paddle_trainers.framework import paddle
 
 # isort: split
 from paddlenlp.transformers import BertConfig, BertModel
 
-from paddle_trainers.models.families import family_of  # MIGRATE: goes with first_position
 from paddle_trainers.models.family import ACTIVATIONS
 from paddle_trainers.models.patches import set_layer_norm_epsilon
 
@@ -55,7 +51,3 @@ def build_encoder(config: BertConfig) -> BertModel:
     encoder.pooler = KeptPooler(config.hidden_size)
     set_layer_norm_epsilon(encoder, config.layer_norm_eps)
     return encoder
-
-
-def first_position(config: Mapping[str, Any]) -> int:  # MIGRATE: use family_of(config).first_position(config)
-    return family_of(config).first_position(config)

@@ -82,7 +82,6 @@ def test_a_new_family_loads_trains_and_exports_with_one_new_file(vicuna, job, tm
         np.testing.assert_allclose(load_model(tmp_path / folder)(ids)[0], load_model(run)(ids)[0], atol=1e-4)
 
 
-@pytest.mark.xfail(strict=False)  # MIGRATE: passes once every caller asks the family
 def test_a_new_family_takes_adapters_and_task_heads(vicuna, job, tmp_path):
     add_adapter(load_model(vicuna), "new")
     data = tiny_tasks.write_data(tmp_path / "data", "single_label")

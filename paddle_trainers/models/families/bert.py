@@ -71,7 +71,7 @@ class BertFamily(ModelFamily):
             "encoder.layers.*.norm2": "encoder.layer.*.output.LayerNorm",
         }
     )
-    builds_lazily = False
+    builds_lazily = False  # An encoder is small, and a pooler that its files lack must stay as it was built.
 
     def read_settings(self, settings: dict[str, Any], path: Path) -> dict[str, Any]:
         _check(settings, path)
