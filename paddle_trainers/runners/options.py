@@ -16,9 +16,9 @@ class ForwardOptions:
     """What to do with a batch. Unless `scale` is None, the gradient of `scale` x the summed objective is added up."""
 
     scale: float | None = None
-    smoothing: float = 0.0
+    smoothing: float = 0.0  # label smoothing
     noise: float = 0.0  # NEFTune's alpha
-    recompute: bool = False
+    recompute: bool = False  # keep only each block's input, and run the block again in the backward pass
     predict: bool = False  # also find the most likely token at every real position
     dtype: str | None = None  # of mixed precision
     autocast: Callable[[], AbstractContextManager[object]] = nullcontext

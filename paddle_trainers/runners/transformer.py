@@ -91,12 +91,9 @@ class TransformerStack:
         if spec.token_types is not None:
             token_types = np.zeros_like(ids) if token_types is None else token_types
             x = x + self.ops.embedding(spec.token_types, paddle.to_tensor(token_types))
-        update = None
         if spec.positions is not None:
-            update = self.ops.embedding(spec.positions, paddle.to_tensor(positions + spec.position_offset))
-        if spec.norm is None:
-            return _summed(x, update)
-        return self._norm_of_sum(spec.norm, x, update)
+            x = x + self.ops.embedding(spec.positions, paddle.to_tensor(positions + spec.position_offset))
+        return x if spec.norm is None else self._norm_of_sum(spec.norm, x, None)
 
     def forward(
         self,
