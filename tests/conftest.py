@@ -31,6 +31,14 @@ def tiny_data(tmp_path_factory):
     return tiny.write_data(tmp_path_factory.mktemp("tiny_data"))
 
 
+@pytest.fixture(scope="session")
+def bases(tmp_path_factory):
+    """The folder of a tiny model of each kind that takes adapters."""
+    from tests.references import adapter_cases
+
+    return {kind: write(tmp_path_factory.mktemp(kind) / "tiny") for kind, write in adapter_cases.MODELS.items()}
+
+
 @pytest.fixture
 def job(tiny_llama, tiny_data, tmp_path):
     """The settings of a small run: two epochs of three steps, the last of each short."""
