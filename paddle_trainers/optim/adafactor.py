@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeAlias
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+
+ProgramBlock: TypeAlias = paddle.base.framework.Block  # Paddle's hooks take one, and ours ignore it
 
 _EPSILON = 1e-30
 _DECAY_RATE = -0.8
@@ -42,7 +44,7 @@ class Adafactor(paddle.optimizer.Optimizer):
         parameters: Iterable[paddle.Tensor],
         weight_decay: float = 0.0,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
-        grad_clip: Any = None,
+        grad_clip: paddle.nn.clip.ClipGradBase | None = None,
         *,
         multi_precision: bool = False,
     ) -> None:
@@ -64,11 +66,12 @@ class Adafactor(paddle.optimizer.Optimizer):
         has_master = self._multi_precision and self._is_dtype_fp16_or_bf16(parameter.dtype)
         return self._create_master_weight(parameter) if has_master else parameter
 
-    def _create_accumulators(self, block: Any, parameters: list[paddle.Tensor]) -> None:
+    def _create_accumulators(self, block: ProgramBlock, parameters: list[paddle.Tensor]) -> None:
         for parameter in parameters:
             if parameter.name in self._already_create_accumulator:
                 continue
-            weight, shape = self._weight(parameter), parameter.shape
+            weight = self._weight(parameter)
+            shape = parameter.shape
             dtype = paddle.float64 if weight.dtype == paddle.float64 else paddle.float32
             self._add_accumulator("step", weight, paddle.float32, shape=[1], device="cpu")
             if len(shape) < 2:
@@ -85,11 +88,12 @@ class Adafactor(paddle.optimizer.Optimizer):
             self._scratch = paddle.empty([size], grad.dtype)
         return self._scratch._slice(0, size).reshape(grad.shape)
 
-    def _finish_update(self, block: Any, parameters_and_grads: Any) -> None:
+    def _finish_update(self, block: ProgramBlock, parameters_and_grads: list[tuple[paddle.Tensor, paddle.Tensor]]) -> None:
         self._scratch = None
 
     def _vector_update(self, weight: paddle.Tensor, grad: paddle.Tensor, share: float, rate: float) -> paddle.Tensor:
-        update = grad * _average_in(self._get_accumulator("moment2", weight), grad * grad, share).rsqrt()
+        moment2 = _average_in(self._get_accumulator("moment2", weight), grad * grad, share)
+        update = grad * moment2.rsqrt()
         return update * (_clipping((update * update).sum(), math.prod(grad.shape)) * rate)
 
     def _matrix_update(self, weight: paddle.Tensor, grad: paddle.Tensor, share: float, rate: float) -> paddle.Tensor:
@@ -108,7 +112,8 @@ class Adafactor(paddle.optimizer.Optimizer):
             return (row_factors @ columns.rsqrt()).multiply_(grad)
         return squares.addmm_(row_factors, columns.rsqrt(), beta=0.0).multiply_(grad)
 
-    def _append_optimize_op(self, block: Any, param_and_grad: tuple[paddle.Tensor, paddle.Tensor]) -> None:
+    def _append_optimize_op(self, block: ProgramBlock, param_and_grad: tuple[paddle.Tensor, paddle.Tensor]) -> None:
+        """Paddle's hook for one parameter's update."""
         parameter, grad = param_and_grad
         if grad.is_selected_rows():
             raise UserError(f"Adafactor needs a dense gradient for {parameter.name}. Build it with sparse=False.")
@@ -120,9 +125,13 @@ class Adafactor(paddle.optimizer.Optimizer):
             grad = grad.reshape([])  # Paddle's clipping gives a scalar's gradient one axis.
         rate = self.get_lr() * getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
         step = self._get_accumulator("step", weight).scale_(1.0, bias=1.0).item()
-        rule = self._vector_update if grad.ndim < 2 else self._matrix_update
-        update = rule(weight, grad, step**_DECAY_RATE, rate)
-        if self._weight_decay and (self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name)):
+        share = step**_DECAY_RATE
+        if grad.ndim < 2:
+            update = self._vector_update(weight, grad, share, rate)
+        else:
+            update = self._matrix_update(weight, grad, share, rate)
+        decays = self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name)
+        if self._weight_decay and decays:
             value.scale_(1 - rate * self._weight_decay)
         value.subtract_(update)
         if value is not parameter:

@@ -10,6 +10,7 @@ from paddle_trainers.framework import paddle
 SCHEDULES = ("linear", "cosine", "cosine_w_restarts", "polynomial", "constant", "constant_w_warmup")
 # As `lr_scheduler_type` spells them in PaddleNLP and in `transformers`.
 _OTHER_NAMES = {"constant_with_warmup": "constant_w_warmup", "cosine_with_restarts": "cosine_w_restarts"}
+_DEFAULT_CYCLES = {"cosine": 0.5, "cosine_w_restarts": 1.0}
 
 
 def schedule_name(name: str) -> str:
@@ -43,11 +44,18 @@ def _decay(
         return lambda progress: floor + (1 - floor) * (1 - progress) ** power
     if name in ("constant", "constant_w_warmup"):
         return lambda progress: 1.0
-    cycles = num_cycles if num_cycles is not None else 0.5 if name == "cosine" else 1.0
+    cycles = _DEFAULT_CYCLES[name] if num_cycles is None else num_cycles
     _require(cycles > 0, "num_cycles", cycles, "positive")
     if name == "cosine":
         return lambda progress: (1 + math.cos(2 * math.pi * cycles * progress)) / 2
-    return lambda progress: (1 + math.cos(math.pi * (cycles * progress % 1))) / 2 if progress < 1 else 0.0
+
+    def cosine_with_restarts(progress: float) -> float:
+        if progress >= 1:
+            return 0.0
+        progress_in_cycle = (cycles * progress) % 1
+        return (1 + math.cos(math.pi * progress_in_cycle)) / 2
+
+    return cosine_with_restarts
 
 
 def make_schedule(
@@ -82,6 +90,8 @@ def make_schedule(
     def factor(step: int) -> float:
         if step < warmup:
             return step / max(1, warmup)
-        return decay(1.0 if step >= total_steps else (step - warmup) / (total_steps - warmup))
+        if step >= total_steps:
+            return decay(1.0)
+        return decay((step - warmup) / (total_steps - warmup))
 
     return paddle.optimizer.lr.LambdaDecay(float(learning_rate), factor)

@@ -12,28 +12,41 @@ from pathlib import Path
 
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _MADV_HUGEPAGE = -1, -4, 14
+# From glibc's headers.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_MADV_HUGEPAGE = 14
+# The files that hold a container's CPU quota and its period, under cgroups 2 and 1.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+
+
+def _local_ranks() -> int:
+    """How many ranks run on this machine."""
+    return int(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
 
 
 def _container_cores() -> float:
-    """The CPU quota of a container, under either version of cgroups."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+    for files in _QUOTA_FILES:
         try:
-            quota, period = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split()
-            return int(quota) / int(period) if int(quota) > 0 else math.inf
-        except (OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # no such file, or the quota is "max"
             continue
+        if quota > 0:
+            return quota / period
     return math.inf
 
 
 def default_threads() -> int:
     """The physical cores that this process may use, shared among the ranks on this machine."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(allowed, psutil.cpu_count(logical=False) or allowed, _container_cores())
-    share = max(1, int(cores) // int(os.environ.get("PADDLE_LOCAL_SIZE", "1")))
     # Paddle and its launcher set OMP_NUM_THREADS=1 by themselves, so only a higher value is the user's choice.
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdigit() and int(asked) > 1 else share
+    if asked.isdigit() and int(asked) > 1:
+        return int(asked)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
+    physical = psutil.cpu_count(logical=False) or allowed
+    cores = int(min(allowed, physical, _container_cores()))
+    return max(1, cores // _local_ranks())
 
 
 def use_threads(count: int | None = None) -> int:
@@ -60,20 +73,23 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+    address_space_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space_limit != resource.RLIM_INFINITY:
         return
     libc.malloc.restype = ctypes.c_void_p
-    size = psutil.virtual_memory().available // (2 * int(os.environ.get("PADDLE_LOCAL_SIZE", "1")))
-    if start := libc.malloc(ctypes.c_size_t(size)):
-        skipped = -start % mmap.PAGESIZE
-        libc.madvise(ctypes.c_void_p(start + skipped), ctypes.c_size_t(size - mmap.PAGESIZE), _MADV_HUGEPAGE)
+    size = psutil.virtual_memory().available // (2 * _local_ranks())
+    start = libc.malloc(ctypes.c_size_t(size))
+    if start:
+        first_page = start + (-start) % mmap.PAGESIZE  # rounded up
+        libc.madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size - mmap.PAGESIZE), _MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(start))
 
 
 def peak_resident_mb() -> float:
-    """The most memory that this process has held, in MiB."""
+    """The most memory that this process has used at once, in MiB."""
     if sys.platform == "linux":  # getrusage there would count the peak of the process that started this one
         for line in Path("/proc/self/status").read_text(errors="replace").splitlines():
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024)
+    units_per_mib = 2**20 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_per_mib

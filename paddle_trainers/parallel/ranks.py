@@ -1,10 +1,13 @@
 """What ranks tell each other. With one process each call returns at once. Every rank must make the same calls."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+
+# isort: split
+from paddle.distributed.fleet.utils import hybrid_parallel_util
 
 T = TypeVar("T")
 dist = paddle.distributed
@@ -47,10 +50,9 @@ def together(action: Callable[[], T]) -> list[T]:
 
 def on_first_rank(action: Callable[[], T]) -> T:
     """Runs `action` on rank 0, and gives every rank its result or its UserError."""
-    return together(lambda: [action()] if dist.get_rank() == 0 else [])[0][0]
+    results = together(lambda: action() if dist.get_rank() == 0 else None)
+    return cast(T, results[0])
 
 
 def average_gradients(parameters: Sequence[paddle.Tensor]) -> None:
-    from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
-
-    fused_allreduce_gradients(list(parameters), None)
+    hybrid_parallel_util.fused_allreduce_gradients(list(parameters), None)

@@ -1,25 +1,31 @@
-"""Sequence parallelism: a team of ranks gets one batch, and each runs a share of every row's tokens.
+"""Sequence parallelism: a group of ranks gets one batch, and each runs a shard of every row's tokens.
 
-Attention is the only step that looks across tokens. For it the team gathers its keys and values, which asks nothing of
+Attention is the only step that looks across tokens. For it the group gathers its keys and values, which asks nothing of
 the head count and needs only all_gather and all_reduce.
 """
 
 import socket
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import Kernels
-from paddle_trainers.kernels.operands import Attending, Heads, Spans
+from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans
 from paddle_trainers.parallel.ranks import gather
 from paddle_trainers.timing import StepClock
 
+# isort: split
+from paddle.distributed.collective import _new_ring_id
+from paddle.distributed.communication.group import Group
+from paddlenlp.trainer import TrainingArguments
+
 T = TypeVar("T")
 Tensor: TypeAlias = paddle.Tensor
+PyLayerContext: TypeAlias = paddle.autograd.PyLayerContext
 dist = paddle.distributed
 
 
@@ -29,124 +35,148 @@ class SequenceParallelGroup:
 
     size: int
     rank: int
-    group: Any
+    process_group: Group | None  # None if these are all the ranks
 
     def gather(self, value: T) -> list[T]:
         values: list[T] = []
-        dist.all_gather_object(values, value, self.group)
+        dist.all_gather_object(values, value, self.process_group)
         return values
 
 
-def _gloo_group(members: list[int]) -> Any:
+def sequence_parallel_group(args: TrainingArguments) -> SequenceParallelGroup | None:
+    """This rank's group; None without sequence parallelism."""
+    size = getattr(args, "sequence_parallel_size", 1)
+    if size <= 1:
+        return None
+    if args.dataset_world_size * size != dist.get_world_size():
+        raise UserError("sequence_parallel_size works only as a key of FinetuneArguments. Use that class.")
+    return _join_group(size)
+
+
+@cache
+def _join_group(size: int) -> SequenceParallelGroup:
+    all_members = [list(range(first, first + size)) for first in range(0, dist.get_world_size(), size)]
+    own_group, rank_in_group = divmod(dist.get_rank(), size)
+    if len(all_members) == 1:
+        process_group = None
+    elif dist.get_backend().lower() == "gloo":
+        process_group = _new_gloo_group(all_members[own_group])
+    else:
+        # Every rank must take part in making every group.
+        process_groups = [dist.new_group(members) for members in all_members]
+        process_group = process_groups[own_group]
+    return SequenceParallelGroup(size, rank_in_group, process_group)
+
+
+def _new_gloo_group(members: list[int]) -> Group:
     """Paddle's `new_group` files all gloo groups' addresses under the same keys, so ranks dial the wrong ones.
 
     This group meets in a store of its own, on a free port of its first rank.
     """
-    from paddle.distributed.collective import _new_ring_id
-    from paddle.distributed.communication.group import Group
-
-    with socket.socket() as probe:  # held until every rank has one, so that no two are the same
-        probe.bind((dist.ParallelEnv().current_endpoint.rpartition(":")[0], 0))
-        host, port = gather(probe.getsockname())[members[0]]
-    core, rank, number = paddle.base.core, members.index(dist.get_rank()), _new_ring_id()
-    store = core.TCPStore(host, port, rank == 0, len(members))
-    return Group(rank, number, members, core.ProcessGroupGloo.create(store, rank, len(members), number))
-
-
-@cache
-def _team(size: int) -> SequenceParallelGroup:
-    ranks, rank = dist.get_world_size(), dist.get_rank()
-    if size < ranks and dist.get_backend().lower() == "gloo":
-        return SequenceParallelGroup(
-            size, rank % size, _gloo_group(list(range(rank - rank % size, rank - rank % size + size)))
-        )
-    # Every rank must take part in making every group.
-    groups = [dist.new_group(list(range(i, i + size))) for i in range(0, ranks, size)] if size < ranks else [None]
-    return SequenceParallelGroup(size, rank % size, groups[rank // size])
-
-
-def sequence_parallel_group(args: Any) -> SequenceParallelGroup | None:
-    """None without sequence parallelism."""
-    size = getattr(args, "sequence_parallel_size", 1)
-    if size > 1 and args.dataset_world_size * size != dist.get_world_size():
-        raise UserError("sequence_parallel_size works only as a key of FinetuneArguments. Use that class.")
-    return _team(size) if size > 1 else None
+    own_host = dist.ParallelEnv().current_endpoint.rpartition(":")[0]
+    with socket.socket() as free_port:  # kept open until every rank has one, so that no two are the same
+        free_port.bind((own_host, 0))
+        host, port = gather(free_port.getsockname())[members[0]]
+    rank = members.index(dist.get_rank())
+    group_id = _new_ring_id()
+    store = paddle.base.core.TCPStore(host, port, rank == 0, len(members))
+    gloo = paddle.base.core.ProcessGroupGloo.create(store, rank, len(members), group_id)
+    return Group(rank, group_id, members, gloo)
 
 
 class _AllGather(paddle.autograd.PyLayer):
     """The ranks' tensors end to end. A rank's gradient is the sum of what all ranks find for its part."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, sequence_group: SequenceParallelGroup, clock: StepClock) -> Tensor:
-        ctx.sequence_group, ctx.clock = sequence_group, clock
+    def forward(ctx: PyLayerContext, x: Tensor, group: SequenceParallelGroup, clock: StepClock) -> Tensor:
+        ctx.group = group
+        ctx.clock = clock
         parts: list[Tensor] = []
         clock.switch("communication")
-        dist.all_gather(parts, x.contiguous(), sequence_group.group)
+        dist.all_gather(parts, x.contiguous(), group.process_group)
         clock.switch("forward")
         return paddle.concat(parts)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+    def backward(ctx: PyLayerContext, gradient: Tensor) -> Tensor:
         total = gradient.clone()
         ctx.clock.switch("communication")
-        dist.all_reduce(total, group=ctx.sequence_group.group)  # gloo has no reduce_scatter
+        dist.all_reduce(total, group=ctx.group.process_group)  # gloo has no reduce_scatter
         ctx.clock.switch("backward")
-        return total.chunk(ctx.sequence_group.size)[ctx.sequence_group.rank].clone()
+        return total.chunk(ctx.group.size)[ctx.group.rank].clone()
 
 
-def _steps(counts: np.ndarray) -> np.ndarray:
-    """0 to each count, end to end."""
-    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    """Where each run begins, if runs of these lengths are laid end to end."""
+    return lengths.cumsum() - lengths
+
+
+def _positions(lengths: np.ndarray) -> np.ndarray:
+    """Each element's position within its run."""
+    return np.arange(lengths.sum()) - np.repeat(_starts(lengths), lengths)
 
 
 class SequenceShard:
     """This rank's tokens of some rows. Each row is cut into 2N equal chunks, and rank r has chunks r and 2N - 1 - r.
 
     An early and a late chunk together give every rank the same causal work. Chunks that run past a row's end are filled
-    with its last token, which no real token sees. `tokens` has each of this rank's tokens' number among all of them.
+    with its last token, which no real token sees.
     """
 
-    def __init__(self, lengths: np.ndarray, sequence_group: SequenceParallelGroup, clock: StepClock) -> None:
-        self.sequence_group, self._clock, self._lengths, chunks = (
-            sequence_group,
-            clock,
-            lengths,
-            2 * sequence_group.size,
-        )
-        self._chunk = -(-lengths // chunks)
-        self._starts = 2 * (self._chunk.cumsum() - self._chunk)
-        rows, numbers = (
-            np.repeat(np.arange(len(lengths)), 2),
-            np.tile([sequence_group.rank, chunks - 1 - sequence_group.rank], len(lengths)),
-        )
-        sizes = self._chunk[rows]
-        own_rows, positions = np.repeat(rows, sizes), np.repeat(numbers * sizes, sizes) + _steps(sizes)
-        self.real = positions < lengths[own_rows]
-        self.tokens = (lengths.cumsum() - lengths)[own_rows] + np.minimum(positions, lengths[own_rows] - 1)
-        self.queries, self.keys = Spans(sizes), Spans((numbers + 1) * sizes)
-        owners, places = self._find(np.repeat(rows, self.keys.lengths), _steps(self.keys.lengths))
-        self.key_places = owners * len(self.tokens) + places
+    def __init__(self, lengths: np.ndarray, group: SequenceParallelGroup, clock: StepClock) -> None:
+        self.group = group
+        self._clock = clock
+        self._lengths = lengths
+        chunk_count = 2 * group.size
+        self._chunk_length = (lengths + chunk_count - 1) // chunk_count  # of each row
+        self._row_starts = _starts(2 * self._chunk_length)  # within any rank's shard
+
+        # This rank's chunks, two of each row.
+        chunk_rows = np.repeat(np.arange(len(lengths)), 2)
+        chunk_numbers = np.tile([group.rank, chunk_count - 1 - group.rank], len(lengths))
+        chunk_lengths = self._chunk_length[chunk_rows]
+        chunk_starts = chunk_numbers * chunk_lengths
+
+        # This rank's tokens.
+        rows = np.repeat(chunk_rows, chunk_lengths)
+        positions = np.repeat(chunk_starts, chunk_lengths) + _positions(chunk_lengths)
+        self.real = positions < lengths[rows]  # false for the filling
+        self.tokens = _starts(lengths)[rows] + np.minimum(positions, lengths[rows] - 1)  # their indices in the batch
+
+        # For attention each chunk is a row of queries, whose keys are its real row up to the chunk's end.
+        self.queries = Spans(chunk_lengths)
+        self.keys = Spans(chunk_starts + chunk_lengths)
+        key_rows = np.repeat(chunk_rows, self.keys.lengths)
+        key_ranks, key_indices = self._find(key_rows, _positions(self.keys.lengths))
+        self._gathered_key_indices = key_ranks * len(self.tokens) + key_indices
 
     def _find(self, rows: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which rank has each of these tokens, and where among its own."""
-        numbers, steps = np.divmod(positions, self._chunk[rows])
-        late = numbers >= self.sequence_group.size
-        owners = np.where(late, 2 * self.sequence_group.size - 1 - numbers, numbers)
-        return owners, self._starts[rows] + late * self._chunk[rows] + steps
+        """Which rank has each of these tokens, and at which index of its shard."""
+        chunk_numbers, offsets = np.divmod(positions, self._chunk_length[rows])
+        is_late = chunk_numbers >= self.group.size
+        ranks = np.where(is_late, 2 * self.group.size - 1 - chunk_numbers, chunk_numbers)
+        indices = self._row_starts[rows] + np.where(is_late, self._chunk_length[rows], 0) + offsets
+        return ranks, indices
 
     def locate(self, wanted: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
-        """For the states of `wanted` tokens, or of all: which own tokens to run, and the `places` for `collect`."""
-        owners, places = self._find(np.repeat(np.arange(len(self._lengths)), self._lengths), _steps(self._lengths))
+        """To get the states of the batch's `wanted` tokens, or of all: which of its own tokens this rank must run (None
+        for all), and the indices at which `collect` then finds them.
+
+        Every rank runs one token for each wanted one, so that all gather equally many. Only the owner's is kept.
+        """
+        rows = np.repeat(np.arange(len(self._lengths)), self._lengths)
+        ranks, indices = self._find(rows, _positions(self._lengths))
         if wanted is None:
-            return None, owners * len(self.tokens) + places
-        return places[wanted], owners[wanted] * len(wanted) + np.arange(len(wanted))
+            return None, ranks * len(self.tokens) + indices
+        return indices[wanted], ranks[wanted] * len(wanted) + np.arange(len(wanted))
 
-    def collect(self, x: Tensor, places: np.ndarray) -> Tensor:
+    def collect(self, x: Tensor, indices: np.ndarray) -> Tensor:
         """These rows of all ranks' `x`, laid end to end."""
-        return paddle.gather(_AllGather.apply(x, self.sequence_group, self._clock), paddle.to_tensor(places))
+        return paddle.gather(_AllGather.apply(x, self.group, self._clock), paddle.to_tensor(indices))
 
-    def attend(self, ops: Kernels, heads: Heads, qkv: Tensor) -> Tensor:
-        """Each own chunk attends to its row up to the chunk's end."""
-        q, kv = qkv.split([heads.query_width, heads.cache_width], axis=1)
-        options = Attending(heads.size**-0.5, causal=True)
-        return ops.general_attention(q, self.collect(kv, self.key_places), self.queries, self.keys, heads, options)
+    def attend(self, ops: Kernels, heads: AttentionHeads, qkv: Tensor) -> Tensor:
+        """Causal attention for this rank's tokens."""
+        q, own_kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
+        kv = self.collect(own_kv, self._gathered_key_indices)
+        options = AttentionOptions(heads.head_dim**-0.5, causal=True)
+        return ops.general_attention(q, kv, self.queries, self.keys, heads, options)
