@@ -88,7 +88,9 @@ class Adafactor(paddle.optimizer.Optimizer):
             self._scratch = paddle.empty([size], grad.dtype)
         return self._scratch._slice(0, size).reshape(grad.shape)
 
-    def _finish_update(self, block: ProgramBlock, parameters_and_grads: list[tuple[paddle.Tensor, paddle.Tensor]]) -> None:
+    def _finish_update(
+        self, block: ProgramBlock, parameters_and_grads: list[tuple[paddle.Tensor, paddle.Tensor]]
+    ) -> None:
         self._scratch = None
 
     def _vector_update(self, weight: paddle.Tensor, grad: paddle.Tensor, share: float, rate: float) -> paddle.Tensor:
