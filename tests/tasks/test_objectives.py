@@ -10,7 +10,7 @@ from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.head_spec import KINDS, HeadSpec
 from paddle_trainers.tasks.objectives.choice import choose_objective
-from paddle_trainers.tasks.objectives.span_search import best_span, owners
+from paddle_trainers.tasks.objectives.span_search import best_span, max_context_windows
 
 WIDTH = 6
 GROUPS = [[1, 0, 0], [1], [1, 0], [1, 0, 0, 0]]
@@ -26,10 +26,11 @@ def unit(vectors):
 
 def mean_loss(kind, outputs, labels, sizes=None, lengths=None, names=(), task=None, **settings):
     """The loss as it is logged, and the accuracy."""
-    spec, ones = HeadSpec.usual({"model_type": "bert"}, kind, labels=tuple(names)), np.ones(len(labels), int)
+    spec = HeadSpec.usual({"model_type": "bert"}, kind, labels=tuple(names))
     objective = choose_objective(task or KINDS[kind][0], spec, SimpleNamespace(**settings), WIDTH, None)
-    lengths, sizes = (ones if given is None else np.array(given) for given in (lengths, sizes))
-    rows = Sequences(*[np.zeros(lengths.sum(), int)] * 2, lengths, np.array(labels), sizes)
+    lengths = np.array(lengths or [1] * len(labels))
+    ids = np.zeros(lengths.sum(), int)
+    rows = Sequences(ids, ids, lengths, np.array(labels), np.array(sizes or [1] * len(labels)))
     total, counts = objective.loss(paddle.to_tensor(outputs), rows)
     return float(total) / objective.units(rows), counts.accuracy().get("accuracy")
 
@@ -121,13 +122,13 @@ def test_a_span_past_its_sequence_is_ignored():
 
 
 def test_a_token_belongs_to_the_window_with_most_context():
-    assert owners([[3, 0, 6], [3, 3, 6], [3, 6, 4]], 10).tolist() == [0, 0, 0, 0, 0, 1, 1, 1, 2, 2]
+    assert max_context_windows([[3, 0, 6], [3, 3, 6], [3, 6, 4]], 10).tolist() == [0, 0, 0, 0, 0, 1, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_decoding_finds_the_best_allowed_span(seed):
     random, places = np.random.RandomState(seed), [[4, 0, 12], [4, 5, 12], [4, 10, 9]]
-    logits, owner = [random.normal(size=(5 + count, 2)) for *_, count in places], owners(places, 19)
+    logits, owner = [random.normal(size=(5 + count, 2)) for *_, count in places], max_context_windows(places, 19)
     spans = [
         (values[4 + start, 0] + values[4 + end, 1], 10 * (first + start), 10 * (first + end) + 7)
         for window, (values, (_, first, count)) in enumerate(zip(logits, places, strict=True))

@@ -1,89 +1,108 @@
 """A row is one query joined with each of its documents, which are labelled 1 or 0."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.data.batching.sequences import Sequences
-from paddle_trainers.metrics.ranking import ranking_scores
-from paddle_trainers.tasks.objectives.base import (
-    Example,
-    MeanScores,
-    Objective,
-    Record,
-    Tensor,
-    binary_losses,
-    choice_loss,
-    judged,
-    known,
-    record,
-    require_labels,
-    select,
+from paddle_trainers.framework import paddle
+from paddle_trainers.tasks.objectives.base import Objective, RowExample, new_record
+from paddle_trainers.tasks.objectives.labels import has_label, require_labels
+from paddle_trainers.tasks.objectives.losses import (
+    accuracy_counts,
+    binary_cross_entropy,
+    masked_cross_entropy,
+    select_rows,
 )
+from paddle_trainers.tasks.objectives.scorers import (
+    RankingScorer,
+)
+from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
 
 
-class RankingScorer(MeanScores):
-    """Only a query with a positive and a negative can be ranked well or badly."""
+class Candidates(NamedTuple):
+    """What a softmax over documents chooses from."""
 
-    def add(self, row: Record) -> None:
-        if set(row.get("labels", ())) == {0, 1}:
-            self.add_scores(ranking_scores(row["scores"], row["labels"]))
-
-
-def check_roles(rows: Sequences) -> None:
-    holds = rows.labels.ndim == 1 and np.isin(rows.labels[known(rows.labels)], (0, 1)).all()
-    require_labels(holds, rows, f"1, 0 or {IGNORE_INDEX} for each sequence")
+    positives: np.ndarray  # The index of each positive's sequence.
+    allowed: np.ndarray  # [positives, sequences]: which sequences it is chosen among.
 
 
-def contests(rows: Sequences, *, across_rows: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each positive's number, and which sequences it is chosen among: itself and its row's negatives.
+def check_relevance_labels(rows: Sequences) -> None:
+    are_right = rows.labels.ndim == 1 and np.isin(rows.labels[has_label(rows.labels)], (0, 1)).all()
+    require_labels(are_right, rows, f"1, 0 or {IGNORE_INDEX} for each sequence")
 
-    With `across_rows`, also all documents of the other rows. Without, a positive with no rival is left out.
+
+def find_candidates(rows: Sequences, *, across_rows: bool) -> Candidates:
+    """Each positive is chosen among itself and its row's negatives.
+
+    With `across_rows`, also among all documents of the other rows. Without, a positive with no negative is left out.
     """
-    positives, numbers = np.flatnonzero(rows.labels == 1), rows.row_numbers
-    own = numbers[positives, None] == numbers
-    allowed = np.where(own, rows.labels == 0, across_rows & known(rows.labels))
-    kept = allowed.any(axis=1) | across_rows
+    positives = np.flatnonzero(rows.labels == 1)
+    row_numbers = rows.row_numbers
+    same_row = row_numbers[positives, None] == row_numbers
+    allowed = same_row & (rows.labels == 0)
+    if across_rows:
+        allowed |= ~same_row & has_label(rows.labels)
+    else:
+        has_negative = allowed.any(axis=1)
+        positives = positives[has_negative]
+        allowed = allowed[has_negative]
     allowed[np.arange(len(positives)), positives] = True
-    return positives[kept], allowed[kept]
+    return Candidates(positives, allowed)
 
 
-def ranking_record(example: Example, scores: np.ndarray, labels: np.ndarray) -> Record:
-    given = labels.astype(int).tolist() if known(labels).all() else None
-    return record(example, given, "labels", scores=scores.tolist(), ranking=np.argsort(-scores, kind="stable").tolist())
+def ranking_record(example: RowExample, scores: np.ndarray, labels: np.ndarray) -> OutputRecord:
+    record = new_record(example)
+    record["scores"] = scores.tolist()
+    record["ranking"] = np.argsort(-scores, kind="stable").tolist()
+    if has_label(labels).all():
+        record["labels"] = labels.astype(int).tolist()
+    return record
 
 
-class Pointwise(Objective):
-    description, metrics = "reranking, with the pointwise loss", ("accuracy", "mrr", "ndcg")
+class _Reranking(Objective):
+    metrics = ("accuracy", "mrr", "ndcg")
 
-    def units(self, rows: Sequences) -> int:
-        check_roles(rows)
-        return int(known(rows.labels).sum())
+    def records(self, outputs: np.ndarray, rows: Sequences, examples: Sequence[RowExample]) -> list[OutputRecord]:
+        by_row = zip(examples, rows.by_row(outputs.ravel()), rows.by_row(rows.labels), strict=True)
+        return [ranking_record(example, scores, labels) for example, scores, labels in by_row]
 
-    def loss(self, outputs: Tensor, rows: Sequences) -> tuple[Tensor, Totals]:
-        scores, labels = select(outputs.flatten(), labelled := known(rows.labels)), rows.labels[labelled]
-        return binary_losses(scores, labels).sum(), judged((scores.numpy() > 0) == labels)
-
-    def records(self, outputs: np.ndarray, rows: Sequences, examples: Sequence[Example]) -> list[Record]:
-        return list(map(ranking_record, examples, rows.by_row(outputs.ravel()), rows.by_row(rows.labels)))
-
-    def scorer(self) -> RankingScorer:
+    def scorer(self) -> Scorer:
         return RankingScorer()
 
 
-class Listwise(Pointwise):
+class Pointwise(_Reranking):
+    """Binary cross-entropy of each document's score."""
+
+    description = "reranking, with the pointwise loss"
+
+    def units(self, rows: Sequences) -> int:
+        check_relevance_labels(rows)
+        return int(has_label(rows.labels).sum())
+
+    def loss(self, outputs: paddle.Tensor, rows: Sequences) -> tuple[paddle.Tensor, Totals]:
+        labelled = has_label(rows.labels)
+        scores = select_rows(outputs.flatten(), labelled)
+        labels = rows.labels[labelled]
+        return binary_cross_entropy(scores, labels).sum(), accuracy_counts((scores.numpy() > 0) == labels)
+
+
+class Listwise(_Reranking):
+    """Cross-entropy of each positive among its row's negatives, on score / temperature."""
+
     description = "reranking, with the listwise loss"
 
     def __init__(self, temperature: float) -> None:
         self.temperature = temperature
 
     def units(self, rows: Sequences) -> int:
-        check_roles(rows)
-        return len(contests(rows, across_rows=False)[0])
+        check_relevance_labels(rows)
+        return len(find_candidates(rows, across_rows=False).positives)
 
-    def loss(self, outputs: Tensor, rows: Sequences) -> tuple[Tensor, Totals]:
-        positives, allowed = contests(rows, across_rows=False)
-        total, right = choice_loss(outputs.reshape([1, -1]) / self.temperature, allowed, positives)
-        return total, judged(right)
+    def loss(self, outputs: paddle.Tensor, rows: Sequences) -> tuple[paddle.Tensor, Totals]:
+        positives, allowed = find_candidates(rows, across_rows=False)
+        total, is_correct = masked_cross_entropy(outputs.reshape([1, -1]) / self.temperature, allowed, positives)
+        return total, accuracy_counts(is_correct)

@@ -1,14 +1,24 @@
 """From the start and end logits of a question's windows to its answer. Imports no Paddle."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-CANDIDATES = 20  # how many of a window's best starts are paired with as many of its best ends
+CANDIDATES = 20  # How many of a window's best starts are paired with as many of its best ends.
 
 
-class Span(NamedTuple):
+class ContextWindows(TypedDict):
+    """How a question's context was cut into windows."""
+
+    context: str
+    offsets: list[list[int]]
+    """The start and the end of each of its tokens, in characters."""
+    places: list[list[int]]
+    """For each window: at which position the context starts in it, with which token, and how many tokens it has."""
+
+
+class AnswerSpan(NamedTuple):
     """Characters of the context. `null_score` is what the model gives to there being no answer."""
 
     start: int
@@ -17,34 +27,45 @@ class Span(NamedTuple):
     null_score: float
 
 
-def owners(places: Sequence[Sequence[int]], tokens: int) -> np.ndarray:
+def max_context_windows(places: Sequence[Sequence[int]], token_count: int) -> np.ndarray:
     """For each token of the context, the window that shows most on its shorter side. A longer window wins a tie."""
-    best, owner = np.full(tokens, -1.0), np.zeros(tokens, int)
-    for window, (_, first, count) in enumerate(places):
-        steps = np.arange(count)
-        context = np.minimum(steps, count - 1 - steps) + 0.01 * count
-        better = first + np.flatnonzero(context > best[first : first + count])
-        best[better], owner[better] = context[better - first], window
-    return owner
+    most_context = np.full(token_count, -1.0)
+    best_window = np.zeros(token_count, int)
+    for window, (_, first_token, count) in enumerate(places):
+        to_the_left = np.arange(count)
+        to_the_right = count - 1 - to_the_left
+        context = np.minimum(to_the_left, to_the_right) + 0.01 * count
+        better = np.flatnonzero(context > most_context[first_token : first_token + count])
+        most_context[first_token + better] = context[better]
+        best_window[first_token + better] = window
+    return best_window
 
 
-def best_span(logits: Sequence[np.ndarray], windows: Mapping[str, Any], longest: int, null_at: int) -> Span:
-    """`logits` is [length, 2] for each window.
+def best_span(logits: Sequence[np.ndarray], windows: ContextWindows, max_length: int, null_position: int) -> AnswerSpan:
+    """`logits` is [length, 2] for each window. An answer starts in the window where that token has most context."""
+    offsets = windows["offsets"]
+    best_window = max_context_windows(windows["places"], len(offsets))
+    null_score = float(min(window_logits[null_position].sum() for window_logits in logits))
+    spans = []
+    for window, (position, first_token, count) in enumerate(windows["places"]):
+        allowed_starts = np.flatnonzero(best_window[first_token : first_token + count] == window)
+        if len(allowed_starts):
+            start, end, score = _best_in_window(logits[window][position : position + count], allowed_starts, max_length)
+            spans.append(AnswerSpan(offsets[first_token + start][0], offsets[first_token + end][1], score, null_score))
+    return max(spans, key=lambda span: span.score)
 
-    `windows` has the `offsets` of the context's tokens, and for each window its `places`: where the context starts in
-    it, with which token, and how many it has.
-    """
-    offsets, places = windows["offsets"], windows["places"]
-    owner, found = owners(places, len(offsets)), []
-    for window, (values, (position, first, count)) in enumerate(zip(logits, places, strict=True)):
-        inside = values[position : position + count]
-        owned = np.flatnonzero(owner[first : first + count] == window)
-        if not len(owned):
-            continue
-        starts = owned[np.argsort(-inside[owned, 0], kind="stable")[:CANDIDATES], None]
-        # With each start as an end too, some pair is always valid.
-        ends = np.union1d(np.argsort(-inside[:, 1], kind="stable")[:CANDIDATES], starts)
-        scores = np.where((ends >= starts) & (ends - starts < longest), inside[starts, 0] + inside[ends, 1], -np.inf)
-        i, j = np.unravel_index(scores.argmax(), scores.shape)
-        found.append((offsets[first + starts[i, 0]][0], offsets[first + ends[j]][1], float(scores[i, j])))
-    return Span(*max(found, key=lambda span: span[2]), float(min(values[null_at].sum() for values in logits)))
+
+def _best_in_window(logits: np.ndarray, allowed_starts: np.ndarray, max_length: int) -> tuple[int, int, float]:
+    """The first token, the last token and the score."""
+    start_logits, end_logits = logits.T
+    starts = allowed_starts[_highest(start_logits[allowed_starts])]
+    ends = np.union1d(_highest(end_logits), starts)  # With each start as an end too, some pair is always valid.
+    lengths = ends - starts[:, None] + 1
+    is_valid = (lengths >= 1) & (lengths <= max_length)
+    scores = np.where(is_valid, start_logits[starts, None] + end_logits[ends], -np.inf)
+    row, column = np.unravel_index(scores.argmax(), scores.shape)
+    return int(starts[row]), int(ends[column]), float(scores[row, column])
+
+
+def _highest(logits: np.ndarray) -> np.ndarray:
+    return np.argsort(-logits, kind="stable")[:CANDIDATES]

@@ -1,0 +1,40 @@
+"""The pieces that the objectives build their losses from."""
+
+import numpy as np
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.reference import token_losses
+from paddle_trainers.totals import Totals
+
+_MASKED_LOGIT = -1e30
+
+
+def select_rows(values: paddle.Tensor, mask: np.ndarray) -> paddle.Tensor:
+    if mask.all():
+        return values
+    return paddle.gather(values, paddle.to_tensor(np.flatnonzero(mask)))
+
+
+def float_tensor(values: np.ndarray) -> paddle.Tensor:
+    return paddle.to_tensor(values.astype(np.float32))
+
+
+def accuracy_counts(is_correct: np.ndarray) -> Totals:
+    return Totals(judged=len(is_correct), correct=int(is_correct.sum()))
+
+
+def binary_cross_entropy(logits: paddle.Tensor, labels: np.ndarray) -> paddle.Tensor:
+    """For each logit x with label y: log(1 + exp(x)) - x * y."""
+    return paddle.nn.functional.softplus(logits) - logits * float_tensor(labels)
+
+
+def masked_cross_entropy(
+    scores: paddle.Tensor, allowed: np.ndarray, targets: np.ndarray
+) -> tuple[paddle.Tensor, np.ndarray]:
+    """The summed cross-entropy of picking `targets` among the `allowed` columns, and where each beats all others."""
+    logits = scores + float_tensor(_MASKED_LOGIT * ~allowed)
+    values = logits.numpy()
+    target_values = np.take_along_axis(values, targets[:, None], axis=1)
+    is_correct = (values >= target_values).sum(axis=1) == 1
+    losses = token_losses(logits, paddle.to_tensor(targets), 0.0)
+    return losses.nll.sum(), is_correct
