@@ -33,7 +33,9 @@ def _spaced(text: str) -> str:
 
 def _words(text: str) -> list[str]:
     """Lower-cased runs of letters and digits: the rule of `rouge-score`, which itself knows only a to z."""
-    return english_words(text, None) if text.isascii() else _WORD.findall(_spaced(text.lower()))
+    if text.isascii():
+        return english_words(text, None)
+    return _WORD.findall(_spaced(text.lower()))
 
 
 def _f_score(shared: int, output_size: int, reference_size: int) -> float:
@@ -41,16 +43,32 @@ def _f_score(shared: int, output_size: int, reference_size: int) -> float:
     return 2 * shared / (output_size + reference_size) if shared else 0.0
 
 
+def _ngrams(words: list[str], n: int) -> Counter[tuple[str, ...]]:
+    shifted = [words[start:] for start in range(n)]
+    return Counter(zip(*shifted, strict=False))
+
+
 def _rouge_n(output: list[str], reference: list[str], n: int) -> float:
-    ours, theirs = (Counter(zip(*(words[i:] for i in range(n)), strict=False)) for words in (output, reference))
-    return _f_score((ours & theirs).total(), ours.total(), theirs.total())
+    output_ngrams = _ngrams(output, n)
+    reference_ngrams = _ngrams(reference, n)
+    shared = output_ngrams & reference_ngrams
+    return _f_score(shared.total(), output_ngrams.total(), reference_ngrams.total())
+
+
+def _rouge_l(output: list[str], reference: list[str]) -> float:
+    longest = SubsequenceTable(output, reference).length()
+    return _f_score(longest, len(output), len(reference))
 
 
 def rouge(output: str, reference: str) -> tuple[float, float, float]:
     """The F scores of ROUGE-1, ROUGE-2 and ROUGE-L."""
-    ours, theirs = _words(output), _words(reference)
-    longest = SubsequenceTable(ours, theirs).length()
-    return _rouge_n(ours, theirs, 1), _rouge_n(ours, theirs, 2), _f_score(longest, len(ours), len(theirs))
+    output_words = _words(output)
+    reference_words = _words(reference)
+    return (
+        _rouge_n(output_words, reference_words, 1),
+        _rouge_n(output_words, reference_words, 2),
+        _rouge_l(output_words, reference_words),
+    )
 
 
 def bleu_tokens(text: str) -> str:

@@ -10,11 +10,13 @@ def label_scores(predicted: Sequence[Sequence[str]], wanted: Sequence[Sequence[s
     from sklearn.metrics import accuracy_score, f1_score
     from sklearn.preprocessing import MultiLabelBinarizer
 
-    if not (names := sorted({name for row in (*predicted, *wanted) for name in row})):
+    names = sorted({name for row in (*predicted, *wanted) for name in row})
+    if not names:
         return {"accuracy": 1.0}
     # One column alone would be read as two classes, so there is a spare one that nothing scores.
     binarizer = MultiLabelBinarizer(classes=[*names, None], sparse_output=True)
-    truth, guess = binarizer.fit_transform(wanted), binarizer.fit_transform(predicted)
+    truth = binarizer.fit_transform(wanted)
+    guess = binarizer.fit_transform(predicted)
     scores = {"accuracy": float(accuracy_score(truth, guess))}
     for average in ("macro", "micro"):
         scores[f"{average}_f1"] = float(f1_score(truth, guess, labels=range(len(names)), average=average))
@@ -25,7 +27,7 @@ def correlations(predicted: Sequence[float], wanted: Sequence[float]) -> dict[st
     """`pearson` and `spearman`; both are 0 where either side is constant."""
     from scipy import stats
 
-    if not (np.ptp(predicted) and np.ptp(wanted)):
+    if np.ptp(predicted) == 0 or np.ptp(wanted) == 0:
         return {"pearson": 0.0, "spearman": 0.0}
     return {
         "pearson": float(np.corrcoef(predicted, wanted)[0, 1]),

@@ -20,14 +20,21 @@ def _sentences(spaced: str) -> list[list[str]]:
 
 def _rouge_l(output: str, reference: str) -> float:
     """The package's summary-level ROUGE-L. Its own code recurses once a token, and fails near 1,000 characters."""
-    ours, theirs = _sentences(output), _sentences(reference)
-    shared = {token for wanted in theirs for got in ours for token in SubsequenceTable(wanted, got).distinct_tokens()}
-    return f_r_p_rouge_n(len(set().union(*ours)), len(set().union(*theirs)), len(shared))["f"]
+    output_sentences = _sentences(output)
+    reference_sentences = _sentences(reference)
+    shared: set[str] = set()
+    for reference_sentence in reference_sentences:
+        for output_sentence in output_sentences:
+            shared |= SubsequenceTable(reference_sentence, output_sentence).distinct_tokens()
+    output_tokens = {token for sentence in output_sentences for token in sentence}
+    reference_tokens = {token for sentence in reference_sentences for token in sentence}
+    return f_r_p_rouge_n(len(output_tokens), len(reference_tokens), len(shared))["f"]
 
 
 def rouge(output: str, reference: str) -> tuple[float, float, float]:
     """The F scores of ROUGE-1, ROUGE-2 and ROUGE-L; 0 where the package finds no sentence."""
-    output, reference = " ".join(output), " ".join(reference)
+    output = " ".join(output)
+    reference = " ".join(reference)
     try:
         (scores,) = _NGRAMS.get_scores(output, reference)
     except ValueError:

@@ -12,11 +12,13 @@ class SubsequenceTable:
     """
 
     def __init__(self, first: Sequence[str], second: Sequence[str]) -> None:
-        self._first, self._second = first, second
+        self._first = first
+        self._second = second
         positions: defaultdict[str, int] = defaultdict(int)
         for index, token in enumerate(second):
             positions[token] |= 1 << index
-        row = full = (1 << len(second)) - 1
+        full = (1 << len(second)) - 1
+        row = full
         self._rows = [row]
         for token in first:
             matched = row & positions[token]
@@ -32,11 +34,13 @@ class SubsequenceTable:
     def distinct_tokens(self) -> set[str]:
         """The tokens of one longest subsequence. A tie shortens `second`, as in the `rouge` package."""
         tokens = set()
-        i, j = len(self._first), len(self._second)
+        i = len(self._first)
+        j = len(self._second)
         while i and j:
             if self._first[i - 1] == self._second[j - 1]:
                 tokens.add(self._first[i - 1])
-                i, j = i - 1, j - 1
+                i -= 1
+                j -= 1
             elif self._cell(i - 1, j) > self._cell(i, j - 1):
                 i -= 1
             else:

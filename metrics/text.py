@@ -1,17 +1,36 @@
 """ROUGE and BLEU of generated text."""
 
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from paddle_trainers.errors import UserError, nearest
 
-# Each is a module here with `rouge`, `bleu_tokens` and `BLEU_SMOOTHING`.
 TOKENIZERS = ("auto", "legacy")
 _ROUGE_KEYS = ("rouge1", "rouge2", "rougel")
 _BLEU_ORDER = 4
 _PLACES = 4
+
+
+class _TokenizerRules(NamedTuple):
+    rouge: Callable[[str, str], tuple[float, float, float]]
+    bleu_tokens: Callable[[str], str]
+    bleu_smoothing: str
+
+
+def _load_rules(tokenizer: str) -> _TokenizerRules:
+    """The scoring libraries are imported only now: accuracy and `--help` do without them."""
+    if tokenizer == "auto":
+        from paddle_trainers.metrics.auto import BLEU_SMOOTHING, bleu_tokens, rouge
+    elif tokenizer == "legacy":
+        from paddle_trainers.metrics.legacy import BLEU_SMOOTHING, bleu_tokens, rouge
+    else:
+        raise UserError(
+            f"There is no metric tokenizer {tokenizer!r}.{nearest(str(tokenizer), TOKENIZERS)} "
+            f"Choose from: {', '.join(TOKENIZERS)}."
+        )
+    return _TokenizerRules(rouge, bleu_tokens, BLEU_SMOOTHING)
 
 
 class TextScores:
@@ -22,14 +41,9 @@ class TextScores:
     """
 
     def __init__(self, tokenizer: str = "auto", lowercase: bool = False) -> None:
-        if tokenizer not in TOKENIZERS:
-            raise UserError(
-                f"There is no metric tokenizer {tokenizer!r}.{nearest(str(tokenizer), TOKENIZERS)} "
-                f"Choose from: {', '.join(TOKENIZERS)}."
-            )
-        from sacrebleu.metrics import BLEU  # Not at the top: accuracy and `--help` do without it.
+        from sacrebleu.metrics import BLEU
 
-        self._rules = import_module(f"paddle_trainers.metrics.{tokenizer}")
+        self._rules = _load_rules(tokenizer)
         self._lowercase = lowercase
         self._bleu = BLEU(tokenize="none", force=True)
         self._rows = 0
@@ -42,14 +56,16 @@ class TextScores:
         """Score `output` against `references`, or against `tgt` if there are none."""
         if isinstance(references, str):
             raise UserError(f"Row {self._rows + 1}: the references are one string. Put it in a list.")
-        texts = [output, *(references if references is not None and len(references) else [tgt])]
-        for text in texts:
+        wanted = [tgt] if references is None or len(references) == 0 else list(references)
+        for text in [output, *wanted]:
             if not isinstance(text, str):
                 raise UserError(
                     f"Row {self._rows + 1}: ROUGE and BLEU need strings, not {type(text).__name__}. "
                     "Decode token ids to text first."
                 )
-        output, *wanted = (text.lower() if self._lowercase else text for text in texts)
+        if self._lowercase:
+            output = output.lower()
+            wanted = [text.lower() for text in wanted]
         tokens = self._rules.bleu_tokens
         counts = self._bleu.corpus_score([tokens(output)], [[tokens(text)] for text in wanted])
         self._rouge_sums += np.max([self._rules.rouge(output, text) for text in wanted], axis=0)
@@ -67,9 +83,10 @@ class TextScores:
             self._output_ngrams.tolist(),
             sys_len=int(self._output_ngrams[0]),
             ref_len=self._reference_length,
-            smooth_method=self._rules.BLEU_SMOOTHING,
+            smooth_method=self._rules.bleu_smoothing,
         )
-        scores = dict(zip(_ROUGE_KEYS, self._rouge_sums / self._rows, strict=True), bleu4=bleu.score / 100)
+        scores = dict(zip(_ROUGE_KEYS, self._rouge_sums / self._rows, strict=True))
+        scores["bleu4"] = bleu.score / 100
         return {key: round(float(score), _PLACES) for key, score in scores.items()}
 
 
@@ -86,11 +103,12 @@ def compute_metrics(
         raise UserError(
             "compute_metrics takes lists of strings. Put a single prediction and its target in a list each."
         )
-    references = [None] * len(preds) if references is None else references
+    if references is None:
+        references = [None] * len(preds)
     for name, column in (("targets", targets), ("references", references)):
         if len(column) != len(preds):
             raise UserError(f"preds has {len(preds)} rows and {name} has {len(column)}. Give one entry a row in each.")
     scores = TextScores(tokenizer, lowercase)
-    for row in zip(preds, targets, references, strict=True):
-        scores.add(*row)
+    for output, target, row_references in zip(preds, targets, references, strict=True):
+        scores.add(output, target, row_references)
     return scores.result()

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from typing import Any
 
 from tqdm import tqdm
 
@@ -29,7 +28,7 @@ def notice(text: str) -> None:
         tqdm.write(f"notice: {text}", file=sys.stderr)
 
 
-def progress(label: str, total: int | None, unit: str, *, initial: int = 0, hidden: bool = False) -> Any:
+def progress(label: str, total: int | None, unit: str, *, initial: int = 0, hidden: bool = False) -> tqdm:
     """A bar with the time left. It appears on a terminal only, and only once the phase has taken a second."""
     hidden = hidden or not is_first_rank() or not sys.stderr.isatty()
     return tqdm(desc=label, total=total, unit=unit, initial=initial, disable=hidden, delay=1, leave=False)

@@ -22,8 +22,10 @@ def cache_folder(name: str) -> Path:
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder with all that it holds, to the disk."""
-    for item in [*(path.rglob("*") if path.is_dir() else ()), path]:
-        sync_entry(item)
+    if path.is_dir():
+        for item in path.rglob("*"):
+            sync_entry(item)
+    sync_entry(path)
 
 
 def sync_entry(path: Path) -> None:
@@ -74,7 +76,7 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 

@@ -6,6 +6,8 @@ from dataclasses import astuple, dataclass
 
 @dataclass(frozen=True)
 class Totals:
+    """Checkpoints store these fields, so their names and their order stay."""
+
     rows: float = 0
     real_tokens: float = 0
     padded_tokens: float = 0  # padding that went through the model
@@ -17,7 +19,8 @@ class Totals:
     flops: float = 0
 
     def __add__(self, other: "Totals") -> "Totals":
-        return Totals(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return Totals(**sums)
 
     def values(self) -> tuple[float, ...]:
         return astuple(self)

@@ -25,7 +25,8 @@ def test_correlations():
 def test_ranking():
     random = np.random.RandomState(0)
     for _ in range(20):
-        scores, labels = random.rand(7), random.permutation([1, 1, 0, 0, 0, 0, random.randint(2)])
+        scores = random.rand(7)
+        labels = random.permutation([1, 1, 0, 0, 0, 0, random.randint(2)])
         rank = 1 + (scores > scores[labels == 1].max()).sum()
         assert ranking_scores(scores, labels) == pytest.approx(
             {"mrr": 1 / rank, "ndcg": ndcg_score([labels], [scores])}

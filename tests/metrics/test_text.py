@@ -104,7 +104,8 @@ def original_scores(preds, targets):
     from paddle_trainers import framework  # noqa: F401, I001
     from paddlenlp.metrics import BLEU
 
-    bleu, rows = BLEU(n_size=4), np.zeros((len(preds), 3))
+    bleu = BLEU(n_size=4)
+    rows = np.zeros((len(preds), 3))
     for row, pred, target in zip(rows, preds, targets, strict=True):
         bleu.add_inst(pred, [target])
         if pred not in ("", ".") and target not in ("", "."):
@@ -115,7 +116,8 @@ def original_scores(preds, targets):
 def test_legacy_equals_the_original():
     rng = random.Random(0)
     texts = ["".join(rng.choices("aabbcdeAB天气 ..\n\u3000", k=rng.randrange(30))) for _ in range(600)]
-    preds, targets = [*texts[:300], "..", " ", ". ."], [*texts[300:], "a..", " ", "."]
+    preds = [*texts[:300], "..", " ", ". ."]
+    targets = [*texts[300:], "a..", " ", "."]
     for pred, target in zip(preds, targets, strict=True):
         assert compute_metrics([pred], [target], tokenizer="legacy") == original_scores([pred], [target])
     assert compute_metrics(preds, targets, tokenizer="legacy") == original_scores(preds, targets)
@@ -146,10 +148,10 @@ def test_memory_does_not_grow_with_the_rows():
     try:
         for row in range(200):
             scores.add(f"{row} {'a' * 2000}", f"{row} {'b' * 2000}")
-        held, _ = tracemalloc.get_traced_memory()
+        in_use, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert held < 200_000  # The texts alone take 800,000 bytes.
+    assert in_use < 200_000  # The texts alone take 800,000 bytes.
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,10 @@ def binary(logits, labels):
 
 
 def test_single_label_with_smoothing_skips_rows_without_a_label():
-    logits, labels = drawn(4, 3), [2, -100, 0, 1]
-    chances, kept = log_softmax(logits[[0, 2, 3]], axis=1), [2, 0, 1]
+    logits = drawn(4, 3)
+    labels = [2, -100, 0, 1]
+    chances = log_softmax(logits[[0, 2, 3]], axis=1)
+    kept = [2, 0, 1]
     wanted = -0.8 * chances[range(3), kept].mean() - 0.2 * chances.mean(), np.mean(chances.argmax(1) == kept)
     assert mean_loss("single_label", logits, labels, names="abc", label_smoothing=0.2) == pytest.approx(wanted)
 
@@ -54,12 +56,15 @@ def test_multi_label_is_right_only_on_every_label():
 
 
 def test_regression():
-    outputs, labels = drawn(3, 1), [0.5, np.nan, -2.0]
+    outputs = drawn(3, 1)
+    labels = [0.5, np.nan, -2.0]
     assert mean_loss("regression", outputs, labels) == (pytest.approx(np.nanmean((outputs[:, 0] - labels) ** 2)), None)
 
 
 def test_reranking():
-    scores, labels, sizes = drawn(10, 1), np.concatenate(GROUPS), list(map(len, GROUPS))
+    scores = drawn(10, 1)
+    labels = np.concatenate(GROUPS)
+    sizes = list(map(len, GROUPS))
     found = mean_loss("regression", scores, labels, sizes, task="reranker")
     assert found == pytest.approx((binary(scores[:, 0], labels), np.mean((scores[:, 0] > 0) == labels)))
     contested = [group for group in np.split(scores[:, 0], np.cumsum(sizes)[:-1]) if len(group) > 1]
@@ -99,8 +104,10 @@ def test_online_contrastive_counts_hard_pairs_only(labels):
 
 @pytest.mark.parametrize("settings", [{}, {"in_batch_negatives": False}, {"false_negative_margin": 0.1}])
 def test_infonce(settings):
-    labels, sizes = np.concatenate([[-100, *group] for group in GROUPS]), [len(group) + 1 for group in GROUPS]
-    vectors, terms = unit(drawn(len(labels), WIDTH)), []
+    labels = np.concatenate([[-100, *group] for group in GROUPS])
+    sizes = [len(group) + 1 for group in GROUPS]
+    vectors = unit(drawn(len(labels), WIDTH))
+    terms = []
     rows = np.split(vectors, np.cumsum(sizes)[:-1])
     for number, (query, positive, *rivals) in enumerate(rows):
         if settings.get("in_batch_negatives", True):
@@ -115,7 +122,8 @@ def test_infonce(settings):
 
 
 def test_a_span_past_its_sequence_is_ignored():
-    logits, labels = drawn(12, 2), [[1, 3], [0, 7], [2, 2]]
+    logits = drawn(12, 2)
+    labels = [[1, 3], [0, 7], [2, 2]]
     first, _, third = (log_softmax(part, axis=0) for part in np.split(logits, [5, 8]))
     wanted = -(first[1, 0] + first[3, 1] + third[2, 0] + third[2, 1]) / 4
     assert mean_loss("span", logits, labels, lengths=[5, 3, 4])[0] == pytest.approx(wanted)
@@ -127,8 +135,10 @@ def test_a_token_belongs_to_the_window_with_most_context():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_decoding_finds_the_best_allowed_span(seed):
-    random, places = np.random.RandomState(seed), [[4, 0, 12], [4, 5, 12], [4, 10, 9]]
-    logits, owner = [random.normal(size=(5 + count, 2)) for *_, count in places], max_context_windows(places, 19)
+    random = np.random.RandomState(seed)
+    places = [[4, 0, 12], [4, 5, 12], [4, 10, 9]]
+    logits = [random.normal(size=(5 + count, 2)) for *_, count in places]
+    owner = max_context_windows(places, 19)
     spans = [
         (values[4 + start, 0] + values[4 + end, 1], 10 * (first + start), 10 * (first + end) + 7)
         for window, (values, (_, first, count)) in enumerate(zip(logits, places, strict=True))

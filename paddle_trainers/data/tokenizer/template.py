@@ -11,8 +11,10 @@ from paddle_trainers.data.tokenizer.template_files import DEFAULT_TEMPLATE, name
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 
+# Text that no template has of its own, so that it can be found in what a template writes.
 _MARK = "Q7zMARKz7Q"
-_USER, _ANSWER = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": _MARK}
+_USER_TURN = {"role": "user", "content": "Hello"}
+_MARKED_ANSWER = {"role": "assistant", "content": _MARK}
 
 
 class Rendered(NamedTuple):
@@ -21,18 +23,22 @@ class Rendered(NamedTuple):
     """The characters of each trained turn, its end token included."""
 
 
-def chosen_template(setting: str | None, codec: TextTokenizer) -> str | None:
+def chosen_template(setting: str | None, tokenizer: TextTokenizer) -> str | None:
     """The source that the `chat_template` setting selects; None for no template."""
     if not setting:
-        return codec.chat_template
+        return tokenizer.chat_template
     if setting.lower() == "none":
         return None
-    return default_template(codec) if setting.lower() == "default" else named_template(setting)
+    if setting.lower() == "default":
+        return default_template(tokenizer)
+    return named_template(setting)
 
 
-def default_template(codec: TextTokenizer) -> str:
-    starts_with_bos = codec.decode(codec.leading_ids, special_tokens=True) == codec.special_tokens.get("bos_token")
-    return ("{{ bos_token }}" if starts_with_bos else "") + DEFAULT_TEMPLATE
+def default_template(tokenizer: TextTokenizer) -> str:
+    leading_text = tokenizer.decode(tokenizer.leading_ids, special_tokens=True)
+    if leading_text == tokenizer.special_tokens.get("bos_token"):
+        return "{{ bos_token }}" + DEFAULT_TEMPLATE
+    return DEFAULT_TEMPLATE
 
 
 class ChatTemplate:
@@ -42,53 +48,80 @@ class ChatTemplate:
     `adaptations` names those that have been needed so far.
     """
 
-    def __init__(self, source: str, codec: TextTokenizer) -> None:
-        self.source, self._tokens = source, codec.special_tokens
+    def __init__(self, source: str, tokenizer: TextTokenizer) -> None:
+        self.source = source
         self.adaptations: set[str] = set()
         self._template = compile_template(source)
-        try:
-            _, found, after = self._write([_USER, _ANSWER]).partition(_MARK)
-        except RowError as error:
-            raise UserError(f"The chat template does not work: {error}. Correct it, or set chat_template.") from error
-        if not found:
-            raise UserError("The chat template does not write the assistant's turns. Correct it, or set chat_template.")
-        added = sorted((token.content for token in codec.backend.get_added_tokens_decoder().values()), key=len)
-        self._added_token = re.compile("|".join(map(re.escape, reversed(added))) or "(?!)")
-        end = self._added_token.search(after)
-        self._before_end = after[: end.start()] if end else ""
-        self._missing_end = "" if end else codec.backend.id_to_token(codec.eos_id)
-        self.end_id: int = codec.backend.token_to_id(end[0]) if end else codec.eos_id
+        self._special_tokens = tokenizer.special_tokens
+        self._added_token = _added_token_pattern(tokenizer)
 
-        def function(name: str) -> dict[str, Any]:
-            schema = {"type": "object", "properties": {}, "required": []}
-            return {"type": "function", "function": {"name": name, "description": "Test", "parameters": schema}}
+        # An answer ends with the first added token that the template writes after it. If there is none, we add EOS.
+        after_answer = self._text_after_answer()
+        end_token = self._added_token.search(after_answer)
+        if end_token:
+            self.end_id: int = tokenizer.backend.token_to_id(end_token[0])
+            self._before_end = after_answer[: end_token.start()]
+            self._missing_end = ""
+        else:
+            self.end_id = tokenizer.eos_id
+            self._before_end = ""
+            self._missing_end = tokenizer.backend.id_to_token(tokenizer.eos_id)
 
-        def call(name: str) -> Message:
-            made = {"id": "call00001", "type": "function", "function": {"name": name, "arguments": {}}}
-            return {"role": "assistant", "content": "", "tool_calls": [made]}
-
+        tools = [_trial_tool("f")]
         result = {"role": "tool", "content": _MARK, "name": "f", "tool_call_id": "call00001"}
-        self._writes_system = self._shows_mark([{"role": "system", "content": _MARK}, _USER])
-        self._writes_tools = self._shows_mark([_USER], [function(_MARK)])
-        self._writes_calls = not self._missing_end and self._shows_mark([_USER, call(_MARK)], [function("f")])
-        self._writes_results = self._shows_mark([_USER, call("f"), result], [function("f")])
+        self._writes_system = self._shows_mark([{"role": "system", "content": _MARK}, _USER_TURN])
+        self._writes_tools = self._shows_mark([_USER_TURN], [_trial_tool(_MARK)])
+        self._writes_calls = not self._missing_end and self._shows_mark([_USER_TURN, _trial_call(_MARK)], tools)
+        self._writes_results = self._shows_mark([_USER_TURN, _trial_call("f"), result], tools)
 
     def render(self, messages: list[Message], tools: Tools) -> Rendered:
         try:
-            return self._locate(*self._adapted(messages, tools, spell_out=False))
+            return self._render(messages, tools, tools_as_text=False)
         except RowError:
-            if not tools and not any("tool_calls" in message or message["role"] == "tool" for message in messages):
+            uses_tools = tools or any("tool_calls" in message or message["role"] == "tool" for message in messages)
+            if not uses_tools:
                 raise
         # Some templates take one call a turn, or drop the text beside a call.
-        return self._locate(*self._adapted(messages, tools, spell_out=True))
+        return self._render(messages, tools, tools_as_text=True)
+
+    def _render(self, messages: list[Message], tools: Tools, tools_as_text: bool) -> Rendered:
+        if tools and (tools_as_text or not self._writes_tools):
+            self.adaptations.add("tools are listed in the system turn")
+            messages = _with_tools_in_system_turn(messages, tools)
+            tools = []
+        messages = self._adapt_turns(messages, tools_as_text)
+        text = self._write(messages, tools)
+        answers = []
+        for index, message in enumerate(messages):
+            written = text
+            if is_trained(message):
+                start, end = self._find_answer(text, messages, tools, index)
+                answers.append((start, end))
+                written = text[start:end]
+            if not _is_written(message, written):
+                raise RowError(f"the chat template leaves out all or part of turn {index + 1} ({message['role']})")
+        return Rendered(text, answers)
 
     def _write(self, messages: list[Message], tools: Tools | None = None) -> str:
         try:
             return self._template.render(
-                messages=messages, tools=tools or None, documents=None, add_generation_prompt=False, **self._tokens
+                messages=messages,
+                tools=tools or None,
+                documents=None,
+                add_generation_prompt=False,
+                **self._special_tokens,
             )
         except Exception as error:  # A template is a program, and can fail in any way.
             raise RowError(f"the chat template refuses the conversation ({str(error)[:200]!r})") from error
+
+    def _text_after_answer(self) -> str:
+        try:
+            text = self._write([_USER_TURN, _MARKED_ANSWER])
+        except RowError as error:
+            raise UserError(f"The chat template does not work: {error}. Correct it, or set chat_template.") from error
+        if _MARK not in text:
+            raise UserError("The chat template does not write the assistant's turns. Correct it, or set chat_template.")
+        return text.partition(_MARK)[2]
 
     def _shows_mark(self, messages: list[Message], tools: Tools | None = None) -> bool:
         try:
@@ -98,64 +131,104 @@ class ChatTemplate:
 
     def _find_answer(self, text: str, messages: list[Message], tools: Tools, index: int) -> tuple[int, int]:
         """An answer is what changes when a mark takes its place, which holds even where earlier turns get reworded."""
-        before, found, after = self._write([*messages[:index], _ANSWER, *messages[index + 1 :]], tools).partition(_MARK)
+        marked = self._write([*messages[:index], _MARKED_ANSWER, *messages[index + 1 :]], tools)
+        before, found, after = marked.partition(_MARK)
         if not found:
             return 0, 0
-        start = len(before) if text.startswith(before) else len(commonprefix([text, before]))
-        rest = text[start:]
-        end = len(text) - (len(after) if rest.endswith(after) else len(commonprefix([rest[::-1], after[::-1]])))
+        start = _shared_prefix_length(text, before)
+        end = len(text) - _shared_suffix_length(text[start:], after)
         if not self._missing_end and text.startswith(self._before_end, end):
             # Any added token will do: some templates end the last answer with another one than the rest.
-            token = self._added_token.match(text, end + len(self._before_end))
-            end = token.end() if token else end
+            end_token = self._added_token.match(text, end + len(self._before_end))
+            if end_token:
+                end = end_token.end()
         if "tool_calls" in messages[index] and index + 1 < len(messages):
             # The result's text can depend on the call, and would then count as part of it.
-            alone = self._write(messages[: index + 1], tools)
-            end = min(end, len(alone)) if text.startswith(alone) else end
+            up_to_call = self._write(messages[: index + 1], tools)
+            if text.startswith(up_to_call):
+                end = min(end, len(up_to_call))
         return start, end
 
-    def _locate(self, messages: list[Message], tools: Tools) -> Rendered:
-        text = self._write(messages, tools)
-        answers = []
-        for index, message in enumerate(messages):
-            written = text
-            if is_trained(message):
-                answers.append(self._find_answer(text, messages, tools, index))
-                written = text[slice(*answers[-1])]
-            # Reasoning models' templates drop earlier turns' thoughts by design.
-            parts = [message["content"].rpartition("</think>")[2].strip()]
-            parts += [call["function"]["name"] for call in message.get("tool_calls", ())]
-            if any(part not in written and as_json(part)[1:-1] not in written for part in parts):
-                raise RowError(f"the chat template leaves out all or part of turn {index + 1} ({message['role']})")
-        return Rendered(text, answers)
-
-    def _adapted(self, messages: list[Message], tools: Tools, spell_out: bool) -> tuple[list[Message], Tools]:
-        if tools and (spell_out or not self._writes_tools):
-            self.adaptations.add("tools are listed in the system turn")
-            listing = "<tools>\n" + "".join(as_json(tool) + "\n" for tool in tools) + "</tools>"
-            if messages[0]["role"] == "system":
-                listing, messages = f"{messages[0]['content']}\n\n{listing}", messages[1:]
-            messages, tools = [{"role": "system", "content": listing}, *messages], []
+    def _adapt_turns(self, messages: list[Message], tools_as_text: bool) -> list[Message]:
+        """A turn that has become the user's is joined with a user turn that follows it."""
         adapted: list[Message] = []
-        joinable = False
-        for message in messages:
-            role, content = message["role"], message["content"]
-            if "tool_calls" in message and (spell_out or not self._writes_calls):
-                self.adaptations.add("tool calls are written as <tool_call> text")
-                calls = [f"<tool_call>\n{as_json(call['function'])}\n</tool_call>" for call in message["tool_calls"]]
-                content = "\n".join(filter(None, [content, *calls]))
-                message = {key: value for key, value in message.items() if key != "tool_calls"} | {"content": content}
-            if role == "tool" and (spell_out or not self._writes_results):
-                self.adaptations.add("tool results are written as <tool_response> in a user turn")
-                message = {"role": "user", "content": f"<tool_response>\n{content}\n</tool_response>"}
-            elif role == "system" and not self._writes_system:
-                self.adaptations.add("system text is put before the user's")
-                message = {"role": "user", "content": content}
-            elif role == "assistant" and self._missing_end:
-                self.adaptations.add(f"answers are ended with {self._missing_end}")
-                message = {**message, "content": content + self._missing_end}
-            if joinable and message["role"] == "user":
-                message = {"role": "user", "content": f"{adapted.pop()['content']}\n\n{message['content']}"}
-            joinable = message["role"] != role
+        last_changed_role = False
+        for original in messages:
+            message = self._adapt_turn(original, tools_as_text)
+            if last_changed_role and message["role"] == "user":
+                previous = adapted.pop()
+                message = {"role": "user", "content": f"{previous['content']}\n\n{message['content']}"}
+            last_changed_role = message["role"] != original["role"]
             adapted.append(message)
-        return adapted, tools
+        return adapted
+
+    def _adapt_turn(self, message: Message, tools_as_text: bool) -> Message:
+        if "tool_calls" in message and (tools_as_text or not self._writes_calls):
+            self.adaptations.add("tool calls are written as <tool_call> text")
+            message = _with_calls_as_text(message)
+        role = message["role"]
+        content = message["content"]
+        if role == "tool" and (tools_as_text or not self._writes_results):
+            self.adaptations.add("tool results are written as <tool_response> in a user turn")
+            return {"role": "user", "content": f"<tool_response>\n{content}\n</tool_response>"}
+        if role == "system" and not self._writes_system:
+            self.adaptations.add("system text is put before the user's")
+            return {"role": "user", "content": content}
+        if role == "assistant" and self._missing_end:
+            self.adaptations.add(f"answers are ended with {self._missing_end}")
+            return {**message, "content": content + self._missing_end}
+        return message
+
+
+def _added_token_pattern(tokenizer: TextTokenizer) -> re.Pattern[str]:
+    """Matches the longest added token; nothing, if the tokenizer has none."""
+    tokens = [token.content for token in tokenizer.backend.get_added_tokens_decoder().values()]
+    tokens.sort(key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+
+
+def _trial_tool(name: str) -> dict[str, Any]:
+    schema = {"type": "object", "properties": {}, "required": []}
+    return {"type": "function", "function": {"name": name, "description": "Test", "parameters": schema}}
+
+
+def _trial_call(name: str) -> Message:
+    call = {"id": "call00001", "type": "function", "function": {"name": name, "arguments": {}}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+def _with_tools_in_system_turn(messages: list[Message], tools: Tools) -> list[Message]:
+    listing = "\n".join(["<tools>", *map(as_json, tools), "</tools>"])
+    first, *rest = messages
+    if first["role"] == "system":
+        return [{"role": "system", "content": f"{first['content']}\n\n{listing}"}, *rest]
+    return [{"role": "system", "content": listing}, *messages]
+
+
+def _with_calls_as_text(message: Message) -> Message:
+    message = dict(message)
+    parts = [message["content"]] if message["content"] else []
+    for call in message.pop("tool_calls"):
+        parts.append(f"<tool_call>\n{as_json(call['function'])}\n</tool_call>")
+    message["content"] = "\n".join(parts)
+    return message
+
+
+def _is_written(message: Message, text: str) -> bool:
+    """Whether `text` has the message's content and the names that it calls, as they are or escaped for JSON."""
+    # Reasoning models' templates drop earlier turns' thoughts by design.
+    content = message["content"].rpartition("</think>")[2].strip()
+    names = [call["function"]["name"] for call in message.get("tool_calls", ())]
+    return all(part in text or as_json(part)[1:-1] in text for part in [content, *names])
+
+
+def _shared_prefix_length(text: str, other: str) -> int:
+    if text.startswith(other):  # The usual case, and far quicker.
+        return len(other)
+    return len(commonprefix([text, other]))
+
+
+def _shared_suffix_length(text: str, other: str) -> int:
+    if text.endswith(other):
+        return len(other)
+    return len(commonprefix([text[::-1], other[::-1]]))

@@ -19,7 +19,8 @@ DEFAULT_TEMPLATE = (
 
 def folder_template(folder: Path) -> str | None:
     for name in ("chat_template.jinja", "chat_template.json", "tokenizer_config.json"):
-        if (folder / name).is_file() and (source := _file_template(folder / name)):
+        source = _file_template(folder / name) if (folder / name).is_file() else None
+        if source:
             return source
     return None
 
@@ -44,16 +45,18 @@ def named_template(setting: str | dict[str, Any]) -> str:
 
 def _file_template(path: Path) -> str | None:
     if path.suffix.lower() != ".json":
-        with open_text(path, detect_encoding(path, advice="Convert it from its encoding")) as stream:
+        with open_text(path, detect_encoding(path)) as stream:
             return stream.read().lstrip("\ufeff")
     config = read_json_object(path)
     source = config if "conversation" in config else config.get("chat_template")
+    if source is None or isinstance(source, str):
+        return source
     try:
         if isinstance(source, list):
             return _from_named({entry["name"]: entry["template"] for entry in source})
-        if isinstance(source, dict):
-            return _from_rounds(source) if "conversation" in source else _from_named(source)
-        return None if source is None else "" + source
+        if "conversation" in source:
+            return _from_rounds(source)
+        return _from_named(source)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"The chat template in {path} is in no known form. Give it as one Jinja string.") from error
 
@@ -68,11 +71,24 @@ def _from_named(templates: dict[str, str]) -> str:
 def _from_rounds(config: dict[str, Any]) -> str:
     """PaddleNLP's older form, a system text and a (user, bot) pair of templates, as one template."""
     user, bot = config["conversation"]
-    # The empty expressions keep Jinja from trimming the white space at each part's edges.
-    system, user, bot = ("{{ '' }}" + part + "{{ '' }}" for part in (config.get("system") or "", user, bot))
-    return (
-        system + "{% for message in messages %}{% set index = loop.index0 // 2 %}{% set is_first = index == 0 %}"
-        "{% set is_last = loop.revindex <= 2 %}{% set length = (loop.length + 1) // 2 %}"
-        "{% if message['role'] == 'user' %}{% set user = message['content'] %}" + user + "{% endif %}"
-        "{% if message['role'] == 'assistant' %}{% set bot = message['content'] %}" + bot + "{% endif %}{% endfor %}"
-    )
+    parts = [
+        _untrimmed(config.get("system") or ""),
+        "{% for message in messages %}",
+        "{% set index = loop.index0 // 2 %}",
+        "{% set is_first = index == 0 %}",
+        "{% set is_last = loop.revindex <= 2 %}",
+        "{% set length = (loop.length + 1) // 2 %}",
+        "{% if message['role'] == 'user' %}{% set user = message['content'] %}",
+        _untrimmed(user),
+        "{% endif %}",
+        "{% if message['role'] == 'assistant' %}{% set bot = message['content'] %}",
+        _untrimmed(bot),
+        "{% endif %}",
+        "{% endfor %}",
+    ]
+    return "".join(parts)
+
+
+def _untrimmed(source: str) -> str:
+    """The empty expressions keep Jinja from trimming the white space at the edges."""
+    return "{{ '' }}" + source + "{{ '' }}"

@@ -11,13 +11,17 @@ from typing import Any
 
 from tokenizers import AddedToken, Encoding, Tokenizer
 
+from paddle_trainers.data.tokenizer.slow_tokenizers import convert_tokenizer
 from paddle_trainers.data.tokenizer.template_files import folder_template
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import read_json_object, write_json, write_text
 
 TOKEN_ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 _KEPT_SETTINGS = ("model_max_length", "model_input_names", "padding_side")
+# Where two files have the same key, the later one wins.
+_CONFIG_FILES = ("config.json", "generation_config.json", "special_tokens_map.json", "tokenizer_config.json")
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
+_USER_CHOSE_PARALLELISM = _PARALLELISM in os.environ
 
 
 class TextTokenizer:
@@ -29,34 +33,21 @@ class TextTokenizer:
     def __init__(self, backend: Tokenizer, config: dict[str, Any], chat_template: str | None = None) -> None:
         backend.no_padding()
         backend.no_truncation()
-        self.backend, self.chat_template = backend, chat_template
+        self.backend = backend
+        self.chat_template = chat_template
         self.kept_settings = {name: config[name] for name in _KEPT_SETTINGS if name in config}
         self._add_configured_tokens(config.get("added_tokens_decoder") or {})
-        spelled = {role: _spelling(config.get(role)) for role in TOKEN_ROLES}
-        self.special_tokens = {
-            role: text for role, text in spelled.items() if text and backend.token_to_id(text) is not None
-        }
-        declared = config.get("eos_token_id")
-        declared = [index for index in (declared if isinstance(declared, list) else [declared]) if type(index) is int]
-        self.model_stop_ids = tuple(index for index in declared if 0 <= index < backend.get_vocab_size())
-        if "eos_token" not in self.special_tokens and self.model_stop_ids:
-            self.special_tokens["eos_token"] = backend.id_to_token(self.model_stop_ids[0])
-        if "eos_token" in self.special_tokens:
-            self.special_tokens.setdefault("pad_token", self.special_tokens["eos_token"])
+        self.model_stop_ids = self._valid_ids(config.get("eos_token_id"))
+        self.special_tokens = self._find_special_tokens(config)
         marked = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
         backend.add_special_tokens(sorted(set(self.special_tokens.values()) - marked))
 
     @classmethod
     def from_folder(cls, folder: str | Path) -> "TextTokenizer":
         folder = Path(folder)
-        config: dict[str, Any] = {}
-        for name in ("config.json", "generation_config.json", "special_tokens_map.json", "tokenizer_config.json"):
-            values = read_json_object(folder / name) if (folder / name).is_file() else {}
-            config.update({key: value for key, value in values.items() if value is not None})
+        config = _read_configs(folder)
         file = folder / "tokenizer.json"
         if not file.is_file():
-            from paddle_trainers.data.tokenizer.slow_tokenizers import convert_tokenizer
-
             backend, tokens = convert_tokenizer(folder, config)
             return cls(backend, {**tokens, **config}, folder_template(folder))
         try:
@@ -71,6 +62,24 @@ class TextTokenizer:
             if self.backend.token_to_id(token["content"]) is None:
                 traits = {name: token[name] for name in ("lstrip", "rstrip", "normalized", "special") if name in token}
                 self.backend.add_tokens([AddedToken(token["content"], **traits)])
+
+    def _valid_ids(self, declared: object) -> tuple[int, ...]:
+        """A config gives one id, a list of them, or none."""
+        ids = declared if isinstance(declared, list) else [declared]
+        return tuple(index for index in ids if type(index) is int and 0 <= index < self.vocab_size)
+
+    def _find_special_tokens(self, config: dict[str, Any]) -> dict[str, str]:
+        """By role. The model's first stop token stands in for a missing EOS, and EOS for a missing pad token."""
+        tokens = {}
+        for role in TOKEN_ROLES:
+            text = _token_text(config.get(role))
+            if text and self.backend.token_to_id(text) is not None:
+                tokens[role] = text
+        if "eos_token" not in tokens and self.model_stop_ids:
+            tokens["eos_token"] = self.backend.id_to_token(self.model_stop_ids[0])
+        if "eos_token" in tokens:
+            tokens.setdefault("pad_token", tokens["eos_token"])
+        return tokens
 
     def _role_id(self, role: str) -> int:
         if role not in self.special_tokens:
@@ -119,8 +128,13 @@ class TextTokenizer:
     def save_pretrained(self, folder: str | Path) -> None:
         """Write files that this class, `load_tokenizer` and `transformers` 4 and 5 all read."""
         folder = Path(folder)
-        config = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-        config |= {"model_input_names": ["input_ids", "attention_mask"], **self.kept_settings, **self.special_tokens}
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "clean_up_tokenization_spaces": False,
+            "model_input_names": ["input_ids", "attention_mask"],
+            **self.kept_settings,
+            **self.special_tokens,
+        }
         if self.chat_template is not None:
             config["chat_template"] = self.chat_template
         write_text(folder / "tokenizer.json", self.backend.to_str())
@@ -130,18 +144,25 @@ class TextTokenizer:
             (folder / name).unlink(missing_ok=True)
 
 
-def _spelling(token: Any) -> str | None:
+def _read_configs(folder: Path) -> dict[str, Any]:
+    config: dict[str, Any] = {}
+    for name in _CONFIG_FILES:
+        if (folder / name).is_file():
+            values = read_json_object(folder / name)
+            config.update({key: value for key, value in values.items() if value is not None})
+    return config
+
+
+def _token_text(token: object) -> str | None:
+    """A config gives a token as its text, or as an object with `content`."""
     text = token.get("content") if isinstance(token, dict) else token
     return text if isinstance(text, str) else None
-
-
-_CHOSEN_BY_USER = _PARALLELISM in os.environ
 
 
 @contextmanager
 def _all_cores() -> Iterator[None]:
     """Tokenise in threads, then turn them off: left undecided, the library warns in every forked loader worker."""
-    if _CHOSEN_BY_USER:
+    if _USER_CHOSE_PARALLELISM:
         yield
         return
     os.environ[_PARALLELISM] = "true"

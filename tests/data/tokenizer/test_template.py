@@ -29,8 +29,8 @@ OWN_TOOLS = (
 @pytest.fixture
 def show(tmp_path):
     def show(row, template=TEMPLATE, **keys):
-        codec = byte_codec(template)
-        return marked(prepared(write_rows(tmp_path / "a.json", [row]), codec, **keys)["train"], 0, codec)
+        tokenizer = byte_codec(template)
+        return marked(prepared(write_rows(tmp_path / "a.json", [row]), tokenizer, **keys)["train"], 0, tokenizer)
 
     return show
 
@@ -38,18 +38,19 @@ def show(tmp_path):
 @pytest.mark.hub
 def test_ids_equal_those_of_transformers_and_only_answers_are_trained(tmp_path):
     reference = json.loads((Path(__file__).parents[2] / "references/chat.json").read_text("utf-8"))
-    codec = TextTokenizer.from_folder(model_folder(reference["model"], weights=False))
-    dev = prepared(write_rows(tmp_path / "a.json", reference["cases"]), codec, ["dev"])["dev"]
+    tokenizer = TextTokenizer.from_folder(model_folder(reference["model"], weights=False))
+    dev = prepared(write_rows(tmp_path / "a.json", reference["cases"]), tokenizer, ["dev"])["dev"]
     for index, case in enumerate(reference["cases"]):
         assert dev[index]["input_ids"].tolist() == case["ids"][:-1]
         assert dev.example(index).prompt_ids == case["prompt_ids"]
         answers = [turn["content"] + "<|im_end|>" for turn in case["messages"] if turn["role"] == "assistant"]
-        assert codec.decode(dev[index]["labels"], special_tokens=True) == "".join(answers)
+        assert tokenizer.decode(dev[index]["labels"], special_tokens=True) == "".join(answers)
 
 
 def test_every_answer_and_its_end_is_trained_unless_its_weight_is_zero(show):
     messages = turns("a", "a", "a", "a")
-    user, answer = "<|open|>user:a<|close|>;<|open|>assistant:", "a<|close|>"
+    user = "<|open|>user:a<|close|>;<|open|>assistant:"
+    answer = "a<|close|>"
     assert show({"messages": messages}) == f"{user}[{answer}];{user}[{answer}]"
     messages[1]["weight"] = 0
     assert show({"messages": messages}) == f"{user}{answer};{user}[{answer}]"
@@ -122,7 +123,8 @@ def test_a_template_that_would_lose_data_or_leave_its_sandbox_is_refused(show, t
 
 def test_the_oldest_turns_go_first_and_the_system_turn_stays(show, capsys):
     row = {"messages": turns("one", "1", "two", "2", "0123456789" * 5, "3", system="S")}
-    system, ending = "<|open|>system:S<|close|>;<|open|>user:", "<|close|>;<|open|>assistant:[3<|close|>]"
+    system = "<|open|>system:S<|close|>;<|open|>user:"
+    ending = "<|close|>;<|open|>assistant:[3<|close|>]"
     assert show(row, max_length=110) == f"{system}two<|close|>;<|open|>assistant:[2<|close|>];<|open|>user:" + (
         "0123456789" * 5 + ending
     )
@@ -133,18 +135,18 @@ def test_the_oldest_turns_go_first_and_the_system_turn_stays(show, capsys):
 def test_one_conversation_gives_all_splits_the_default_template_which_is_saved(tmp_path):
     write_rows(tmp_path / "train.json", [{"src": "a", "tgt": "b"}] * 5000 + [{"src": ["c", "e"], "tgt": ["d", "f"]}])
     write_rows(tmp_path / "dev.json", [{"src": "g", "tgt": "h"}])
-    codec = byte_codec(bos=True)
-    data = prepared(tmp_path, codec, ["train", "dev"])
+    tokenizer = byte_codec(bos=True)
+    data = prepared(tmp_path, tokenizer, ["train", "dev"])
     assert len(data["train"]) == 5001
-    assert marked(data["train"], 0, codec) == "<s>### User:\na\n\n### Assistant:\n[b</s>]\n"
-    assert marked(data["dev"], 0, codec) == "<s>### User:\ng\n\n### Assistant:\n[h</s>]\n"
-    codec.save_pretrained(tmp_path / "run")
+    assert marked(data["train"], 0, tokenizer) == "<s>### User:\na\n\n### Assistant:\n[b</s>]\n"
+    assert marked(data["dev"], 0, tokenizer) == "<s>### User:\ng\n\n### Assistant:\n[h</s>]\n"
+    tokenizer.save_pretrained(tmp_path / "run")
     again = prepared(tmp_path, TextTokenizer.from_folder(tmp_path / "run"), ["dev"])
     assert again["dev"].fingerprint == data["dev"].fingerprint
 
 
 def test_none_removes_the_template_and_the_end_of_turn_stops_generation(show, tmp_path):
     assert show({"src": "a", "tgt": "b"}, chat_template="none") == "a[b</s>]"
-    codec = byte_codec(TEMPLATE)
-    dev = prepared(write_rows(tmp_path / "b.json", [{"messages": [*turns("Time?"), CALL]}]), codec, ["dev"])["dev"]
-    assert codec.decode(dev.stop_ids, True) == "<|close|></s>" and dev.example(0).tgt == SPELLED_CALL
+    tokenizer = byte_codec(TEMPLATE)
+    dev = prepared(write_rows(tmp_path / "b.json", [{"messages": [*turns("Time?"), CALL]}]), tokenizer, ["dev"])["dev"]
+    assert tokenizer.decode(dev.stop_ids, True) == "<|close|></s>" and dev.example(0).tgt == SPELLED_CALL
