@@ -1,160 +1,242 @@
-"""paddle-trainers inspect: show how a data file is read, before any training."""
+"""paddle-trainers inspect: show how data is read, through the readers and builders that training uses."""
 
 import argparse
 import json
+import math
 import sys
 from array import array
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.cli.config_file import read_config
+from paddle_trainers.cli import options
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.console import printable
+from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.keys import Effect, keys_with
+from paddle_trainers.console import notice, printable
+from paddle_trainers.data import build
 from paddle_trainers.data.io.records import BadRows, counted
 from paddle_trainers.data.io.splits import UNSPLIT, assign_unsplit, find_splits
-from paddle_trainers.data.text.dataset import IGNORE_INDEX, TokenDataset
-from paddle_trainers.data.text.prepare import describe_cuts, report, report_left_out, report_overlap, tokenize_splits
-from paddle_trainers.data.text.shapes import Conversation, ConversationFile
-from paddle_trainers.data.text.tokenizing import check_usable
+from paddle_trainers.data.labelled.reading import LabelledReader, likely_task
+from paddle_trainers.data.labelled.store import LabelledBuilder, TaskSplit
+from paddle_trainers.data.reading import CommonRecord, SplitFiles, SplitReader
+from paddle_trainers.data.text.builder import CausalLMBuilder
+from paddle_trainers.data.text.reading import ConversationFile, ConversationReader
+from paddle_trainers.data.text.seq2seq import Seq2SeqBuilder, Seq2SeqReader, check_seq2seq_settings
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
+from paddle_trainers.jobs.row_layout import row_layout
+from paddle_trainers.models.config import context_length, read_model_config
+from paddle_trainers.models.families import family_of
+from paddle_trainers.models.head_spec import heads_in
 from paddle_trainers.models.hub import model_folder
+from paddle_trainers.storage import read_json_object
 
-_READING = ("columns", "data_format", "data_encoding", "data_sheet", "skip_bad_rows", "autoregressive")
-_TOKENIZING = ("prompt_template", "chat_template", "src_length", "max_length")
-_BAR_WIDTH, _BINS, _PIECE_CHARACTERS = 40, 8, 400
-
-
-def _switch(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise argparse.ArgumentTypeError("give true or false")
-    return text.lower() == "true"
+_KEYS = keys_with(FinetuneSettings, Effect.READING | Effect.TOKENIZING)
+_BAR_WIDTH = 40
+_BINS = 8
+_PIECE_CHARACTERS = 400
+_SEQUENCES_SHOWN = 3
 
 
-def _columns(text: str) -> dict[str, str]:
-    try:
-        return dict(json.loads(text) if text.lstrip().startswith("{") else (p.split("=", 1) for p in text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError('give src=question,tgt=answer or {"src": "question", ...}') from None
+def main(argv: Sequence[str]) -> int:
+    args = _parser().parse(argv)
+    _check_arguments(args)
+    sources = _sources(args.file)
+    model = model_folder(args.model, weights=False) if args.model else None
+    settings = _settings(args, sources[0], model)
+    if model:
+        _show_tokens(_builder(settings, model), sources, args.rows)
+        return 0
+    readers = [_reader(files, settings) for files in sources]
+    if args.json:
+        _print_json(readers)
+    else:
+        for reader in readers:
+            _show_text(reader, args.rows)
+    return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="paddle-trainers inspect", description="Show how data is read.")
+def _parser() -> options.KeyParser:
+    parser = options.KeyParser("paddle-trainers inspect", "Show how data is read. Without --task, its columns tell.")
     parser.add_argument("file", metavar="FILE", help="a data file, a glob, or a folder with train, dev and test")
     parser.add_argument("--model", help="count in this model's tokens, and show what is cut and what is trained")
     parser.add_argument("--json", action="store_true", help="print every row as a line of JSON, and nothing else")
     parser.add_argument("--rows", type=int, default=3, help="how many rows of each split to show (default: 3)")
-    parser.add_argument("--config", help="take the data settings from a training config; flags win")
-    for setting in fields(DataSettings):
-        if setting.name in _READING + _TOKENIZING:
-            flag, purpose = f"--{setting.name}", setting.metadata["help"]
-            if setting.type is bool:
-                parser.add_argument(flag, type=_switch, nargs="?", const=True, metavar="BOOL", help=purpose)
-            else:
-                kind = _columns if setting.name == "columns" else int if setting.type is int else str
-                parser.add_argument(flag, type=kind, help=purpose)
+    parser.add_argument("--config", help="take the task and the data settings from a training config; flags win")
+    parser.add_keys(FinetuneSettings, _KEYS)
     return parser
 
 
-def _settings(args: argparse.Namespace) -> DataSettings:
-    config = read_config(args.config) if args.config else {}
-    settings = DataSettings()
-    for setting in fields(DataSettings):
-        name = setting.name
-        value = config.get(name) if getattr(args, name, None) is None else getattr(args, name)
-        if name in _READING + _TOKENIZING and value is not None:
-            kind = dict if name == "columns" else str if setting.default is None else type(setting.default)
-            if not isinstance(value, kind):
-                raise UserError(f"{args.config}: {name} must be of type {kind.__name__}, not {value!r}.")
-            setattr(settings, name, value)
-    if not args.model and (given := [name for name in _TOKENIZING if getattr(args, name) is not None]):
-        raise UserError(f"--{given[0]} acts on tokens, so it needs --model.")
-    settings.check_data_settings()
-    return settings
-
-
-def main(argv: Sequence[str]) -> int:
-    args = _parser().parse_args(argv)
+def _check_arguments(args: argparse.Namespace) -> None:
     if args.json and args.model:
         raise UserError("--json prints the rows before they are tokenised. Leave out --json or --model.")
     if args.rows < 0:
         raise UserError("--rows cannot be negative.")
-    settings, found = _settings(args), find_splits(args.file)
-    sources = {split: found[split] for split in ("train", "dev", "test", UNSPLIT) if split in found}
-    if len(sources) > 1 and UNSPLIT in sources:
-        sources = assign_unsplit(sources, "train")
-    if args.model:
-        _show_tokens(sources, settings, TextTokenizer.from_folder(model_folder(args.model, weights=False)), args.rows)
-    elif args.json:
-        # Nothing is printed of data that training would refuse.
-        for split, files in sources.items():
-            for _ in _conversations(split, files, settings, []):
-                pass
-        for split, files in sources.items():
-            for conversation in _conversations(split, files, settings, []):
-                print(_json_line(conversation))
-    else:
-        for split, files in sources.items():
-            _show_text(split, files, settings, args.rows)
-    return 0
+    token_flags = list(options.flag_values(args, keys_with(FinetuneSettings, Effect.TOKENIZING)))
+    if token_flags and not args.model:
+        raise UserError(f"--{token_flags[0]} acts on tokens, so it needs --model.")
 
 
-def _json_line(conversation: Conversation) -> str:
-    line = json.dumps(conversation.to_json(), ensure_ascii=False)
+def _sources(location: str) -> list[SplitFiles]:
+    """Every split that is there, where training takes those that it is asked for."""
+    found = find_splits(location)
+    found = {name: found[name] for name in ("train", "dev", "test", UNSPLIT) if name in found}
+    if len(found) > 1 and UNSPLIT in found:
+        found = assign_unsplit(found, "train")
+    return [SplitFiles(name, paths) for name, paths in found.items()]
+
+
+def _settings(args: argparse.Namespace, first_split: SplitFiles, model: Path | None) -> FinetuneSettings:
+    """The flags over the config. Where the task is not the config's own, its keys for other tasks are left out."""
+    config = options.config_values(args.config, FinetuneSettings, _KEYS) if args.config else {}
+    flags = options.flag_values(args, _KEYS)
+    task = flags.get("task", config.get("task"))
+    if task is None:
+        task = _detect_task(first_split, DataSettings.of(FinetuneSettings(**config | flags)), model)
+    if task != config.get("task", FinetuneSettings.task):
+        config = {name: value for name, value in config.items() if _KEYS[name].serves_task(task)}
+    settings = FinetuneSettings(**config | flags)
+    settings.task = task
+    settings.check()
+    if task == "seq2seq":
+        check_seq2seq_settings(settings)
+    return settings
+
+
+def _detect_task(files: SplitFiles, settings: DataSettings, model: Path | None) -> str:
+    """A language model's if the first file has one of its shapes, or else the task whose labelled rows it has."""
+    path = files.paths[0]
+    try:
+        ConversationFile(path, settings, BadRows(), predict=files.predict)
+    except UserError:
+        task = likely_task(path, settings)
+        if task is None:
+            raise
+        notice(f"the columns are those of task={task}. --task reads them for another.")
+        return task
+    return "seq2seq" if model and _is_encoder_decoder(model) else "causal_lm"
+
+
+def _is_encoder_decoder(model: Path) -> bool:
+    """A causal model's rows need only its tokenizer, so its config may be missing, or one that we cannot train."""
+    path = model / "config.json"
+    return path.is_file() and family_of(read_json_object(path)).is_encoder_decoder
+
+
+def _reader(files: SplitFiles, settings: FinetuneSettings) -> SplitReader:
+    if settings.task == "causal_lm":
+        return ConversationReader(files, settings)
+    if settings.task == "seq2seq":
+        return Seq2SeqReader(files, settings)
+    return LabelledReader(files, settings, settings.task, settings.label_separator)
+
+
+def _builder(settings: FinetuneSettings, model: Path) -> build.RowBuilder:
+    tokenizer = TextTokenizer.from_folder(model)
+    if settings.task == "causal_lm":
+        return CausalLMBuilder(settings, tokenizer)
+    config = read_model_config(model)
+    if settings.task == "seq2seq":
+        return Seq2SeqBuilder(settings, tokenizer, context_length(config))
+    heads, active = heads_in(config, model)
+    return LabelledBuilder(settings, tokenizer, row_layout(settings, config, heads.get(active)))
+
+
+def _print_json(readers: Sequence[SplitReader]) -> None:
+    # Nothing is printed of data that training would refuse.
+    for reader in readers:
+        _finish_pass(reader, sum(1 for _ in reader))
+    for reader in readers:
+        for _, row in reader:
+            print(_json_line(row))
+
+
+def _show_text(reader: SplitReader, rows_shown: int) -> None:
+    lengths = array("q")
+    first_rows: list[CommonRecord] = []
+    for _, row in reader:
+        lengths.append(row.characters)
+        if len(first_rows) < rows_shown:
+            first_rows.append(row)
+    _finish_pass(reader, len(lengths))
+    files = reader.files
+    print(printable(f"{files.name}: {counted(len(lengths), 'row')} from {files.origin} ({reader.description})"))
+    _print_histogram(np.array(lengths), "characters")
+    for number, row in enumerate(first_rows, 1):
+        print(f"  row {number}: {_shortened(_json_line(row))}")
+
+
+def _finish_pass(reader: SplitReader, kept_rows: int) -> None:
+    reader.check_usable(kept_rows)
+    build.report_left_out(reader.files.name, reader.bad, reader.untargeted)
+
+
+def _show_tokens(builder: build.RowBuilder, sources: Sequence[SplitFiles], rows_shown: int) -> None:
+    stores = build.tokenize_splits(builder, sources)
+    splits = {name: build.Split(name, store, np.arange(len(store))) for name, store in stores.items()}
+    limits = " and ".join(f"{key} {value}" for key, value in builder.limits.items())
+    print_row = _print_labelled_row if isinstance(builder, LabelledBuilder) else _print_text_row
+    for files in sources:
+        split = splits[files.name]
+        build.report_split(builder, files, split)
+        _print_histogram(split.store.column("whole_length"), "tokens")
+        print(f"  at {limits}: {builder.describe_cuts(split) or 'nothing is cut'}")
+        for row in split.rows[:rows_shown]:
+            print_row(split, row, builder.tokenizer)
+    build.report_overlap(splits)
+
+
+def _print_text_row(split: build.Split, row: int, tokenizer: TextTokenizer) -> None:
+    tokens = split.store.row("tokens", row)
+    # A row's first token is never predicted.
+    trained = [(max(start, 1), end) for start, end in split.store.row("trained", row).reshape(-1, 2)]
+    print(f"  row {row + 1}, trained tokens in [[ ]]: {_marked_text(tokens, trained, tokenizer)}")
+
+
+def _print_labelled_row(whole: build.Split, row: int, tokenizer: TextTokenizer) -> None:
+    """The label, then the row's first sequences. An answer is marked in the windows that hold it."""
+    split = TaskSplit(whole.name, whole.store, whole.rows)
+    sequences = split.sequences("tokens", row)
+    answers = split.store.row("answer", row).reshape(-1, 2)
+    print(f"  row {row + 1}, {_describe_label(split, row)}:")
+    for number, tokens in enumerate(sequences[:_SEQUENCES_SHOWN]):
+        spans = [(first, last + 1) for first, last in answers[number : number + 1] if first >= 0]
+        print(f"    {_marked_text(tokens, spans, tokenizer)}")
+    if len(sequences) > _SEQUENCES_SHOWN:
+        print(f"    and {len(sequences) - _SEQUENCES_SHOWN:,} more")
+
+
+def _describe_label(split: TaskSplit, row: int) -> str:
+    label = split.label(row)
+    if label is None:
+        return "no label"
+    if split.form == "question":
+        return "the answer in [[ ]]" if label else "no answer"
+    if split.form == "group" and isinstance(label, int):
+        return f"{counted(label, 'positive')} first"
+    return f"label {_shortened(printable(json.dumps(label, ensure_ascii=False)))}"
+
+
+def _marked_text(tokens: np.ndarray, spans: Sequence[tuple[int, int]], tokenizer: TextTokenizer) -> str:
+    """The tokens as text, with each span of positions in [[ ]]."""
+    marked = np.zeros(len(tokens), bool)
+    for start, end in spans:
+        marked[start:end] = True
+    pieces = []
+    for is_marked, positions in groupby(range(len(tokens)), key=lambda position: marked[position]):
+        text = _shortened(printable(tokenizer.decode(tokens[list(positions)], special_tokens=True)))
+        pieces.append(f"[[{text}]]" if is_marked else text)
+    return "".join(pieces)
+
+
+def _json_line(row: CommonRecord) -> str:
+    """With its characters as they are, unless the terminal could not show them or would act on them."""
+    line = json.dumps(row.to_json(), ensure_ascii=False)
     is_utf8 = (sys.stdout.encoding or "").lower() == "utf-8"
-    return line if is_utf8 and printable(line) == line else json.dumps(conversation.to_json())
-
-
-def _conversations(split: str, files: list[Path], settings: DataSettings, formats: list[str]) -> Iterator[Conversation]:
-    """The rows that training would keep. `formats` receives each file's description."""
-    bad, untargeted, count = BadRows(), BadRows(), 0
-    for path in files:
-        file = ConversationFile(path, settings, bad, prompts=split == "test", documents=True)
-        formats.append(file.description)
-        for record, conversation in file:
-            if conversation.has_target or split == "test":
-                count += 1
-                yield conversation
-            else:
-                untargeted.add(record.where, "no target")
-    check_usable(files, settings, bad, count, untargeted.count)
-    report_left_out(split, bad, untargeted)
-
-
-def _show_text(split: str, files: list[Path], settings: DataSettings, shown: int) -> None:
-    lengths, first, formats = array("q"), list[Conversation](), list[str]()
-    for conversation in _conversations(split, files, settings, formats):
-        lengths.append(len(conversation.text or "") + sum(len(turn["content"]) for turn in conversation.messages))
-        if len(first) < shown:
-            first.append(conversation)
-    origin = files[0] if len(files) == 1 else f"{len(files)} files"
-    print(printable(f"{split}: {counted(len(lengths), 'row')} from {origin} ({'; '.join(dict.fromkeys(formats))})"))
-    _histogram(np.array(lengths), "characters")
-    for number, conversation in enumerate(first, 1):
-        print(f"  row {number}: {_shortened(_json_line(conversation))}")
-
-
-def _show_tokens(sources: dict[str, list[Path]], settings: DataSettings, codec: TextTokenizer, shown: int) -> None:
-    datasets = {}
-    for split, store in tokenize_splits(sources, settings, codec).items():
-        dataset = datasets[split] = TokenDataset(store, np.arange(len(store)), ())
-        report(split, sources[split], dataset)
-        _histogram(store.column("whole_length"), "tokens")
-        limits = f"src_length {settings.src_length} and max_length {settings.max_length}"
-        print(f"  at {limits}: {describe_cuts(dataset) or 'nothing is cut'}")
-        for index in range(min(shown, len(dataset))):
-            tokens = store.row("tokens", index).tolist()
-            trained = [False, *(dataset[index]["labels"] != IGNORE_INDEX)]
-            pieces = []
-            for marked, run in groupby(zip(tokens, trained, strict=True), key=lambda pair: pair[1]):
-                text = _shortened(printable(codec.decode([token for token, _ in run], special_tokens=True)))
-                pieces.append(f"[[{text}]]" if marked else text)
-            print(f"  row {index + 1}, trained tokens in [[ ]]: {''.join(pieces)}")
-    report_overlap(datasets)
+    return line if is_utf8 and printable(line) == line else json.dumps(row.to_json())
 
 
 def _shortened(text: str) -> str:
@@ -162,11 +244,14 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _PIECE_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
 
 
-def _histogram(lengths: np.ndarray, unit: str) -> None:
-    low, high = int(lengths.min()), int(lengths.max())
-    print(f"  {unit} a row: least {low:,}, median {int(np.median(lengths)):,}, most {high:,}")
-    width = (high - low) // _BINS + 1
-    counts = np.bincount((lengths - low) // width)
+def _print_histogram(lengths: np.ndarray, unit: str) -> None:
+    least = int(lengths.min())
+    most = int(lengths.max())
+    print(f"  {unit} a row: least {least:,}, median {int(np.median(lengths)):,}, most {most:,}")
+    width = (most - least) // _BINS + 1
+    counts = np.bincount((lengths - least) // width)
     for index, count in enumerate(counts):
-        start, bar = low + index * width, "#" * -(-_BAR_WIDTH * count // counts.max())
-        print(f"  {start:>9,} to {min(start + width - 1, high):<9,} {count:>9,} {bar}".rstrip())
+        start = least + index * width
+        end = min(start + width - 1, most)
+        bar = "#" * math.ceil(_BAR_WIDTH * count / counts.max())
+        print(f"  {start:>9,} to {end:<9,} {count:>9,} {bar}".rstrip())

@@ -1,11 +1,12 @@
 """A task's rows as the trainer reads them. An item has `input_ids`, `token_type_ids` and `labels`."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from paddle_trainers.data.batching.batches import IGNORE_INDEX
+from paddle_trainers.data.batching.batches import IGNORE_INDEX, TokenRow
 from paddle_trainers.data.io.cache import digest
 from paddle_trainers.data.labelled.labels import LabelReader
 from paddle_trainers.data.labelled.store import TaskSplit
@@ -14,44 +15,54 @@ from paddle_trainers.data.labelled.store import TaskSplit
 class TaskDataset:
     """Rows that are one sequence each, or a list of them with a label for each."""
 
-    def __init__(self, split: TaskSplit, *choices: Any) -> None:
+    def __init__(self, split: TaskSplit, *choices: object) -> None:
         """`choices` are whatever else decides the items."""
-        self.split, self._choices = split, choices
+        self.split = split
+        self._choices = choices
 
     def __len__(self) -> int:
         return len(self.split.rows)
 
+    def __getitem__(self, index: int) -> TokenRow:
+        raise NotImplementedError
+
     @cached_property
     def fingerprint(self) -> str:
+        """Changes when the items do. Checkpoints store it."""
         content = self.split.store.content_digest(("tokens", "types", "lengths", "answer", "label"))
         return digest([content, self.split.rows.tolist(), self._choices])[:16]
-
-    def _item(self, row: int, labels: Any, chosen: Any = None) -> dict[str, Any]:
-        """`chosen` is the number of one of the row's sequences, or a list of such."""
-        store = self.split.store
-        ends = store.row("lengths", row).cumsum()[:-1]
-        item = {"labels": labels}
-        for key, column in (("input_ids", "tokens"), ("token_type_ids", "types")):
-            parts = np.split(store.row(column, row), ends)
-            item[key] = (
-                parts if chosen is None else parts[chosen] if isinstance(chosen, int) else [parts[i] for i in chosen]
-            )
-        return item
 
     def example(self, index: int) -> dict[str, Any]:
         """What a prediction repeats of the row (`shown`), its `label`, and a question's `windows`."""
         row = self.split.rows[index]
-        return {**self.split.read("example", row), "label": self.split.read("label", row)}
+        return {**self.split.example(row), "label": self.split.label(row)}
+
+    def _one_sequence(self, row: int, number: int, labels: object) -> TokenRow:
+        ids = self.split.sequences("tokens", row)
+        types = self.split.sequences("types", row)
+        return {"labels": labels, "input_ids": ids[number], "token_type_ids": types[number]}
+
+    def _many_sequences(self, row: int, labels: object, chosen: Sequence[int] | None = None) -> TokenRow:
+        """All the row's sequences, or the `chosen` ones."""
+        ids = self.split.sequences("tokens", row)
+        types = self.split.sequences("types", row)
+        if chosen is not None:
+            ids = [ids[number] for number in chosen]
+            types = [types[number] for number in chosen]
+        return {"labels": labels, "input_ids": ids, "token_type_ids": types}
 
 
 class LabelledRows(TaskDataset):
+    """One sequence and its class, its classes or its score. `names` are the head's labels."""
+
     def __init__(self, split: TaskSplit, reader: LabelReader, names: tuple[str, ...]) -> None:
         super().__init__(split, reader.kind, names)
-        self.reader, self.numbers = reader, {name: number for number, name in enumerate(names)}
+        self.reader = reader
+        self.numbers = {name: number for number, name in enumerate(names)}
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> TokenRow:
         row = self.split.rows[index]
-        return self._item(row, self.reader.target(self.split.read("label", row), self.numbers), 0)
+        return self._one_sequence(row, 0, self.reader.target(self.split.label(row), self.numbers))
 
     def example(self, index: int) -> dict[str, Any]:
         example = super().example(index)
@@ -65,9 +76,10 @@ class ScoredPairs(TaskDataset):
         super().__init__(split, max_score)
         self.max_score = max_score
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        score = self.split.read("label", row := self.split.rows[index])
-        return self._item(row, np.nan if score is None else score / self.max_score)
+    def __getitem__(self, index: int) -> TokenRow:
+        row = self.split.rows[index]
+        score = cast(float | None, self.split.label(row))
+        return self._many_sequences(row, np.nan if score is None else score / self.max_score)
 
 
 class Groups(TaskDataset):
@@ -80,19 +92,24 @@ class Groups(TaskDataset):
 
     def __init__(self, split: TaskSplit, lone_query: bool, max_negatives: int | None, seed: int) -> None:
         super().__init__(split, max_negatives)
-        self.first, self.max_negatives, self.seed = int(lone_query), max_negatives, seed
+        self.max_negatives = max_negatives
+        self.seed = seed
+        self._first_document = 1 if lone_query else 0
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        positives = self.split.read("label", row := self.split.rows[index])
+    def __getitem__(self, index: int) -> TokenRow:
+        row = self.split.rows[index]
+        positives = cast(int | None, self.split.label(row))
+        first = self._first_document
         labels = np.full(len(self.split.store.row("lengths", row)), IGNORE_INDEX)
         if positives is not None:
-            labels[self.first :] = np.arange(len(labels) - self.first) < positives
-        if self.max_negatives is None:
-            return self._item(row, labels)
+            labels[first:] = np.arange(len(labels) - first) < positives
+        if self.max_negatives is None or positives is None:
+            return self._many_sequences(row, labels)
         random = np.random.RandomState([self.seed, self.epoch, row])
         negatives = random.permutation(np.flatnonzero(labels == 0))[: self.max_negatives]
-        chosen = [*range(self.first), self.first + random.randint(positives), *negatives]
-        return self._item(row, labels[chosen], chosen)
+        positive = first + random.randint(positives)
+        chosen = [*range(first), positive, *negatives]
+        return self._many_sequences(row, labels[chosen], chosen)
 
 
 class Questions(TaskDataset):
@@ -104,23 +121,30 @@ class Questions(TaskDataset):
     def __init__(self, split: TaskSplit, causal: bool, single_windows: bool) -> None:
         super().__init__(split)
         self.causal = causal
-        self._ends = split.store.lengths("lengths")[split.rows].cumsum() if single_windows else None
+        # For each question, how many windows it and the earlier ones have.
+        self._window_ends = split.store.lengths("lengths")[split.rows].cumsum() if single_windows else None
 
     def __len__(self) -> int:
-        return len(self.split.rows) if self._ends is None else int(self._ends[-1])
+        return len(self.split.rows) if self._window_ends is None else int(self._window_ends[-1])
+
+    def __getitem__(self, index: int) -> TokenRow:
+        if self._window_ends is None:
+            row = self.split.rows[index]
+            return self._many_sequences(row, self._labels(row))
+        index = range(len(self))[index]  # counts a negative index from the end, and raises IndexError as a list does
+        question = np.searchsorted(self._window_ends, index, side="right")
+        row = self.split.rows[question]
+        window = int(index - self._window_ends[question])  # negative, so counted from the question's last
+        return self._one_sequence(row, window, self._labels(row)[window])
 
     def _labels(self, row: int) -> np.ndarray:
-        store = self.split.store
-        positions, null = (
-            store.row("answer", row).reshape(-1, 2),
-            (store.row("lengths", row)[:, None] - 1) * self.causal,
-        )
-        known = self.split.read("label", row) is not None
-        return np.where(positions < 0, null if known else IGNORE_INDEX, positions).astype(np.int64)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        if self._ends is None:
-            return self._item(row := self.split.rows[index], self._labels(row))
-        question = np.searchsorted(self._ends, index := range(len(self))[index], side="right")
-        row, window = self.split.rows[question], int(index - self._ends[question])  # counted from the last
-        return self._item(row, self._labels(row)[window], window)
+        """[windows, 2]"""
+        positions = self.split.store.row("answer", row).reshape(-1, 2)
+        no_answer: np.ndarray | int
+        if self.split.label(row) is None:
+            no_answer = IGNORE_INDEX
+        elif self.causal:
+            no_answer = self.split.store.row("lengths", row)[:, None] - 1
+        else:
+            no_answer = 0
+        return np.where(positions < 0, no_answer, positions).astype(np.int64)

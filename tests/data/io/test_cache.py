@@ -78,7 +78,7 @@ def test_an_unusable_cache_folder_names_the_variable(tmp_path, monkeypatch):
 
 
 def test_ranks_that_start_together_build_once_and_without_paddle():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[3]}
     ranks = [subprocess.Popen([sys.executable, "-c", RANK], **pipes) for _ in range(3)]
     assert [rank.stdout.readline() for rank in ranks] == ["ready\n"] * 3
     for rank in ranks:

@@ -6,7 +6,8 @@ import pytest
 
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.io.records import BadRows
-from paddle_trainers.data.text.shapes import SHAPES, TEXT, ConversationFile
+from paddle_trainers.data.text.reading import ConversationFile
+from paddle_trainers.data.text.shapes import SHAPES
 from paddle_trainers.errors import UserError
 from tests.data.support import turns, write_rows
 
@@ -45,10 +46,10 @@ def test_every_shape_gives_the_same_turns(read, shape, row):
 
 
 def test_the_manual_shows_each_shape(read):
-    manual = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/data.md").read_text("utf-8")
     blocks = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
     shapes = [read(*map(json.loads, block.splitlines()))[0] for block in blocks]
-    assert shapes == [shape.name for shape in (*SHAPES, TEXT)]
+    assert shapes == [shape.name for shape in SHAPES]
 
 
 def test_alpaca_input_follows_the_instruction(read):

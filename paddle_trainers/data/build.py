@@ -1,0 +1,190 @@
+"""From the data settings to each split's cached token rows: the one sequence that every kind of data goes through.
+
+`build_splits` is that sequence, and a `RowBuilder` holds what differs between conversations and labelled rows.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.console import notice, printable, progress, say
+from paddle_trainers.data.io.cache import RowStore, RowWriter, cached_rows, file_digest
+from paddle_trainers.data.io.files import check_is_file, data_suffix
+from paddle_trainers.data.io.records import BadRows, counted
+from paddle_trainers.data.io.splits import UNSPLIT, assign_unsplit, find_splits
+from paddle_trainers.data.reading import SplitFiles, SplitReader
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.errors import UserError
+
+# The columns that every store has, with their `array` type codes: a row's tokens, its length before any cut, the
+# `row_identity` of its content, and as JSON what a prediction repeats of it.
+COMMON_COLUMNS = {"tokens": "i", "whole_length": "i", "identity": "B", "example": "B"}
+
+Reader = TypeVar("Reader", bound=SplitReader)
+
+
+@dataclass
+class Split:
+    """Train, dev or test: the numbers of the rows of a store that a run uses."""
+
+    name: str
+    store: RowStore
+    rows: np.ndarray
+
+
+class RowBuilder(Protocol[Reader]):
+    """What differs between kinds of data."""
+
+    settings: DataSettings
+    tokenizer: TextTokenizer
+    columns: Mapping[str, str]  # COMMON_COLUMNS and its own
+    limits: Mapping[str, int]  # the keys that cut a row, with their values
+
+    def cache_key(self) -> object:
+        """Whatever decides the rows besides the files, the tokenizer and the data settings. JSON must hold it."""
+
+    def reader(self, files: SplitFiles) -> Reader: ...
+
+    def write_rows(self, reader: Reader, writer: RowWriter, examples: bool) -> dict[str, object]:
+        """Tokenises the rows, with their text if `examples`. What it returns joins the store's facts."""
+
+    def describe_cuts(self, split: Split) -> str:
+        """What the limits have cut; empty if nothing."""
+
+    def align_splits(self, stores: Mapping[str, RowStore]) -> Sequence[str]:
+        """Settles what all splits must share, once each has been read. Returns those to be tokenised again."""
+        return ()
+
+    def notices(self, split: Split) -> Sequence[str]:
+        """What else a user should know of the split."""
+        return ()
+
+
+def build_splits(builder: RowBuilder, names: Sequence[str], seed: int) -> dict[str, Split]:
+    """Reads, checks and tokenises `names` (of train, dev and test), and says what was found. Safe on all ranks."""
+    sources = choose_files(builder.settings, names)
+    stores = tokenize_splits(builder, sources)
+    splits = {}
+    for files in sources:
+        store = stores[files.name]
+        split = Split(files.name, store, choose_rows(len(store), files.name, builder.settings, seed))
+        report_split(builder, files, split)
+        report_cuts(builder, split)
+        splits[split.name] = split
+    report_overlap(splits)
+    return splits
+
+
+def choose_files(settings: DataSettings, names: Sequence[str]) -> list[SplitFiles]:
+    location = settings.dataset_name_or_path
+    found = find_splits(location)
+    if UNSPLIT in found:
+        only_one_split = len(names) == 1 and len(found) == 1 and (names[0] == "test" or not settings.dev_fraction)
+        found = assign_unsplit(found, names[0] if only_one_split else "train")
+    if settings.dev_fraction:
+        if "dev" in found:
+            raise UserError(
+                f"dev_fraction is set, but {location} has a dev split ({found['dev'][0].name}). Remove one."
+            )
+        if "train" in found:
+            found["dev"] = found["train"]
+    for name in names:
+        if name not in found:
+            hold_out = ", or set dev_fraction (such as 0.1) to hold out part of train" if name == "dev" else ""
+            raise UserError(f"{location} has no {name} split. Give a folder that holds {name}.jsonl{hold_out}.")
+    return [SplitFiles(name, found[name]) for name in names]
+
+
+def tokenize_splits(builder: RowBuilder, sources: Sequence[SplitFiles]) -> dict[str, RowStore]:
+    stores = {files.name: _tokenize_into_cache(builder, files) for files in sources}
+    outdated = builder.align_splits(stores)
+    for files in sources:
+        if files.name in outdated:
+            stores[files.name] = _tokenize_into_cache(builder, files)
+    return stores
+
+
+def _tokenize_into_cache(builder: RowBuilder, files: SplitFiles) -> RowStore:
+    """The files' token rows, from the cache if content, tokenizer and settings have been seen before."""
+    for path in files.paths:
+        check_is_file(path)
+    # With dev_fraction, train and dev are rows of one store.
+    examples = files.name in ("dev", "test") or builder.settings.dev_fraction > 0
+    key = {
+        "files": [(file_digest(path), data_suffix(path)) for path in files.paths],
+        "tokenizer": builder.tokenizer.fingerprint,
+        "settings": builder.settings.cache_key(),
+        "builder": [type(builder).__name__, builder.cache_key()],
+        "examples": examples,
+        "predict": files.predict,
+    }
+
+    def write(writer: RowWriter) -> dict[str, object]:
+        reader = builder.reader(files)
+        with progress("reading data", None, " rows") as bar:
+            reader.on_row = bar.update
+            own_facts = builder.write_rows(reader, writer, examples)
+        reader.check_usable(writer.rows)
+        left_out = {"bad": asdict(reader.bad), "untargeted": asdict(reader.untargeted)}
+        return {"description": reader.description, **left_out, **own_facts}
+
+    return cached_rows(key, builder.columns, write)
+
+
+def choose_rows(count: int, name: str, settings: DataSettings, seed: int) -> np.ndarray:
+    rows = np.arange(count)
+    if settings.dev_fraction and name != "test":
+        if count < 2:
+            raise UserError("dev_fraction needs at least 2 rows, one to train on and one to hold out.")
+        dev_size = min(max(1, round(count * settings.dev_fraction)), count - 1)
+        # RandomState's stream is the one that NumPy keeps the same across versions, as a resumed run needs.
+        order = np.random.RandomState(seed % 2**32).permutation(count)
+        rows = np.sort(order[:dev_size] if name == "dev" else order[dev_size:])
+    most = settings.max_train_samples if name == "train" else settings.max_eval_samples
+    return rows[:most]
+
+
+def row_identity(content: object) -> bytes:
+    """Eight bytes that are the same for rows of the same content, in whichever split."""
+    return hashlib.blake2b(repr(content).encode(), digest_size=8).digest()
+
+
+def report_split(builder: RowBuilder, files: SplitFiles, split: Split) -> None:
+    facts = split.store.facts
+    used = len(split.rows)
+    total = len(split.store)
+    count = counted(total, "row") if used == total else f"{used:,} of {total:,} rows"
+    say(printable(f"{split.name}: {count} from {files.origin} ({facts['description']})"))
+    report_left_out(split.name, BadRows(**facts["bad"]), BadRows(**facts["untargeted"]))
+    for text in builder.notices(split):
+        notice(text)
+
+
+def report_left_out(name: str, bad: BadRows, untargeted: BadRows) -> None:
+    if bad.count:
+        notice(f"{name}: skipped {counted(bad.count, 'bad row')}:{bad.listing()}")
+    if untargeted.count:
+        notice(f"{name}: left out {counted(untargeted.count, 'row')} with no target:{untargeted.listing()}")
+
+
+def report_cuts(builder: RowBuilder, split: Split) -> None:
+    cuts = builder.describe_cuts(split)
+    if cuts:
+        limits = ", ".join(f"{key} {value}" for key, value in builder.limits.items())
+        notice(f"{split.name}: {cuts} ({limits})")
+
+
+def report_overlap(splits: Mapping[str, Split]) -> None:
+    if "train" not in splits:
+        return
+    identities = {name: split.store.column("identity").view(np.uint64)[split.rows] for name, split in splits.items()}
+    for name in ("dev", "test"):
+        if name not in splits:
+            continue
+        seen = np.isin(identities[name], identities["train"]).sum()
+        if seen:
+            notice(f"{name}: {seen:,} of {len(identities[name]):,} rows also occur in train, which flatters scores")
