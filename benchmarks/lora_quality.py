@@ -54,7 +54,7 @@ def train(source: Path, folder: Path, seed: int) -> Path:
 def own_logits(run: Path, text: str) -> np.ndarray:
     from paddle_trainers import load_model, load_tokenizer
     from paddle_trainers.framework import paddle
-    from paddle_trainers.runners.causal_lm import logits_of
+    from paddle_trainers.runners.stock import logits_of
 
     with paddle.no_grad():
         return logits_of(load_model(run)(paddle.to_tensor([load_tokenizer(run)(text)["input_ids"]]))).numpy()[0]

@@ -49,6 +49,7 @@ with warnings.catch_warnings():
         raise PaddleMissing(f"PaddlePaddle {paddle.__version__} is too old: PaddleNLP needs 3.0 or newer. {_INSTALL}")
 
     import paddlenlp.trainer  # noqa: F401
+    from paddle import nn
     from paddlenlp.utils.log import logger
 if _omp_threads is not None:
     os.environ["OMP_NUM_THREADS"] = _omp_threads
@@ -59,4 +60,4 @@ paddle.distributed.fleet.utils.log_util.logger.setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", message="nccl reduce_avg requires")
 warnings.filterwarnings("ignore", message="(?s).*swiglu.* is deprecated")  # PaddleNLP's own call
 
-__all__ = ["paddle"]
+__all__ = ["nn", "paddle"]

@@ -8,10 +8,15 @@ from paddle_trainers import load_model
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.native import matrix, multiply, new_matrix
 from paddle_trainers.parallel import process
-from paddle_trainers.runners.llama_layers import LlamaLayers
+from paddle_trainers.runners.fast_model import FastLanguageModel
 
 process.use_threads(SPEC["threads"])
-layers = LlamaLayers(load_model(SPEC["model"]))
+model = FastLanguageModel.of(load_model(SPEC["model"]))
+block_projections = [
+    projection
+    for block in model.decoder.spec.blocks
+    for projection in (*block.attention.qkv, block.attention.output, *block.mlp.inputs, block.mlp.output)
+]
 
 
 def ours(a, b, flip_a, flip_b):
@@ -24,12 +29,13 @@ def step_seconds(product, rows):
     """Forward, the input's gradient, and the weight's if it is trained; the head on the supervised tokens alone."""
     tokens = sum(len(row["labels"]) for row in rows)
     supervised = sum(label != -100 for row in rows for label in row["labels"])
-    work = [(p, tokens) for groups in layers.projections for group in groups for p in group] + [
-        (layers.head[0], supervised)
-    ]
+    work = [(projection, tokens) for projection in block_projections]
+    work.append((model.head.projection, supervised))
     inputs = {(count, width): paddle.ones([count, width]) for p, count in work for width in p.weight.shape}
     start = time.perf_counter()
-    for (weight, flipped, *_), count in work:
+    for projection, count in work:
+        weight = projection.weight
+        flipped = projection.transposed
         x, dy = (inputs[count, width] for width in (weight.shape[::-1] if flipped else weight.shape))
         product(x, weight, False, flipped)
         product(dy, weight, False, not flipped)

@@ -9,10 +9,8 @@ from paddle_trainers.adapters.modules import AdapterModule, Adapters, LoraModule
 from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, backbone_of, sites_of
 from paddle_trainers.config.adapter_types import AdapterConfig, BottleneckConfig, FusionConfig, LoraConfig
 from paddle_trainers.errors import UserError
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.models.families import family_of_model
-
-nn = paddle.nn
 
 
 def build_module(

@@ -11,13 +11,12 @@ import numpy as np
 from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.config.adapter_types import LoraConfig
 from paddle_trainers.errors import UserError, nearest
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.kernels.projection import LoraTerm, Projection, ProjectionLayer
 from paddle_trainers.models.patches import patch_layer_norms
 from paddle_trainers.models.tensors import assign, to_array
 
 T = TypeVar("T")
-nn = paddle.nn
 
 
 class LoraLinear(ProjectionLayer):
@@ -70,15 +69,6 @@ class LoraLinear(ProjectionLayer):
         a = to_array(self.lora_A).astype(np.float32)
         b = to_array(self.lora_B).astype(np.float32)
         return weight + np.float32(self.config.scale) * (a @ b)
-
-    plain = without_lora  # MIGRATE: use without_lora
-
-    @property
-    def spec(self) -> LoraConfig:  # MIGRATE: use config, or lora_config_of(model)
-        return replace(self.config, alpha=self.config.effective_alpha)
-
-    def low_rank(self) -> LoraTerm | None:  # MIGRATE: use kernels.projection.projection_of
-        return self.projection().lora
 
 
 def lora_layers(model: nn.Layer) -> dict[str, LoraLinear]:

@@ -24,10 +24,8 @@ from paddle_trainers.adapters.modules import AdapterModule, Adapters, LoraModule
 from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.config.adapter_types import ADAPTER_PRESETS, FUSION_PRESETS, AdapterConfig, check_name, configured
 from paddle_trainers.errors import UserError
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn
 from paddle_trainers.models.patches import patch_layer_norms
-
-nn = paddle.nn
 
 
 def add_adapter(model: nn.Layer, name: str, config: str = "seq_bn", *, seed: int = 0, **options: object) -> nn.Layer:

@@ -13,11 +13,10 @@ from paddle_trainers.adapters.lora import LoraLinear
 from paddle_trainers.adapters.sites import Site, SiteHooks, backbone_of, lora_weight_name, sites_of
 from paddle_trainers.config.adapter_types import AdapterConfig, LoraConfig
 from paddle_trainers.errors import UserError, nearest
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.kernels.dispatch import Kernels
 
 Tensor: TypeAlias = paddle.Tensor
-nn = paddle.nn
 _REFERENCE_OPS = Kernels()
 
 
@@ -82,7 +81,6 @@ class Adapters(nn.LayerDict):
         self.running: Setup | None = None
         self.watch: FusionWatch | None = None
         self.token_mask: np.ndarray | None = None  # which tokens of the stock path's batch are not padding
-        self.real: np.ndarray | None = None  # MIGRATE: use token_mask
         self.training = model.training
         self.hooks = [SiteHooks(site, self._adapt_stock_output) for site in sites_of(model)]
 
@@ -132,7 +130,7 @@ class Adapters(nn.LayerDict):
         )
 
     def _adapt_stock_output(self, site: Site, x: Tensor, f: Tensor) -> Tensor:
-        context = self.context(_REFERENCE_OPS, token_mask=self.token_mask if self.real is None else self.real)
+        context = self.context(_REFERENCE_OPS, token_mask=self.token_mask)
         if context is None:
             return f
         norm = site.ends.closing_norm

@@ -8,7 +8,7 @@ import numpy as np
 
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.adapters.modules import adapters_of
-from paddle_trainers.checkpoint.adapters import files, lora_files
+from paddle_trainers.checkpoint.adapters import files, lora_files, lora_folder
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.tensors import fill, to_array, unique_weights
@@ -25,7 +25,7 @@ def stored_weights(model: paddle.nn.Layer) -> tuple[str, dict[str, paddle.Tensor
     if not (lora_layers(model) or _is_paddlenlp_lora(model)):
         return MODEL_FILES[0], unique_weights(model)
     weights = unique_weights(model.model if _is_paddlenlp_lora(model) else model)
-    return lora_files.WEIGHTS_FILE, {name: tensor for name, tensor in weights.items() if not tensor.stop_gradient}
+    return lora_folder.WEIGHTS_FILE, {name: tensor for name, tensor in weights.items() if not tensor.stop_gradient}
 
 
 def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> None:
@@ -38,12 +38,12 @@ def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> None:
         if not (np.isfinite(array.min()) and np.isfinite(array.max())):
             raise UserError(f"After step {step}, {name} is not finite, so nothing is saved. Lower learning_rate.")
     write_weights(folder / file, arrays)
-    if file == lora_files.WEIGHTS_FILE:  # without an index, PaddleNLP's LoRAModel would start from scratch
+    if file == lora_folder.WEIGHTS_FILE:  # without an index, PaddleNLP's LoRAModel would start from scratch
         size = {"total_size": sum(array.nbytes for array in arrays.values())}
         index = {"metadata": size, "weight_map": dict.fromkeys(arrays, file), "type": "lora"}
         write_json(folder / f"{file}.index.json", index)
     if lora_layers(model):
-        write_json(folder / lora_files.CONFIG_FILE, lora_files.lora_config(model))
+        write_json(folder / lora_folder.CONFIG_FILE, lora_files.lora_config(model))
     elif _is_paddlenlp_lora(model):
         model.lora_config.save_pretrained(str(folder))
     elif hasattr(model, "config"):

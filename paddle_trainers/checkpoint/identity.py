@@ -14,7 +14,7 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainingArguments
 
-from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.checkpoint.adapters.identity import lora_identity
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.data.batching.loaders import Dataset, is_stream
@@ -78,8 +78,3 @@ def training_identity(dataset: Dataset, args: TrainingArguments, settings: Train
         **{name: getattr(settings, name) for name in keys_with(TrainerSettings, Effect.REFUSES_RESUME)},
         "optimizer": "adafactor" if settings.adafactor else _plain(args.optim),
     }
-
-
-def lora_identity(model: paddle.nn.Layer) -> str:  # MIGRATE: use stored_forms
-    lora = [f"rank {x.spec.rank}, scale {x.spec.scale:g}" for x in lora_layers(model).values()]
-    return f"{lora[0]}, on {len(lora)} layers" if lora else "off"

@@ -22,7 +22,7 @@ from paddlenlp.transformers.model_utils import dtype_guard, no_init_weights
 from paddle_trainers.checkpoint.adapters.files import load_all
 from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
-from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, saved_heads, tokenizer_folder  # noqa: F401  # MIGRATE: use checkpoint.model_folders
+from paddle_trainers.checkpoint.model_folders import base_model_of, saved_heads
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError

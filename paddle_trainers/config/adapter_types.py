@@ -162,7 +162,6 @@ class LoraConfig(_CheckedConfig):
 
 
 AdapterConfig: TypeAlias = BottleneckConfig | FusionConfig | LoraConfig
-Config: TypeAlias = AdapterConfig  # MIGRATE: use AdapterConfig
 
 _PARALLEL = BottleneckConfig(is_parallel=True, original_ln_before=False, reduction_factor=2, init_weights="mam_adapter")
 ADAPTER_PRESETS: dict[str, AdapterConfig] = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from paddle_trainers.config.adapter_types import ADAPTER_PRESETS, FUSION_PRESETS, Config, check_name, configured
+from paddle_trainers.config.adapter_types import ADAPTER_PRESETS, FUSION_PRESETS, AdapterConfig, check_name, configured
 from paddle_trainers.config.checks import must_be
 from paddle_trainers.config.keys import Settings, key
 from paddle_trainers.errors import UserError
@@ -28,7 +28,7 @@ class AdapterSettings(Settings):
         check=must_be("two folders or more", lambda folders: len(folders) > 1),
     )
 
-    def adapter_config(self) -> Config | None:
+    def adapter_config(self) -> AdapterConfig | None:
         """The adapter or the fusion to train, if any."""
         options = self.adapter_options or {}
         if self.fuse_adapters is not None:

@@ -124,6 +124,3 @@ class DataSettings(Settings):
         """The values that cached rows depend on: those of every data key that is not declared CACHE_NEUTRAL."""
         keys = keys_of(DataSettings).values()
         return {each.name: getattr(self, each.name) for each in keys if Effect.CACHE_NEUTRAL not in each.effects}
-
-    def check_data_settings(self) -> None:  # MIGRATE: use check()
-        DataSettings.of(self)

@@ -282,8 +282,3 @@ def federated_key_groups() -> list[KeyGroup]:
         KeyGroup("Keys of the network", own_keys(NetworkSettings)),
         KeyGroup("Keys of a client", own_keys(ClientSettings)),
     ]
-
-
-TASKS = FEDERATED_TASKS  # MIGRATE: use config.task_names.FEDERATED_TASKS
-TASKS_OF = {name: each.tasks for name, each in keys_of(ClientSettings).items() if each.tasks}  # MIGRATE: use Key.tasks
-ATC_KEYS = tuple(name for name, each in keys_of(RunSettings).items() if each.methods == _ATC)  # MIGRATE: Key.methods

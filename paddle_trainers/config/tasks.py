@@ -162,8 +162,6 @@ class TaskSettings(Settings):
         refuse_split_model(args, task)
         return settings
 
-    taken_from = for_task  # MIGRATE: use for_task
-
     def check_together(self) -> None:
         weights = self.matryoshka_weights
         if weights:

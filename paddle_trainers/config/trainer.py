@@ -5,13 +5,8 @@ from dataclasses import dataclass
 from paddle_trainers.config.checks import above, at_least, between, one_of, share_below
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.config.keys import Effect, key
-from paddle_trainers.config.model import LoraSettings
-from paddle_trainers.config.task_names import FINETUNE_TASKS, LANGUAGE_MODEL_TASKS, ROW_TASKS
+from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS, ROW_TASKS
 from paddle_trainers.metrics.text import TOKENIZERS
-
-# MIGRATE: use config.task_names; jobs/ chooses its own builder
-TASKS = {name: name if name in LANGUAGE_MODEL_TASKS else "tasks" for name in FINETUNE_TASKS}
-JobSettings = LoraSettings  # MIGRATE: use config.model.LoraSettings, or args.is_set(name)
 
 
 @dataclass
@@ -116,6 +111,3 @@ class TrainerSettings(GenerationSettings):
 
     def check_together(self) -> None:
         self.predict_with_generate = self.eval_with_do_generation
-
-    def check_trainer_settings(self) -> None:  # MIGRATE: use check()
-        self.check()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.kernels.projection import Projection, projection_of
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from paddlenlp.transformers import BertConfig, BertModel
 
 Tensor: TypeAlias = paddle.Tensor
-nn = paddle.nn
 INITIALIZER_RANGE = 0.02
 
 

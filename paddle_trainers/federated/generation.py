@@ -39,6 +39,3 @@ def generate_texts(
     decoder = FastSeq2SeqDecoder(_ATCDecodingModel(model), vocabulary.begin)
     outputs = run_search(decoder, [ids.tolist() for ids in sources], search)
     return [vocabulary.decode(ids) for ids in outputs]
-
-
-write = generate_texts  # MIGRATE: use generate_texts

@@ -14,7 +14,7 @@ from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.decoder import ATCDecoder, VocabularyHead, copy_weights, random_linear, random_weight
 from paddle_trainers.federated.messages import Arrays
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.models.encoders import KeptPooler
 from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.models.heads import Head
@@ -25,7 +25,6 @@ from paddle_trainers.runners.fast_model import FastEncoder
 from paddle_trainers.runners.task_model import TaskModel
 
 Tensor: TypeAlias = paddle.Tensor
-nn = paddle.nn
 PARTS = ("decoder", "mlm_head", "contrast_head")
 DECODER_FILE = "decoder.safetensors"
 

@@ -11,7 +11,7 @@ from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.batches import NUMBER, ATCCollator
-from paddle_trainers.federated.generation import write
+from paddle_trainers.federated.generation import generate_texts
 from paddle_trainers.federated.losses import TokenLoss
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.framework import paddle
@@ -96,7 +96,7 @@ class ClientTokenTask(ClientTask):
         request = batch.get(RECORDS)
         if request:
             rows = self.sequences(batch)
-            texts = write(self.model, self.vocabulary, self.settings, rows.by_sequence(rows.ids))
+            texts = generate_texts(self.model, self.vocabulary, self.settings, rows.by_sequence(rows.ids))
             request.records += map(text_record, request.examples, texts)
         return Prediction.of(totals)
 

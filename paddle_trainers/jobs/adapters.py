@@ -8,7 +8,7 @@ from paddle_trainers.adapters.manage import add_module, ensure_adapters, freeze_
 from paddle_trainers.adapters.modules import Adapters, adapters_of
 from paddle_trainers.checkpoint.adapters.files import load_adapter, main_name
 from paddle_trainers.checkpoint.adapters.index import read_saved
-from paddle_trainers.config.adapter_types import Config as AdapterConfig
+from paddle_trainers.config.adapter_types import AdapterConfig
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -65,7 +65,7 @@ def _load_members(model: paddle.nn.Layer, folders: list[str], fusion_name: str) 
     for folder in folders:
         saved = read_saved(model_folder(folder))
         saved_name = main_name(saved)
-        if not saved.foreign and saved.active != saved_name:
+        if not saved.from_library and saved.active != saved_name:
             raise UserError(f"{folder} runs {saved.active!r}, and fuse_adapters takes runs of one adapter. Remove it.")
         name = _free_name(saved_name, [fusion_name, *ensure_adapters(model)])
         load_adapter(model, folder, load_as=name, with_head=False)

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from paddle_trainers.checkpoint.loading import config_of, load_model, tokenizer_folder
+from paddle_trainers.checkpoint.loading import load_model
+from paddle_trainers.checkpoint.model_folders import config_of, tokenizer_folder
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.console import printable, progress

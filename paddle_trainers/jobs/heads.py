@@ -3,19 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from paddle_trainers.checkpoint.loading import tokenizer_folder
+from paddle_trainers.checkpoint.model_folders import tokenizer_folder
 from paddle_trainers.console import notice
 from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
 from paddle_trainers.data.labelled.store import TaskSplit
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.inputs import model_name
-from paddle_trainers.models.families import family_of
-from paddle_trainers.models.head_spec import KINDS, HeadSpec, own_pooling
+from paddle_trainers.jobs.row_layout import reusable_head, uses_yes_no
+from paddle_trainers.models.head_spec import HeadSpec, own_pooling
 from paddle_trainers.trainers.arguments import FinetuneArguments
 
-PAIR_TEMPLATE = "{text_a}\n{text_b}"
-YES_NO_TEMPLATE = "Query: {text_a}\nDocument: {text_b}\nDoes the document answer the query? Say yes or no.\nAnswer:"
 HeadFields = dict[str, Any]  # some of HeadSpec's fields; None where the run has no wish
 
 
@@ -29,11 +27,8 @@ class HeadChoice:
         self.config = config
         self.tokenizer = tokenizer
         self.own = own
-        self.reusable = own if own and args.task in KINDS[own.kind] else None
-        has_yes_no = bool(self.reusable and self.reusable.kind == "yes_no")
-        self.yes_no = args.reranker_head == "yes_no" or (not args.reranker_head and has_yes_no)
-        if self.yes_no != has_yes_no:
-            self.reusable = None
+        self.reusable = reusable_head(args, own)
+        self.yes_no = uses_yes_no(args, own)
         self._check_settings()
 
     def _check_settings(self) -> None:
@@ -42,21 +37,11 @@ class HeadChoice:
             if self.args.is_set(name):
                 head = "yes_no" if self.yes_no else "score"
                 raise UserError(f"{name} has no effect with reranker_head={head}. Remove it.")
-        if family_of(self.config).is_encoder and (self.yes_no or self.args.pair_template):
-            name = "reranker_head=yes_no" if self.yes_no else "pair_template"
-            raise UserError(f"{name} is for causal language models, and this is an encoder. Remove it.")
 
-    @property
-    def pair_template(self) -> str | None:
-        if family_of(self.config).is_encoder or self.args.task == "embedding":
-            return None
-        usual = YES_NO_TEMPLATE if self.yes_no else PAIR_TEMPLATE
-        return self.args.pair_template or getattr(self.reusable, "pair_template", None) or usual
-
-    def decide(self, splits: Mapping[str, TaskSplit]) -> tuple[HeadSpec, bool]:
+    def decide(self, splits: Mapping[str, TaskSplit], pair_template: str | None) -> tuple[HeadSpec, bool]:
         """The head, and whether the model's own weights serve it."""
         args = self.args
-        fields: HeadFields = {"depth": args.head_depth, "pooling": args.pooling, "pair_template": self.pair_template}
+        fields: HeadFields = {"depth": args.head_depth, "pooling": args.pooling, "pair_template": pair_template}
         fields |= self._task_fields(splits)
         wanted = {name: value for name, value in fields.items() if value is not None}
         shaping = [name for name in ("kind", "depth", "labels") if name in wanted]
@@ -83,7 +68,7 @@ class HeadChoice:
         return {"kind": "span", "no_answer": self._allows_no_answer(splits)}
 
     def _classification_fields(self, splits: Mapping[str, TaskSplit]) -> HeadFields:
-        if self.args.pair_template and all(split.shape == "text" for split in splits.values()):
+        if self.args.pair_template and all(split.form == "text" for split in splits.values()):
             raise UserError("pair_template joins text_a and text_b, and the rows have one text. Remove it.")
         own = self.reusable
         if "train" not in splits:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from paddle_trainers.checkpoint.loading import tokenizer_folder
+from paddle_trainers.checkpoint.model_folders import tokenizer_folder
 from paddle_trainers.data.batching.loaders import Collate, Dataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError

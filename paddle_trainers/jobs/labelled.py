@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from paddle_trainers.checkpoint.loading import config_of, saved_heads
-from paddle_trainers.config.data import DataSettings
-from paddle_trainers.console import notice, say
+from paddle_trainers.checkpoint.model_folders import config_of, saved_heads
+from paddle_trainers.console import say
 from paddle_trainers.data.batching.loaders import IndexedDataset
 from paddle_trainers.data.batching.sequences import TaskCollator
 from paddle_trainers.data.labelled.dataset import Groups, LabelledRows, Questions, ScoredPairs
 from paddle_trainers.data.labelled.labels import LabelReader
 from paddle_trainers.data.labelled.store import TaskSplit, read_splits
-from paddle_trainers.data.labelled.tokenizing import TaskLayout
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.adapters import with_adapters
 from paddle_trainers.jobs.heads import HeadChoice
@@ -27,9 +25,8 @@ from paddle_trainers.jobs.inputs import (
     wanted_splits,
 )
 from paddle_trainers.jobs.model import load_starting_model, with_lora
-from paddle_trainers.models.config import longest_input
-from paddle_trainers.models.families import family_of, model_types
-from paddle_trainers.models.family import ModelKind
+from paddle_trainers.jobs.row_layout import row_layout
+from paddle_trainers.models.families import family_of
 from paddle_trainers.models.head_spec import HeadSpec, heads_in
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.runners.task_model import TaskModel, as_task_model, with_heads
@@ -43,12 +40,11 @@ def labelled_inputs(args: FinetuneArguments) -> JobInputs:
     config = _model_config(args)
     tokenizer = read_tokenizer(args)
     own_heads, active = heads_in(config, Path(model_name(args)))
-    choice = HeadChoice(args, config, own_heads.get(active), tokenizer)
-    layout = TaskLayout(
-        args.task, _max_length(args, config), choice.pair_template, args.doc_stride, args.label_separator
-    )
+    own_head = own_heads.get(active)
+    layout = row_layout(args, config, own_head)
+    choice = HeadChoice(args, config, own_head, tokenizer)
     splits = on_every_rank(lambda: read_splits(args, layout, tokenizer, wanted_splits(args), args.seed))
-    head, is_own_head = choice.decide(splits)
+    head, is_own_head = choice.decide(splits, layout.pair_template)
 
     datasets = {name: _dataset(split, head, args) for name, split in splits.items()}
     first = next(iter(datasets.values()))
@@ -72,19 +68,7 @@ def _model_config(args: FinetuneArguments) -> dict[str, Any]:
     config = config_of(model_name(args))
     if args.lora_path:
         config |= saved_heads(model_folder(args.lora_path))
-    if not family_of(config).takes_heads:
-        raise UserError(
-            f"task={args.task} does not run on a {config['model_type']!r} model. Choose one of type "
-            f"{', '.join(model_types(ModelKind.ENCODER, ModelKind.DECODER))}."
-        )
     return config
-
-
-def _max_length(args: FinetuneArguments, config: Mapping[str, Any]) -> int:
-    longest = longest_input(config) or args.max_length
-    if longest < args.max_length != DataSettings.max_length:
-        notice(f"max_length is cut from {args.max_length} to the model's {longest} positions.")
-    return min(args.max_length, longest)
 
 
 def _dataset(split: TaskSplit, head: HeadSpec, args: FinetuneArguments) -> IndexedDataset:
@@ -94,22 +78,22 @@ def _dataset(split: TaskSplit, head: HeadSpec, args: FinetuneArguments) -> Index
         reader = LabelReader(split.name, head.kind, list(split.labels()))
         reader.report_unknown(head.labels)
         return LabelledRows(split, reader, head.labels)
-    if split.shape == "question":
+    if split.form == "question":
         return Questions(split, head.pooling == "last", single_windows=is_trained)
-    if split.shape == "group":
+    if split.form == "group":
         return Groups(split, args.task == "embedding", args.max_negatives if is_trained else None, args.seed)
     return ScoredPairs(split, args.max_score)
 
 
 def _check_embedding_rows(splits: Mapping[str, TaskSplit], loss: str, max_score: float) -> None:
     takes_pairs = loss != "infonce"
-    if "train" in splits and splits["train"].shape != ("pair" if takes_pairs else "group"):
+    if "train" in splits and splits["train"].form != ("pair" if takes_pairs else "group"):
         needs = "text_a, text_b and a score" if takes_pairs else "a query with positives"
         raise UserError(f"The {loss} loss needs rows of {needs}, and train has others. Choose another loss_type.")
     for split in splits.values():
-        if takes_pairs and split.shape == "pair":
+        if takes_pairs and split.form == "pair":
             _check_scores(split, loss, max_score)
-    if max_score != 1 and (not takes_pairs or all(split.shape == "group" for split in splits.values())):
+    if max_score != 1 and (not takes_pairs or all(split.form == "group" for split in splits.values())):
         raise UserError("max_score scales the labels of a loss on pairs, and this run has none. Remove it.")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from paddle_trainers.checkpoint.loading import config_of
+from paddle_trainers.checkpoint.model_folders import config_of
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Collator

@@ -1,9 +1,11 @@
 """The model that a run's settings describe."""
 
-from paddle_trainers.adapters.lora import add_lora, lora_layers
+from paddle_trainers.adapters.lora import add_lora, lora_config_of
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
-from paddle_trainers.checkpoint.loading import base_model_of, load_model
+from paddle_trainers.checkpoint.loading import load_model
+from paddle_trainers.checkpoint.model_folders import base_model_of
 from paddle_trainers.checkpoint.split_model import load_part
+from paddle_trainers.config.adapter_types import LoraConfig
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.data.batching.loaders import reseed
 from paddle_trainers.errors import UserError
@@ -46,8 +48,9 @@ def _precision(args: FinetuneArguments) -> str:
 def with_lora(model: paddle.nn.Layer, args: FinetuneArguments) -> paddle.nn.Layer:
     if args.lora_path:
         load_lora(model, model_folder(args.lora_path))
-    if lora_layers(model):
-        _check_against_loaded_lora(model, args)
+    loaded = lora_config_of(model)
+    if loaded:
+        _check_against_loaded_lora(loaded, args)
     elif args.lora:
         add_lora(
             model,
@@ -62,9 +65,8 @@ def with_lora(model: paddle.nn.Layer, args: FinetuneArguments) -> paddle.nn.Laye
     return model
 
 
-def _check_against_loaded_lora(model: paddle.nn.Layer, args: FinetuneArguments) -> None:
+def _check_against_loaded_lora(config: LoraConfig, args: FinetuneArguments) -> None:
     """An adapter that is loaded has its own shape."""
-    config = next(iter(lora_layers(model).values())).spec
     loaded = {
         "lora_rank": config.rank,
         "lora_alpha": config.alpha,

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.projection import Projection, token_flops  # noqa: F401  # MIGRATE: use kernels.projection
 
 ACTIVATIONS = ("silu", "relu", "gelu", "gelu_tanh")
 
@@ -36,14 +35,6 @@ class AttentionHeads(NamedTuple):
         """Queries, keys and values, each [tokens, heads, head_dim]."""
         by_head = qkv.reshape([qkv.shape[0], -1, self.head_dim])
         return by_head.split([self.num_heads, self.num_kv_heads, self.num_kv_heads], axis=1)
-
-    @property
-    def size(self) -> int:  # MIGRATE: use head_dim
-        return self.head_dim
-
-    @property
-    def cache_width(self) -> int:  # MIGRATE: use kv_width
-        return self.kv_width
 
 
 class Spans:
@@ -122,8 +113,3 @@ class AdamStep(NamedTuple):
     beta2: float
     epsilon: float
     clip: float
-
-
-Heads = AttentionHeads  # MIGRATE: use AttentionHeads
-Attending = AttentionOptions  # MIGRATE: use AttentionOptions
-Cursor = CacheCursor  # MIGRATE: use CacheCursor

@@ -5,7 +5,7 @@ There is one format: a dense tensor. Another is a subclass of `Projection` that 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from paddle_trainers.framework import paddle
@@ -69,9 +69,6 @@ class Projection:
         if self.bias is not None:
             parameters.append(self.bias)
         return parameters
-
-    width = out_features  # MIGRATE: use out_features
-    _replace = replace  # MIGRATE: use projection_of, which includes the bias
 
 
 class ProjectionLayer(paddle.nn.Layer):

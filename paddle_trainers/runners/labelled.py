@@ -12,7 +12,6 @@ from paddle_trainers.data.batching.batches import padded
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Spans
-from paddle_trainers.runners.choice import choose_path
 from paddle_trainers.runners.fast_model import FastEncoder, stacks_of
 from paddle_trainers.runners.options import CPU_GROUP_TOKENS, ForwardOptions
 from paddle_trainers.runners.sharded import sharded_states
@@ -76,7 +75,3 @@ def run_stock(model: TaskModel, rows: Sequences, options: ForwardOptions, width:
     if outputs.ndim == 2:
         return outputs
     return paddle.gather(outputs.flatten(0, 1), paddle.to_tensor(np.flatnonzero(real)))
-
-
-def unsupported_reason(model: TaskModel) -> str | None:  # MIGRATE: use choice.choose_path
-    return choose_path(model).stock_reason

@@ -19,9 +19,9 @@ from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch
 from paddle_trainers.data.batching.loaders import Collate, Dataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
-from paddle_trainers.runners.causal_lm import stock_inputs
 from paddle_trainers.runners.choice import ExecutionPath, choose_path
 from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.runners.stock import stock_inputs
 from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
 

@@ -22,7 +22,7 @@ from paddle_trainers.runners.choice import ExecutionPath
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.runners.task_model import TaskModel
 from paddle_trainers.tasks.base import Prediction, PredictionStep, Task, TaskContext
-from paddle_trainers.tasks.objectives.base import Example
+from paddle_trainers.tasks.objectives.base import RowExample
 from paddle_trainers.tasks.objectives.choice import choose_objective
 from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
@@ -34,7 +34,7 @@ RECORDS = "records"  # the key of a batch's RecordRequest
 class RecordRequest:
     """Travels in an evaluation batch, through any `prediction_step` of a user's, and collects the rows' records."""
 
-    examples: Sequence[Example]  # what our own data knows of each row; empty for any other data
+    examples: Sequence[RowExample]  # what our own data knows of each row; empty for any other data
     records: list[OutputRecord] = field(default_factory=list)
 
 

@@ -16,6 +16,7 @@ from paddle_trainers.adapters.layers import Fusion
 from paddle_trainers.adapters.manage import set_active_adapters, watch_fusion
 from paddle_trainers.adapters.modules import Adapters, adapters_of
 from paddle_trainers.bench.records.outputs import FUSION_FILE
+from paddle_trainers.checkpoint.adapters.identity import adapters_identity
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.data.batching.loaders import EvaluationBatches, MicroBatch, reseed
 from paddle_trainers.errors import UserError
@@ -245,7 +246,3 @@ def _mean_attention(fuses: Sequence[Fuse], watch: FusionWatch) -> dict[str, obje
                 whole.add(name, site, sums[None])
     members = {fuse.name: [last_name(member) for member in fuse.members] for fuse in fuses}
     return {name: {"members": members[name], "sites": sites} for name, sites in whole.means().items()}
-
-
-def adapters_identity(adapters: Adapters) -> str:  # MIGRATE: use stored_forms
-    return f"{adapters.active!r} of { {name: adapters[name].config for name in names_in(adapters.active)} }"

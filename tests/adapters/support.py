@@ -2,12 +2,12 @@ import numpy as np
 
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.adapters.sites import backbone_of
+from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models.tensors import assign
-from paddle_trainers.runners.encoder_layers import EncoderLayers
-from paddle_trainers.runners.llama_layers import LlamaLayers
-from paddle_trainers.runners.seq2seq_layers import layers_of
+from paddle_trainers.runners.fast_model import FastEncoder, stacks_of
+from paddle_trainers.runners.transformer import EncoderMemory
 from tests.references import adapter_cases as cases
 from tests.references.task_cases import probe
 
@@ -29,19 +29,22 @@ def states(model, fast=False, recompute=False):
     batch = cases.batch(kind)
     ids, positions, spans = _unpadded(batch["input_ids"])
     if not fast:
-        if (held := adapters_of(model)) is not None:
-            held.real = batch["attention_mask"] > 0
+        adapters = adapters_of(model)
+        if adapters is not None:
+            adapters.token_mask = batch["attention_mask"] > 0
         inputs = {key: paddle.to_tensor(value) for key, value in batch.items()}
         return backbone_of(model)(**inputs, use_cache=False, return_dict=True).last_hidden_state.flatten(0, 1)
     if kind == "bert":
-        layers = EncoderLayers(model.bert)
-        return layers.hidden(layers.embed(ids, 0 * ids, positions), spans, recompute=recompute)
-    if kind == "llama":
-        layers = LlamaLayers(model)
-        return layers.hidden(layers.embed(ids), positions, layers.within(spans), recompute=recompute)
-    layers = layers_of(model)
-    memory = layers.encoder.hidden(ids, positions, spans, recompute=recompute)
-    return layers.decoder.hidden(*_unpadded(batch["decoder_input_ids"]), (memory, spans), recompute)
+        ones = np.ones_like(spans.lengths)
+        rows = Sequences(ids, 0 * ids, spans.lengths, labels=ones, sizes=ones)
+        return FastEncoder(model.bert).encode(rows, recompute=recompute)
+    encoder, decoder = stacks_of(backbone_of(model))
+    if encoder is None:
+        return decoder.hidden_states(ids, positions, spans, recompute=recompute)
+    encoded = encoder.hidden_states(ids, positions, spans, recompute=recompute)
+    target_ids, target_positions, target_spans = _unpadded(batch["decoder_input_ids"])
+    memory = EncoderMemory(spans, target_spans, encoded)
+    return decoder.hidden_states(target_ids, target_positions, target_spans, memory=memory, recompute=recompute)
 
 
 def gradients(model, **options):

@@ -27,7 +27,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.models.tensors import assign
 from paddle_trainers.runners import labelled as task_paths
-from paddle_trainers.runners.causal_lm import ForwardOptions
+from paddle_trainers.runners.options import ForwardOptions
 from tests import tiny_tasks
 from tests.adapters.support import assert_close, gradients, randomise, states
 from tests.references import task_cases

@@ -8,7 +8,7 @@ import pytest
 from paddle_trainers import load_model
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.data.batching.batches import Collator
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.generation.generator import Generator
 from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.models import block
@@ -21,7 +21,6 @@ from paddle_trainers.runners.positions import relative_bias
 from paddle_trainers.runners.transformer import TransformerStack
 from tests import tiny, tiny_seq2seq
 
-nn = paddle.nn
 VOCABULARY = 258
 WIDTH = 32
 HEADS = 4

@@ -62,6 +62,3 @@ class RunGroup:
     label: str
     runs: list[MeasuredRun]
     folder: Path | None = None  # where the job's metrics, scores and generated rows are
-
-
-Run = MeasuredRun  # MIGRATE: use MeasuredRun

@@ -169,9 +169,3 @@ def _line(thinned: ThinnedSeries, x_axis: _Axis, y_axis: _Axis) -> ChartLine:
 
 def _svg_points(xs: np.ndarray, ys: np.ndarray) -> str:
     return " ".join(f"{x:g},{y:g}" for x, y in zip(xs, ys, strict=True))
-
-
-# MIGRATE: use render_page, which gives templates their `area`
-left = PLOT_AREA.left
-right = PLOT_AREA.right
-bottom = PLOT_AREA.bottom

@@ -10,8 +10,6 @@ from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.intervals import ERROR_RATE, estimate_mean
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
 
-number = format_number  # MIGRATE: use bench.formatting.format_number
-
 
 @dataclass(frozen=True)
 class Figure:

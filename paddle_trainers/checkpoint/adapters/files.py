@@ -19,7 +19,7 @@ from paddle_trainers.checkpoint.adapters.stored_forms import config_kind, config
 from paddle_trainers.config.adapter_types import check_name
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError, nearest
-from paddle_trainers.framework import paddle
+from paddle_trainers.framework import nn, paddle
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.head_spec import describe_heads
 from paddle_trainers.models.hub import model_folder
@@ -27,8 +27,6 @@ from paddle_trainers.models.tensors import fill, to_array
 from paddle_trainers.models.weights import NamedArray, write_weights
 from paddle_trainers.runners.task_model import as_task_model
 from paddle_trainers.storage import staged, write_json
-
-nn = paddle.nn
 
 
 def save_adapter(model: nn.Layer, folder: str | os.PathLike[str], name: str, *, with_head: bool = True) -> None:

@@ -7,15 +7,6 @@ from typing import Any
 
 from paddle_trainers.adapters.lora import attach_lora, lora_config_of
 from paddle_trainers.checkpoint.adapters import lora_folder
-from paddle_trainers.checkpoint.adapters.lora_folder import (  # noqa: F401  # MIGRATE: import these from lora_folder
-    CONFIG_FILE,
-    PEFT_CONFIG_FILE,
-    PEFT_PREFIX,
-    PEFT_WEIGHTS_FILE,
-    WEIGHTS_FILE,
-    base_of,
-    is_lora_folder,
-)
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.tensors import fill

@@ -40,7 +40,3 @@ class SavedAdapters:
     active: Setup | None = None
     active_head: str | None = None
     from_library: bool = False  # written by the `adapters` library
-
-    @property
-    def foreign(self) -> bool:  # MIGRATE: use from_library
-        return self.from_library

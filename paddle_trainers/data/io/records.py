@@ -44,9 +44,6 @@ class SourceRow(NamedTuple):
         return place(self.path, self.line, self.unit)
 
 
-Record = SourceRow  # MIGRATE: use SourceRow
-
-
 class RowError(ValueError):
     """What is wrong with one row. Whoever catches it knows the file and the line."""
 

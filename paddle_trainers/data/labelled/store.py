@@ -28,10 +28,6 @@ class TaskSplit(Split):
     def form(self) -> Form:
         return self.store.facts["form"]
 
-    @property
-    def shape(self) -> Form:  # MIGRATE: use form
-        return self.form
-
     def label(self, row: int) -> Label:
         return json.loads(self.store.row("label", row).tobytes())
 

@@ -15,9 +15,6 @@ from paddle_trainers.totals import Totals
 # a question's `windows`. None for a row of any other dataset.
 RowExample: TypeAlias = Mapping[str, Any] | None
 
-Example = RowExample  # MIGRATE: use RowExample
-Record = OutputRecord  # MIGRATE: use tasks.records.OutputRecord
-
 
 class Objective(ABC):
     """`outputs` has a row for each sequence, or in span QA and tagging for each token."""

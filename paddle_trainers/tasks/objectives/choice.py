@@ -17,7 +17,7 @@ def embedding_loss(settings: TaskSettings, dataset: object) -> str:
     """By default infonce for one of our datasets of queries, and cosine for anything else."""
     if settings.loss_type:
         return settings.loss_type
-    if isinstance(dataset, TaskDataset) and dataset.split.shape == "group":
+    if isinstance(dataset, TaskDataset) and dataset.split.form == "group":
         return "infonce"
     return "cosine"
 

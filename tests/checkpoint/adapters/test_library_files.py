@@ -14,14 +14,12 @@ from paddle_trainers import (
     watch_fusion,
 )
 from paddle_trainers.adapters.modules import adapters_of
-from paddle_trainers.runners import labelled as task_paths
-from paddle_trainers.runners import llama_layers, seq2seq_layers
+from paddle_trainers.runners.choice import choose_path
 from tests import runs, tiny_tasks
 from tests.adapters.support import assert_close, gradients, states
 from tests.references import adapter_cases as cases
 
 RECORDED = json.loads((cases.FOLDER / "outputs.json").read_text())
-OBSTACLES = {"bert": task_paths.unsupported_reason, "llama": llama_layers.unsupported_reason}
 
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in cases.MODELS for name in RECORDED[kind]])
@@ -30,7 +28,7 @@ def test_outputs_are_the_librarys_and_gradients_agree_between_the_paths(kind, na
     for part in setup:
         load_adapter(model, cases.FOLDER / kind, part, with_head=False)
     train_adapter(model, setup, with_members=True)
-    assert OBSTACLES.get(kind, seq2seq_layers.unsupported_reason)(model) is None
+    assert choose_path(model).fast
     for fast in (False, True):
         with watch_fusion(model) as watch:
             assert_close(states(model, fast)[:, :4], wanted["states"])

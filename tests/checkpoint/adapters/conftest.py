@@ -1,3 +1,0 @@
-from tests.adapters.conftest import bases
-
-__all__ = ["bases"]
