@@ -22,6 +22,10 @@ T = TypeVar("T")
 class LoraLinear(ProjectionLayer):
     """Takes over a linear layer's own weight and bias, under the same names. B starts at zero."""
 
+    weight: paddle.Tensor
+    bias: paddle.Tensor | None
+    training: bool
+
     def __init__(self, linear: "nn.Linear | LoraLinear", config: LoraConfig, random: np.random.RandomState) -> None:
         super().__init__()
         self.weight = linear.weight

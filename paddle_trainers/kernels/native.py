@@ -199,5 +199,5 @@ def multiply(a: Matrix, b: Matrix, out: Matrix, *, add: bool = False, scale: flo
     )
 
 
-def c_array(values: Sequence[float], c_type: type[INTEGER | POINTER | DOUBLE]) -> ctypes.Array:
-    return (c_type * len(values))(*values)
+def c_array(values: Sequence[float], c_type: type) -> ctypes.Array:
+    return ctypes.ARRAY(c_type, len(values))(*values)

@@ -1,7 +1,7 @@
 """The optimizer and the schedule that a run's settings ask for."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
@@ -51,7 +51,7 @@ def make_optimizer(
         raise UserError("Every parameter of the model is frozen. Set stop_gradient to False on those to be trained.")
 
     optimizer_class: type[paddle.optimizer.Optimizer]
-    options: dict[str, object] = {}
+    options: dict[str, Any] = {}
     if adafactor:
         _refuse_adamw_keys(args)
         optimizer_class = Adafactor

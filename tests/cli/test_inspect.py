@@ -2,11 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from paddle_trainers.cli.main import main
-from tests.data.support import TEMPLATE, byte_codec, turns, write_rows
+from paddle_trainers.data.text import shapes
+from paddle_trainers.data.text.conversation import from_rounds
+from tests import tiny_tasks
+from tests.data.support import TEMPLATE, byte_tokenizer, turns, write_rows
 
 
 @pytest.fixture
@@ -28,7 +32,7 @@ def test_it_shows_format_counts_and_lengths(inspect, tmp_path):
 
 
 def test_with_a_model_it_marks_trained_tokens_and_cuts(inspect, tmp_path):
-    byte_codec(TEMPLATE).save_pretrained(tmp_path / "model")
+    byte_tokenizer(TEMPLATE).save_pretrained(tmp_path / "model")
     path = write_rows(tmp_path / "a.json", [{"src": "a", "tgt": "b"}, {"src": "a", "tgt": "b" * 99}])
     status, out, _ = inspect(path, "--model", tmp_path / "model", "--max_length", 50)
     assert status == 0 and "assistant:[[b<|close|>]];" in out and "1 row truncated: 1 lost the end of the target" in out
@@ -49,3 +53,39 @@ def test_json_rows_survive_an_ascii_terminal(tmp_path):
     command = [sys.executable, "-m", "paddle_trainers", "inspect", write_rows(tmp_path / "a.json", rows), "--json"]
     out = subprocess.check_output(command, env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert list(map(json.loads, out.splitlines())) == [{"src": "é", "tgt": "7"}, {"messages": turns(*"abc天")}]
+
+
+@pytest.mark.parametrize(
+    ("sample", "task"),
+    [("banking77", "classification"), ("stsb", "embedding"), ("xquad_en", "span_qa"), ("xquad_rerank", "reranker")],
+)
+def test_it_reads_each_shipped_sample_of_labelled_rows(inspect, sample, task):
+    folder = Path(__file__).parents[2] / "llm/data" / sample
+    status, out, err = inspect(folder)
+    assert status == 0
+    assert f"task={task}" in err
+    assert out.startswith("train: ")
+    assert inspect(folder, "--task", task) == (0, out, "")
+
+
+def test_labelled_rows_are_shown_in_the_models_tokens(inspect, tmp_path):
+    model = tiny_tasks.write_encoder(tmp_path / "bert")
+    path = write_rows(tmp_path / "a.jsonl", [{"text": "red", "label": "warm"}, {"text": "blue", "label": "cold"}])
+    status, out, _ = inspect(path, "--model", model, "--task", "classification")
+    assert status == 0
+    assert 'row 2, label "cold":' in out
+    assert "least 3, median 3, most 3" in out
+
+
+def test_a_new_shape_is_one_converter(inspect, tmp_path):
+    def question_reply(row):
+        return from_rounds([(row.text("question"), row.target("reply"))])
+
+    path = write_rows(tmp_path / "a.jsonl", [{"question": "a", "reply": "b"}])
+    assert inspect(path, "--json")[0] == 2
+    shape = shapes.TextShape("question/reply", question_reply, inputs=("question",), target="reply")
+    shapes.SHAPES.append(shape)
+    try:
+        assert inspect(path, "--json") == (0, '{"src": "a", "tgt": "b"}\n', "")
+    finally:
+        shapes.SHAPES.remove(shape)

@@ -15,7 +15,7 @@ TEMPLATE = (
 )
 
 
-def byte_codec(template: str | None = None, bos: bool = False) -> TextTokenizer:
+def byte_tokenizer(template: str | None = None, bos: bool = False) -> TextTokenizer:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -32,20 +32,20 @@ def write_rows(path: Path, rows: list) -> Path:
     return path
 
 
-def prepared(path, codec=None, splits=("train",), seed=0, generation=False, **keys):
+def prepared(path, tokenizer=None, splits=("train",), seed=0, generation=False, **keys):
     settings = DataSettings(dataset_name_or_path=str(path), **keys)
-    return prepare(settings, codec or byte_codec(), splits, seed=seed, generation=generation)
+    return prepare(settings, tokenizer or byte_tokenizer(), splits, seed=seed, generation=generation)
 
 
-def marked(dataset, index: int, codec: TextTokenizer) -> str:
+def marked(dataset, index: int, tokenizer: TextTokenizer) -> str:
     """A row as text with its trained tokens in brackets, made from what the trainer gets. The last token of a row is
     in it only if it is trained."""
     item = dataset[index]
     inputs, labels = item["input_ids"].tolist(), item["labels"].tolist()
     assert all(label in (-100, token) for label, token in zip(labels[:-1], inputs[1:], strict=True))
-    text = codec.decode(inputs[:1], True)
+    text = tokenizer.decode(inputs[:1], True)
     for token, label in zip([*inputs[1:], -100], labels, strict=True):
-        text += codec.decode([token], True) if label == -100 else f"[{codec.decode([label], True)}]"
+        text += tokenizer.decode([token], True) if label == -100 else f"[{tokenizer.decode([label], True)}]"
     return text.replace("][", "")
 
 

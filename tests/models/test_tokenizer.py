@@ -8,13 +8,13 @@ import sentencepiece
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.tokenizer import load_tokenizer
-from tests.data.support import TEMPLATE, byte_codec
+from tests.data.support import TEMPLATE, byte_tokenizer
 
 
 @pytest.fixture
 def folder(tmp_path):
     """As models on the hub come: padding and truncation built in, and no pad token."""
-    backend = byte_codec().backend
+    backend = byte_tokenizer().backend
     backend.enable_truncation(4)
     backend.enable_padding(length=4)
     backend.save(str(tmp_path / "tokenizer.json"))

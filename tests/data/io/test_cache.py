@@ -8,7 +8,7 @@ import pytest
 from paddle_trainers.data.io.cache import cached_rows
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
-from tests.data.support import byte_codec, prepared, write_rows
+from tests.data.support import byte_tokenizer, prepared, write_rows
 
 ROWS = [{"src": "abc", "tgt": "def"}, {"src": "g", "tgt": "h"}]
 RANK = """
@@ -35,7 +35,7 @@ def test_the_key_is_content_tokenizer_and_settings(tmp_path, monkeypatch):
     others = [
         prepared(path, max_length=5),
         prepared(path, max_train_samples=1),
-        prepared(path, byte_codec(bos=True)),
+        prepared(path, byte_tokenizer(bos=True)),
         prepared(path, chat_template="default"),
         prepared(write_rows(path, ROWS[::-1])),
     ]

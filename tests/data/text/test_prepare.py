@@ -7,7 +7,7 @@ from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.prompts import encode_prompt, read_prompts
 from paddle_trainers.errors import UserError
-from tests.data.support import TEMPLATE, byte_codec, marked, prepared, turns, write_rows
+from tests.data.support import TEMPLATE, byte_tokenizer, marked, prepared, turns, write_rows
 
 PAIRS = [{"src": f"q{number}", "tgt": "a" * (1 + number * 7 % 23)} for number in range(40)]
 
@@ -26,17 +26,17 @@ PAIRS = [{"src": f"q{number}", "tgt": "a" * (1 + number * 7 % 23)} for number in
     ],
 )
 def test_a_pair_becomes_shifted_labels(tmp_path, capsys, src, tgt, keys, expected):
-    codec = byte_codec(bos=True)
-    train = prepared(write_rows(tmp_path / "a.json", [{"src": src, "tgt": tgt}]), codec, **keys)["train"]
-    assert marked(train, 0, codec) == expected
+    tokenizer = byte_tokenizer(bos=True)
+    train = prepared(write_rows(tmp_path / "a.json", [{"src": src, "tgt": tgt}]), tokenizer, **keys)["train"]
+    assert marked(train, 0, tokenizer) == expected
     assert ("1 row truncated" in capsys.readouterr().err) == (src not in expected or tgt not in expected)
-    assert train.stop_ids == (codec.eos_id,) == (codec.pad_id,)
-    assert train.max_token_id == (codec.eos_id if "</s>" in expected else codec.leading_ids[0])
+    assert train.stop_ids == (tokenizer.eos_id,) == (tokenizer.pad_id,)
+    assert train.max_token_id == (tokenizer.eos_id if "</s>" in expected else tokenizer.leading_ids[0])
 
 
 @pytest.mark.parametrize("template", [None, TEMPLATE])
 def test_at_any_length_a_row_fits_is_trained_and_hides_its_reference(tmp_path, template):
-    rng, codec = random.Random(0), byte_codec(template)
+    rng, tokenizer = random.Random(0), byte_tokenizer(template)
     rows = []
     for _ in range(40):
         rounds = rng.randint(1, 4) if template else 1
@@ -44,26 +44,29 @@ def test_at_any_length_a_row_fits_is_trained_and_hides_its_reference(tmp_path, t
         rows.append({"src": src, "tgt": [*("E" * 9 for _ in src[1:]), "T" * rng.randint(1, 60)]})
     path = write_rows(tmp_path / "a.json", rows)
     for max_length in (2, 3, 9, 40, 100, 500):
-        dev = prepared(path, codec, ["dev"], max_length=max_length)["dev"]
+        dev = prepared(path, tokenizer, ["dev"], max_length=max_length)["dev"]
         assert len(dev) == len(rows)
         for index, row in enumerate(rows):
             item, example = dev[index], dev.example(index)
             prompt = len(example.prompt_ids)
             assert len(item["input_ids"]) == len(item["labels"]) < max_length
             assert example.prompt_ids == item["input_ids"][:prompt].tolist()
-            assert "T" not in codec.decode(example.prompt_ids) and codec.decode([item["labels"][prompt - 1]]) == "T"
-            assert set(codec.decode(item["labels"])) <= {"E", "T"}
+            assert (
+                "T" not in tokenizer.decode(example.prompt_ids)
+                and tokenizer.decode([item["labels"][prompt - 1]]) == "T"
+            )
+            assert set(tokenizer.decode(item["labels"])) <= {"E", "T"}
             assert (example.src, example.tgt) == (row["src"][-1], row["tgt"][-1])
 
 
 def test_plain_text_trains_every_token_once(tmp_path):
     (tmp_path / "book.txt").write_text("abcdefgh\n\nxy\n")
-    codec = byte_codec(TEMPLATE)
-    train = prepared(tmp_path / "book.txt", codec, max_length=4)["train"]
-    assert [marked(train, n, codec) for n in range(len(train))] == ["a[bcd]", "d[efg]", "g[h</s>]", "x[y</s>]"]
+    tokenizer = byte_tokenizer(TEMPLATE)
+    train = prepared(tmp_path / "book.txt", tokenizer, max_length=4)["train"]
+    assert [marked(train, n, tokenizer) for n in range(len(train))] == ["a[bcd]", "d[efg]", "g[h</s>]", "x[y</s>]"]
     assert not train.chat
     with pytest.raises(UserError, match="no prompts to generate from"):
-        prepared(tmp_path / "book.txt", codec, ["dev"], generation=True)
+        prepared(tmp_path / "book.txt", tokenizer, ["dev"], generation=True)
 
 
 def test_bad_rows_are_blamed_by_line_or_skipped(tmp_path, capsys):
@@ -124,28 +127,30 @@ def test_refusals(tmp_path, splits, keys, message):
 
 @pytest.mark.parametrize("template", [None, TEMPLATE])
 def test_prompts_are_the_same_in_training_prediction_and_generation(tmp_path, template):
-    codec, keys = byte_codec(template, bos=True), {"prompt_template": "Q: {src} A:"}
+    tokenizer, keys = byte_tokenizer(template, bos=True), {"prompt_template": "Q: {src} A:"}
     write_rows(tmp_path / "dev.json", [{"src": "hi", "tgt": "yo", "references": ["yo", "hey"]}])
     write_rows(tmp_path / "test.json", [{"src": "hi"}])
     (tmp_path / "prompts").write_text("hi\n")
-    data = prepared(tmp_path, codec, ["dev", "test"], generation=True, **keys)
-    ids = encode_prompt("hi", DataSettings(**keys), codec, chat=bool(template))
-    assert codec.decode(ids, True) == (
+    data = prepared(tmp_path, tokenizer, ["dev", "test"], generation=True, **keys)
+    ids = encode_prompt("hi", DataSettings(**keys), tokenizer, chat=bool(template))
+    assert tokenizer.decode(ids, True) == (
         "<|open|>user:Q: hi A:<|close|>;<|open|>assistant:" if template else "<s>Q: hi A:"
     )
     assert data["dev"].example(0) == Example(ids, "hi", "yo", ["yo", "hey"]) and data["dev"].has_targets
     assert data["test"].example(0) == Example(ids, "hi", "") and not data["test"].has_targets
     assert set(data["test"][0]["labels"]) == {-100}
     for name, split in (("dev.json", "dev"), ("test.json", "test"), ("prompts", "test")):
-        assert list(read_prompts(tmp_path / name, DataSettings(**keys), codec, chat=None)) == [data[split].example(0)]
+        assert list(read_prompts(tmp_path / name, DataSettings(**keys), tokenizer, chat=None)) == [
+            data[split].example(0)
+        ]
 
 
 def test_an_open_conversation_is_a_prompt(tmp_path):
-    path, codec = write_rows(tmp_path / "a.json", [{"messages": turns("a", "b", "c")}]), byte_codec()
-    (example,) = read_prompts(path, DataSettings(), codec, chat=None)
-    assert codec.decode(example.prompt_ids).endswith("b\n\n### User:\nc\n\n### Assistant:\n")
+    path, tokenizer = write_rows(tmp_path / "a.json", [{"messages": turns("a", "b", "c")}]), byte_tokenizer()
+    (example,) = read_prompts(path, DataSettings(), tokenizer, chat=None)
+    assert tokenizer.decode(example.prompt_ids).endswith("b\n\n### User:\nc\n\n### Assistant:\n")
     with pytest.raises(UserError, match="holds conversations"):
-        read_prompts(path, DataSettings(), codec, chat=False)
+        read_prompts(path, DataSettings(), tokenizer, chat=False)
 
 
 def test_packing_keeps_every_row_whole_and_apart(tmp_path):

@@ -15,12 +15,12 @@ def read(tmp_path):
 
     def read(rows, kind="t5", split="train", positions=None, **settings):
         tiny_seq2seq.write_tokenizer(tmp_path, kind)
-        codec, folder = TextTokenizer.from_folder(tmp_path), tiny.write_data(tmp_path / "data", rows, rows, rows)
+        tokenizer, folder = TextTokenizer.from_folder(tmp_path), tiny.write_data(tmp_path / "data", rows, rows, rows)
         (dataset,) = prepare_seq2seq(
-            DataSettings(str(folder), **settings), codec, [split], seed=0, positions=positions
+            DataSettings(str(folder), **settings), tokenizer, [split], seed=0, positions=positions
         ).values()
         return [
-            tuple(codec.decode(row[key], special_tokens=True) for key in ("input_ids", "labels")) for row in dataset
+            tuple(tokenizer.decode(row[key], special_tokens=True) for key in ("input_ids", "labels")) for row in dataset
         ]
 
     return read

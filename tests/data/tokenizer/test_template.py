@@ -6,7 +6,7 @@ import pytest
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import model_folder
-from tests.data.support import TEMPLATE, byte_codec, marked, prepared, turns, write_rows
+from tests.data.support import TEMPLATE, byte_tokenizer, marked, prepared, turns, write_rows
 
 CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "clock", "arguments": '{"z": 1}'}}]}
 TOOL_ROW = {
@@ -29,7 +29,7 @@ OWN_TOOLS = (
 @pytest.fixture
 def show(tmp_path):
     def show(row, template=TEMPLATE, **keys):
-        tokenizer = byte_codec(template)
+        tokenizer = byte_tokenizer(template)
         return marked(prepared(write_rows(tmp_path / "a.json", [row]), tokenizer, **keys)["train"], 0, tokenizer)
 
     return show
@@ -135,7 +135,7 @@ def test_the_oldest_turns_go_first_and_the_system_turn_stays(show, capsys):
 def test_one_conversation_gives_all_splits_the_default_template_which_is_saved(tmp_path):
     write_rows(tmp_path / "train.json", [{"src": "a", "tgt": "b"}] * 5000 + [{"src": ["c", "e"], "tgt": ["d", "f"]}])
     write_rows(tmp_path / "dev.json", [{"src": "g", "tgt": "h"}])
-    tokenizer = byte_codec(bos=True)
+    tokenizer = byte_tokenizer(bos=True)
     data = prepared(tmp_path, tokenizer, ["train", "dev"])
     assert len(data["train"]) == 5001
     assert marked(data["train"], 0, tokenizer) == "<s>### User:\na\n\n### Assistant:\n[b</s>]\n"
@@ -147,6 +147,6 @@ def test_one_conversation_gives_all_splits_the_default_template_which_is_saved(t
 
 def test_none_removes_the_template_and_the_end_of_turn_stops_generation(show, tmp_path):
     assert show({"src": "a", "tgt": "b"}, chat_template="none") == "a[b</s>]"
-    tokenizer = byte_codec(TEMPLATE)
+    tokenizer = byte_tokenizer(TEMPLATE)
     dev = prepared(write_rows(tmp_path / "b.json", [{"messages": [*turns("Time?"), CALL]}]), tokenizer, ["dev"])["dev"]
     assert tokenizer.decode(dev.stop_ids, True) == "<|close|></s>" and dev.example(0).tgt == SPELLED_CALL
