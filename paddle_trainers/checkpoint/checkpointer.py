@@ -15,7 +15,7 @@ from paddlenlp.transformers.tokenizer_utils_base import PretrainedTokenizerBase
 
 from paddle_trainers.checkpoint import contents, folder, manifest
 from paddle_trainers.checkpoint.identity import as_json
-from paddle_trainers.checkpoint.manifest import GENERATION_FILE, PROGRESS_FILE, SETTINGS_FILE, STATE_FILE
+from paddle_trainers.checkpoint.manifest import PROGRESS_FILE, SETTINGS_FILE, STATE_FILE
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.config.keys import Effect, keys_with
@@ -24,6 +24,7 @@ from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import family_of_model
+from paddle_trainers.models.weights import GENERATION_CONFIG_FILE
 from paddle_trainers.parallel.ranks import on_first_rank
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.totals import Totals
@@ -188,7 +189,7 @@ class Checkpointer:
             trainer.tokenizer.save_pretrained(str(target))
         stop_ids = getattr(trainer.train_dataset, "stop_ids", None)
         if stop_ids and not family_of_model(trainer.model).is_encoder_decoder:
-            write_json(target / GENERATION_FILE, {"eos_token_id": list(stop_ids)})
+            write_json(target / GENERATION_CONFIG_FILE, {"eos_token_id": list(stop_ids)})
 
     def _write_checkpoint(self, target: Path) -> None:
         trainer = self.trainer

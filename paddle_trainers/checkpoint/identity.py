@@ -15,6 +15,7 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.checkpoint.adapters.identity import lora_identity
+from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.data.batching.loaders import Dataset, is_stream
@@ -73,8 +74,13 @@ def training_identity(dataset: Dataset, args: TrainingArguments, settings: Train
         "train_rows": len(dataset) if isinstance(dataset, Sized) and not is_stream(dataset) else None,
         "train_data": getattr(dataset, "fingerprint", None),
         "global_batch_size": rows_per_step,
-        "dataloader_drop_last": args.dataloader_drop_last,
-        "seed": args.seed,
-        **{name: getattr(settings, name) for name in keys_with(TrainerSettings, Effect.REFUSES_RESUME)},
+        **_fixed_settings(args, settings),
         "optimizer": "adafactor" if settings.adafactor else _plain(args.optim),
     }
+
+
+def _fixed_settings(args: TrainingArguments, settings: TrainerSettings) -> dict[str, object]:
+    """The values of the keys that a resumed run may not change. Stock arguments lack most of ours."""
+    task = getattr(args, "task", FinetuneSettings.task)
+    keys = [key for key in keys_with(FinetuneSettings, Effect.REFUSES_RESUME).values() if key.serves_task(task)]
+    return as_json({key.name: getattr(settings, key.name, getattr(args, key.name, None)) for key in keys})

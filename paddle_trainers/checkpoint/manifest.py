@@ -16,7 +16,6 @@ MANIFEST = "manifest.json"
 SETTINGS_FILE = "training_args.json"
 PROGRESS_FILE = "progress.json"
 STATE_FILE = "trainer_state.json"
-GENERATION_FILE = "generation_config.json"
 
 
 class Damaged(UserError):

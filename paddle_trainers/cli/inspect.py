@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
 from paddle_trainers.cli import options
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
@@ -24,11 +25,11 @@ from paddle_trainers.data.labelled.store import LabelledBuilder, TaskSplit
 from paddle_trainers.data.reading import CommonRecord, SplitFiles, SplitReader
 from paddle_trainers.data.text.builder import CausalLMBuilder
 from paddle_trainers.data.text.reading import ConversationFile, ConversationReader
-from paddle_trainers.data.text.seq2seq import Seq2SeqBuilder, Seq2SeqReader, check_seq2seq_settings
+from paddle_trainers.data.text.seq2seq import Seq2SeqBuilder, Seq2SeqReader
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.row_layout import row_layout
-from paddle_trainers.models.config import context_length, read_model_config
+from paddle_trainers.models.config import context_length
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.head_spec import heads_in
 from paddle_trainers.models.hub import model_folder
@@ -101,8 +102,6 @@ def _settings(args: argparse.Namespace, first_split: SplitFiles, model: Path | N
     settings = FinetuneSettings(**config | flags)
     settings.task = task
     settings.check()
-    if task == "seq2seq":
-        check_seq2seq_settings(settings)
     return settings
 
 
@@ -122,6 +121,9 @@ def _detect_task(files: SplitFiles, settings: DataSettings, model: Path | None) 
 
 def _is_encoder_decoder(model: Path) -> bool:
     """A causal model's rows need only its tokenizer, so its config may be missing, or one that we cannot train."""
+    base_name = base_model_of(model)
+    if base_name is not None:
+        return _is_encoder_decoder(model_folder(base_name, weights=False))
     path = model / "config.json"
     return path.is_file() and family_of(read_json_object(path)).is_encoder_decoder
 
@@ -135,10 +137,10 @@ def _reader(files: SplitFiles, settings: FinetuneSettings) -> SplitReader:
 
 
 def _builder(settings: FinetuneSettings, model: Path) -> build.RowBuilder:
-    tokenizer = TextTokenizer.from_folder(model)
+    tokenizer = TextTokenizer.from_folder(tokenizer_folder(str(model)))
     if settings.task == "causal_lm":
         return CausalLMBuilder(settings, tokenizer)
-    config = read_model_config(model)
+    config = config_of(str(model))
     if settings.task == "seq2seq":
         return Seq2SeqBuilder(settings, tokenizer, context_length(config))
     heads, active = heads_in(config, model)

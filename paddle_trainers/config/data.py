@@ -65,9 +65,10 @@ class DataSettings(Settings):
     )
     chat_template: str | None = key(
         None,
-        "A Jinja template or its file, 'default', or 'none'. The model's if unset. Not with an encoder-decoder.",
+        "A Jinja template or its file, 'default', or 'none'. The model's if unset.",
         effects=Effect.TOKENIZING | Effect.CACHE_NEUTRAL,  # the cache goes by the text of the template in use
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=("causal_lm",),
+        off_value="none",
     )
     src_length: int = key(
         DEFAULT_SRC_LENGTH,
@@ -84,24 +85,24 @@ class DataSettings(Settings):
     )
     autoregressive: bool = key(
         False,
-        "Train on every token, prompts included. Rows then need no target. Not with an encoder-decoder.",
+        "Train on every token, prompts included. Rows then need no target.",
         effects=Effect.READING,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=("causal_lm",),
     )
     lazy: bool = key(
         False, "Keep rows on disk. They always are, so either value gives the same run.", effects=Effect.CACHE_NEUTRAL
     )
     zero_padding: bool = key(
         False,
-        "Join training rows, in order and isolated, into rows of up to max_length. Not with an encoder-decoder.",
+        "Join training rows, in order and isolated, into rows of up to max_length.",
         effects=Effect.CACHE_NEUTRAL,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=("causal_lm",),
     )
     greedy_zero_padding: bool = key(
         False,
-        "As zero_padding, but choose the rows that fill each one best. Not with an encoder-decoder.",
+        "As zero_padding, but choose the rows that fill each one best.",
         effects=Effect.CACHE_NEUTRAL,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=("causal_lm",),
     )
     max_train_samples: int | None = key(
         None, "Use only this many rows from the start of train.", check=at_least(1), effects=Effect.CACHE_NEUTRAL

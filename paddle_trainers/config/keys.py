@@ -57,10 +57,14 @@ class Key:
     needs: str | None = None
     aliases: tuple[str, ...] = ()
     page: str | None = None
+    off_value: object = None
 
     def is_set(self, source: object) -> bool:
         """Whether `source` has this key, at another value than the default."""
         return getattr(source, self.name, self.default) != self.default
+
+    def asks_for_something(self, source: object) -> bool:
+        return self.is_set(source) and getattr(source, self.name) != self.off_value
 
     def serves_task(self, task: str | None) -> bool:
         return self.tasks is None or task in self.tasks
@@ -90,6 +94,7 @@ def key(
     needs: str | None = None,
     aliases: tuple[str, ...] = (),
     page: str | None = None,
+    off_value: object = None,
 ) -> Value:
     """Declares a config key, as a field of a `Settings` dataclass.
 
@@ -104,8 +109,9 @@ def key(
         needs: The key that must be on for this one to be set.
         aliases: Other names under which its value may be given.
         page: The page of docs/ that explains it, if that is not the page of its group.
+        off_value: A value that turns it off, and that the other tasks therefore accept too.
     """
-    declared = Key("", default, help, check, effects, tasks, losses, methods, needs, aliases, page)
+    declared = Key("", default, help, check, effects, tasks, losses, methods, needs, aliases, page, off_value)
     return cast(Value, _as_field(declared))
 
 

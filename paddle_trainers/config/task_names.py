@@ -35,7 +35,7 @@ LOSSES = {name: traits.losses for name, traits in TASKS.items() if traits.losses
 def refuse_keys_of_other_tasks(source: object, keys: Iterable[Key], task: str) -> None:
     """Raises UserError if `source` sets one of `keys` that this task does not read."""
     for declared in keys:
-        if not declared.serves_task(task) and declared.is_set(source):
+        if not declared.serves_task(task) and declared.asks_for_something(source):
             raise UserError(_not_for_task(declared, task))
 
 

@@ -46,9 +46,9 @@ class TrainerSettings(GenerationSettings):
     )
     neftune: bool = key(
         False,
-        "Add uniform noise to the embeddings while training. Not with an encoder-decoder.",
+        "Add uniform noise to the embeddings while training.",
         effects=Effect.CHANGES_TRAINING,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=("causal_lm",),
     )
     neftune_noise_alpha: float = key(
         5.0,

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.bench.records.outputs import FUSION_FILE
+from paddle_trainers.bench.records.outputs import FUSION_FILE, RESULTS_FILE
 from paddle_trainers.bench.reports.report import write_run_report
 from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.uploader import UploaderCallback
@@ -19,7 +19,6 @@ from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
 
-RESULTS_FILE = "all_results.json"
 # What an earlier run in the folder wrote about its weights, and a fresh start removes.
 _OUTPUT_FILES = (
     RESULTS_FILE,

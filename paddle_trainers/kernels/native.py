@@ -199,5 +199,6 @@ def multiply(a: Matrix, b: Matrix, out: Matrix, *, add: bool = False, scale: flo
     )
 
 
-def c_array(values: Sequence[float], c_type: type) -> ctypes.Array:
-    return ctypes.ARRAY(c_type, len(values))(*values)
+def c_array(values: Sequence[float], c_type: type[INTEGER | POINTER | DOUBLE]) -> ctypes.Array:
+    array_type: type[ctypes.Array] = c_type * len(values)
+    return array_type(*values)

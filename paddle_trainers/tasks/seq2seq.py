@@ -9,6 +9,9 @@ from paddlenlp.trainer import TrainingArguments
 from paddlenlp.transformers import PretrainedConfig
 
 from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.keys import keys_of
+from paddle_trainers.config.task_names import refuse_keys_of_other_tasks
+from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch, Collator, check_ids, check_length, padded
 from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator, Seq2SeqTokens
 from paddle_trainers.errors import UserError
@@ -24,9 +27,8 @@ from paddle_trainers.totals import Totals
 
 def check_seq2seq_arguments(args: TrainingArguments) -> None:
     """Refuses what only a causal language model can do."""
-    when_off = {"neftune": False, "use_flash_attention": False, "sequence_parallel_size": 1}
-    refused = [f"{name}={getattr(args, name)}" for name, off in when_off.items() if getattr(args, name, off) != off]
-    setting = refused[0] if refused else model_parallel_mode(args)
+    refuse_keys_of_other_tasks(args, keys_of(TrainerSettings).values(), "seq2seq")
+    setting = "use_flash_attention" if getattr(args, "use_flash_attention", False) else model_parallel_mode(args)
     if setting:
         raise UserError(f"{setting} is for causal language models, and this is an encoder-decoder. Remove it.")
 

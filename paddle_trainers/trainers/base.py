@@ -88,7 +88,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     @shows_trainer_kwargs
     def __init__(self, model: paddle.nn.Layer | None = None, **trainer_kwargs: Unpack[KwargsAfterModel]) -> None:
-        if model is None:
+        if not isinstance(model, paddle.nn.Layer):
             raise UserError(f"{type(self).__name__} needs a model. Pass model=load_model(name).")
         args = trainer_kwargs.get("args") or TrainingArguments(output_dir="tmp_trainer")
         self.settings = TrainerSettings.of(args)

@@ -9,7 +9,7 @@ import pytest
 from paddle_trainers.cli.main import main
 from paddle_trainers.data.text import shapes
 from paddle_trainers.data.text.conversation import from_rounds
-from tests import tiny_tasks
+from tests import tiny_seq2seq, tiny_tasks
 from tests.data.support import TEMPLATE, byte_tokenizer, turns, write_rows
 
 
@@ -75,6 +75,17 @@ def test_labelled_rows_are_shown_in_the_models_tokens(inspect, tmp_path):
     assert status == 0
     assert 'row 2, label "cold":' in out
     assert "least 3, median 3, most 3" in out
+
+
+def test_a_lora_run_is_read_as_its_base_model_is(inspect, tmp_path):
+    base = tiny_seq2seq.write_model(tmp_path / "t5", "t5")
+    run = tmp_path / "run"
+    run.mkdir()
+    (run / "lora_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+    path = write_rows(tmp_path / "a.jsonl", [{"src": "one two three four five six", "tgt": "seven"}])
+    shown = inspect(path, "--model", base, "--src_length", 4)
+    assert shown[0] == 0
+    assert inspect(path, "--model", run, "--src_length", 4) == shown
 
 
 def test_a_new_shape_is_one_converter(inspect, tmp_path):

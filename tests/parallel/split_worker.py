@@ -19,3 +19,4 @@ if __name__ == "__main__":
     arrays = {name: tensor.numpy() for name, tensor in build_model(args).state_dict().items()}
     Path(args.output_dir).mkdir(exist_ok=True)
     save_file(arrays, f"{args.output_dir}/{mode}-{args.process_index}.safetensors")
+    paddle.distributed.barrier()  # the first rank hosts the store, and must not leave before the other

@@ -1,3 +1,4 @@
+import gc
 import math
 import tracemalloc
 
@@ -93,6 +94,7 @@ def test_memory_does_not_grow_with_the_rows(tiny_llama, tmp_path):
 
     def peaks(count):
         rows = [{"input_ids": [5] * 200, "labels": [6] * 200}] * count
+        gc.collect()  # or an earlier test's tensor may be freed in between
         core.host_memory_stat_reset_peak_value("Allocated", 0)
         before = core.host_memory_stat_current_value("Allocated", 0)
         tracemalloc.start()

@@ -108,9 +108,9 @@ def test_the_command_follows_the_schedule_and_adafactor_keeps_a_row_and_a_column
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"neftune": True}, "neftune=True is for causal"),
-        ({"zero_padding": True}, "zero_padding is for causal"),
-        ({"chat_template": "default"}, "chat_template is for causal"),
+        ({"neftune": True}, "neftune is for task=causal_lm"),
+        ({"zero_padding": True}, "zero_padding is for task=causal_lm"),
+        ({"chat_template": "default"}, "chat_template is for task=causal_lm"),
         ({"num_beams": 2, "eval_beams": 3}, "are one setting"),
         ({"num_beams": 2, "top_k": 5}, "Set one of them to 1"),
         ({"adafactor": True, "adam_beta2": 0.9}, "adam_beta2 is for AdamW"),

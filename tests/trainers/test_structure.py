@@ -72,3 +72,9 @@ def test_paddlenlps_private_methods_are_touched_in_two_files():
                 path.relative_to(ROOT / "paddle_trainers" if "paddle_trainers" in path.parts else ROOT).as_posix()
             )
     assert touching == {"trainers/base.py", "models/patches.py"}
+
+
+@pytest.mark.parametrize("name", ["LlamaTrainer", "Seq2SeqTrainer", "TaskTrainer"])
+def test_a_models_name_in_the_place_of_the_model_is_explained(name):
+    with pytest.raises(pt.UserError, match="load_model"):
+        getattr(pt, name)(model="t5-small")

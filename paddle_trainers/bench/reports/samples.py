@@ -32,7 +32,7 @@ class BestAndWorst:
 
 
 @dataclass(frozen=True)
-class _ScoredRow:
+class _ScoredSample:
     score: float
     src: str
     output: str
@@ -74,14 +74,14 @@ def best_and_worst(path: Path, results: dict[str, Any]) -> BestAndWorst | None:
     )
 
 
-def _score_row(row: dict[str, Any], metric: _RougeL) -> _ScoredRow:
+def _score_row(row: dict[str, Any], metric: _RougeL) -> _ScoredSample:
     output = _as_text(row.get("output", ""))
     stored_references = row.get("references") or [row.get("tgt", "")]
     references = [_as_text(reference) for reference in stored_references]
-    return _ScoredRow(metric.score(output, references), _as_text(row.get("src", "")), output, references)
+    return _ScoredSample(metric.score(output, references), _as_text(row.get("src", "")), output, references)
 
 
-def _show_row(row: _ScoredRow, metric: _RougeL) -> ShownRow:
+def _show_row(row: _ScoredSample, metric: _RougeL) -> ShownRow:
     closest = max(row.references, key=lambda reference: metric.score(row.output, [reference]))
     return ShownRow(row.score, _shorten(row.src), _shorten(row.output), _shorten(closest), len(row.references))
 

@@ -64,7 +64,7 @@ class LabelledBuilder(RowBuilder[LabelledReader]):
         self.tokenizer = tokenizer
         self.limits = {"max_length": layout.max_length}
         self._layout = layout
-        self._encoder = RowTokenizer(layout, tokenizer)
+        self._row_tokenizer = RowTokenizer(layout, tokenizer)
 
     def cache_key(self) -> object:
         return asdict(self._layout)
@@ -74,7 +74,7 @@ class LabelledBuilder(RowBuilder[LabelledReader]):
 
     def write_rows(self, reader: LabelledReader, writer: RowWriter, examples: bool) -> dict[str, object]:
         for chunk in chunks(reader, _ROWS_AT_ONCE):
-            tokenized = self._encoder.tokenize([row for _, row in chunk])
+            tokenized = self._row_tokenizer.tokenize([row for _, row in chunk])
             for (where, row), inputs in zip(chunk, tokenized, strict=True):
                 try:
                     self._write_row(writer, row, inputs, examples)
@@ -87,7 +87,7 @@ class LabelledBuilder(RowBuilder[LabelledReader]):
         return f"{counted(count, 'row')} lost the end of a text" if count else ""
 
     def _write_row(self, writer: RowWriter, row: TaskRow, inputs: list[TokenSequence], examples: bool) -> None:
-        encoded = self._encoder.fit(row, inputs)
+        encoded = self._row_tokenizer.fit(row, inputs)
         example = {"shown": row.shown(), "windows": encoded.windows} if examples else None
         writer.add(
             tokens=np.concatenate([sequence.ids for sequence in encoded.sequences]).tolist(),

@@ -71,8 +71,8 @@ class CausalLMBuilder(TextBuilder):
 
         def write_with(source: str | None) -> dict[str, object]:
             template = ChatTemplate(source, self.tokenizer) if source else None
-            encoder = ConversationTokenizer(self.settings, self.tokenizer, template, predict=reader.files.predict)
-            return write_conversations(reader, encoder, writer, examples)
+            row_tokenizer = ConversationTokenizer(self.settings, self.tokenizer, template, predict=reader.files.predict)
+            return write_conversations(reader, row_tokenizer, writer, examples)
 
         try:
             return write_with(self._template)
@@ -91,13 +91,13 @@ class CausalLMBuilder(TextBuilder):
 
 
 def write_conversations(
-    reader: ConversationReader, encoder: ConversationTokenizer, writer: RowWriter, examples: bool
+    reader: ConversationReader, row_tokenizer: ConversationTokenizer, writer: RowWriter, examples: bool
 ) -> dict[str, object]:
     """One pass from the files to the store. Returns the facts of a store of conversations."""
     has_chat = False
     has_text = False
     max_token_id = 0
-    for example, rows in encoder.encode(_rendered(reader, encoder)):
+    for example, rows in row_tokenizer.encode(_rendered(reader, row_tokenizer)):
         has_chat |= example.rendered is not None
         has_text |= example.conversation.text is not None
         for row in rows:
@@ -111,7 +111,7 @@ def write_conversations(
                 whole_length=[row.whole_length],
                 cuts=[row.cuts],
                 identity=row_identity((conversation.messages, conversation.tools) if example.messages else row.tokens),
-                example=_stored(encoder.for_generation(example, row), row) if examples else b"",
+                example=_stored(row_tokenizer.for_generation(example, row), row) if examples else b"",
             )
             max_token_id = max(max_token_id, max(row.tokens))
     return {
@@ -119,14 +119,14 @@ def write_conversations(
         "chat": has_chat,
         "text": has_text,
         "max_token_id": max_token_id,
-        "adaptations": sorted(encoder.template.adaptations) if encoder.template else [],
+        "adaptations": sorted(row_tokenizer.template.adaptations) if row_tokenizer.template else [],
     }
 
 
-def _rendered(reader: ConversationReader, encoder: ConversationTokenizer) -> Iterator[RenderedExample]:
+def _rendered(reader: ConversationReader, row_tokenizer: ConversationTokenizer) -> Iterator[RenderedExample]:
     for where, conversation in reader:
         try:
-            example = encoder.render(conversation)
+            example = row_tokenizer.render(conversation)
         except RowError as error:
             reader.bad.add(where, error)
             continue

@@ -28,13 +28,13 @@ def encode_prompt(text: str, settings: DataSettings, tokenizer: TextTokenizer, *
     """The ids that training would have put before the answer to `text`."""
     if not text.strip():
         raise UserError("The prompt is empty.")
-    encoder = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, chat), predict=True)
+    row_tokenizer = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, chat), predict=True)
     try:
         check_text(text, "it")
-        rendered = encoder.render(prompt_only(text))
+        rendered = row_tokenizer.render(prompt_only(text))
     except RowError as error:
         raise UserError(f"Cannot use the prompt: {error}.") from error
-    return next(_encoded(encoder, [rendered])).prompt_ids
+    return next(_encoded(row_tokenizer, [rendered])).prompt_ids
 
 
 def read_prompts(
@@ -46,7 +46,7 @@ def read_prompts(
     """
     path = Path(path).expanduser()
     uses_chat = chosen_template(settings.chat_template, tokenizer) is not None if chat is None else chat
-    encoder = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, uses_chat), predict=True)
+    row_tokenizer = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, uses_chat), predict=True)
     reader = _PromptReader(SplitFiles("test", [path]), settings)
 
     def rendered() -> Iterator[RenderedExample]:
@@ -54,7 +54,7 @@ def read_prompts(
             if chat is False and conversation.pair:
                 conversation.needs_template = False
             try:
-                yield encoder.render(conversation)
+                yield row_tokenizer.render(conversation)
             except RowError as error:
                 reader.bad.add(where, error)
 
@@ -66,7 +66,7 @@ def read_prompts(
         raise UserError(f"{path} holds conversations, but no chat template is in use. Give plain prompts.") from None
     if reader.bad.count:
         notice(f"skipped {counted(reader.bad.count, 'bad row')}:{reader.bad.listing()}")
-    return _encoded(encoder, rendered())
+    return _encoded(row_tokenizer, rendered())
 
 
 class _PromptReader(ConversationReader):
@@ -81,8 +81,8 @@ def _template(settings: DataSettings, tokenizer: TextTokenizer, chat: bool) -> C
     return ChatTemplate(source, tokenizer)
 
 
-def _encoded(encoder: ConversationTokenizer, examples: Iterable[RenderedExample]) -> Iterator[Example]:
-    for example, (row,) in encoder.encode(examples):
+def _encoded(row_tokenizer: ConversationTokenizer, examples: Iterable[RenderedExample]) -> Iterator[Example]:
+    for example, (row,) in row_tokenizer.encode(examples):
         if row.cuts & (Cut.PROMPT | Cut.TURNS):
             notice("a prompt is too long for src_length or max_length, and has lost its start")
-        yield encoder.for_generation(example, row)
+        yield row_tokenizer.for_generation(example, row)

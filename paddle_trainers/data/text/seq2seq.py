@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from paddle_trainers.config.data import PLAIN_PROMPT, DataSettings
+from paddle_trainers.config.keys import keys_of
+from paddle_trainers.config.task_names import refuse_keys_of_other_tasks
 from paddle_trainers.console import notice
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.data.build import build_splits
@@ -22,7 +24,6 @@ from paddle_trainers.data.text.prompts import stop_ids
 from paddle_trainers.data.text.reading import ConversationReader
 from paddle_trainers.data.tokenizer.messages import is_trained
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
-from paddle_trainers.errors import UserError
 
 
 def prepare_seq2seq(
@@ -36,9 +37,7 @@ def prepare_seq2seq(
 
 
 def check_seq2seq_settings(settings: DataSettings) -> None:
-    for name in ("chat_template", "autoregressive", "zero_padding", "greedy_zero_padding"):
-        if getattr(settings, name) not in (None, False, "none"):
-            raise UserError(f"{name} is for causal language models, and this is an encoder-decoder. Remove it.")
+    refuse_keys_of_other_tasks(settings, keys_of(DataSettings).values(), "seq2seq")
 
 
 class Seq2SeqReader(ConversationReader):
@@ -128,8 +127,8 @@ class Seq2SeqBuilder(TextBuilder):
         return Seq2SeqReader(files, self.settings)
 
     def write_rows(self, reader: ConversationReader, writer: RowWriter, examples: bool) -> dict[str, object]:
-        encoder = Seq2SeqTokenizer(self.settings, self.tokenizer, self._positions, predict=reader.files.predict)
-        return write_conversations(reader, encoder, writer, examples)
+        row_tokenizer = Seq2SeqTokenizer(self.settings, self.tokenizer, self._positions, predict=reader.files.predict)
+        return write_conversations(reader, row_tokenizer, writer, examples)
 
 
 class Seq2SeqDataset(TokenDataset):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from paddle_trainers.bench.records.outputs import RESULTS_FILE
 from paddle_trainers.console import say
 from paddle_trainers.federated.federation import Federation
 from paddle_trainers.federated.messages import Scores
@@ -12,7 +13,6 @@ from paddle_trainers.federated.server.state import RoundRecord, rounds_missed, t
 from paddle_trainers.storage import read_json_object, write_json, write_text
 
 FORMAT_VERSION = 1
-RESULTS_FILE = "all_results.json"
 _PRINTED_SCORES = ("loss", "contrastive_loss", *report.MAIN_SCORES.values())
 
 

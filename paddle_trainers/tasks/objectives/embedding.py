@@ -29,7 +29,7 @@ def _are_pairs(rows: Sequences) -> bool:
     return are_floats(rows.labels)
 
 
-class _Embedding(Objective):
+class _EmbeddingObjective(Objective):
     """The loss is the weighted sum of `_loss` on each Matryoshka prefix of the vectors, brought back to length 1."""
 
     def __init__(self, loss_type: str, settings: TaskSettings, width: int) -> None:
@@ -88,7 +88,7 @@ class _Embedding(Objective):
         return EmbeddingScorer()
 
 
-class PairLoss(_Embedding):
+class PairLoss(_EmbeddingObjective):
     """A loss on each pair's cosine c and label y. With the distance d = 1 - c:
 
     - cosine: (c - y)²
@@ -148,7 +148,7 @@ def _hard_pairs(distances: np.ndarray, alike: np.ndarray) -> np.ndarray:
     return hard
 
 
-class InfoNce(_Embedding):
+class InfoNce(_EmbeddingObjective):
     """Cross-entropy of each positive among its query's negatives, on cosine / temperature."""
 
     def __init__(self, settings: TaskSettings, width: int) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from paddle_trainers.config.tasks import TaskSettings
 from paddle_trainers.data.batching.sequences import Sequences
+from paddle_trainers.data.labelled.tokenizing import ContextWindows
 from paddle_trainers.framework import paddle
 from paddle_trainers.tasks.objectives.base import Objective, RowExample, new_record
 from paddle_trainers.tasks.objectives.labels import are_floats, first_sequences, has_label, padded_runs, require_labels
@@ -16,7 +17,7 @@ from paddle_trainers.tasks.objectives.losses import (
 from paddle_trainers.tasks.objectives.scorers import (
     AnswerScorer,
 )
-from paddle_trainers.tasks.objectives.span_search import ContextWindows, best_span
+from paddle_trainers.tasks.objectives.span_search import best_span
 from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
 

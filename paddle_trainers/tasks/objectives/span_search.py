@@ -1,21 +1,13 @@
 """From the start and end logits of a question's windows to its answer. Imports no Paddle."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
+from paddle_trainers.data.labelled.tokenizing import ContextWindows
+
 CANDIDATES = 20  # How many of a window's best starts are paired with as many of its best ends.
-
-
-class ContextWindows(TypedDict):
-    """How a question's context was cut into windows."""
-
-    context: str
-    offsets: list[list[int]]
-    """The start and the end of each of its tokens, in characters."""
-    places: list[list[int]]
-    """For each window: at which position the context starts in it, with which token, and how many tokens it has."""
 
 
 class AnswerSpan(NamedTuple):
