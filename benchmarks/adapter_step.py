@@ -18,13 +18,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
-    spec, (first, *others) = make_spec("classification", args.steps, args.threads), args.adapters
-    contenders = {"ours": {"adapter": first}, **{name: {"adapter": name} for name in others}, "all weights": {}}
-    rounds = [
-        {name: measure("ours", {**spec, "settings": settings}) for name, settings in contenders.items()}
-        for _ in range(args.rounds)
-    ]
-    report(first, rounds)
+
+    spec = make_spec("classification", args.steps, args.threads)
+    first_adapter, *other_adapters = args.adapters
+    contenders = {"ours": {"adapter": first_adapter}}
+    for adapter in other_adapters:
+        contenders[adapter] = {"adapter": adapter}
+    contenders["all weights"] = {}
+
+    rounds = []
+    for _ in range(args.rounds):
+        rounds.append({name: measure("ours", {**spec, "settings": settings}) for name, settings in contenders.items()})
+    report(first_adapter, rounds)
 
 
 if __name__ == "__main__":

@@ -36,11 +36,24 @@ def peak_megabytes() -> float:
 
 def measure(model: str, path: str) -> None:
     """One start. The idle process has its imports and the tokenizer."""
-    codec = TextTokenizer.from_folder(model_folder(model, weights=False))
-    idle, start = peak_megabytes(), time.perf_counter()
-    train = prepare(DataSettings(dataset_name_or_path=path), codec, ["train"], seed=0, generation=False)["train"]
+    tokenizer = TextTokenizer.from_folder(model_folder(model, weights=False))
+    idle_megabytes = peak_megabytes()
+    start = time.perf_counter()
+    dataset = prepare(DataSettings(dataset_name_or_path=path), tokenizer, ["train"], seed=0, generation=False)["train"]
     seconds = time.perf_counter() - start
-    print(json.dumps([len(train), len(train.store.column("tokens")), seconds, peak_megabytes() - idle]))
+    result = {
+        "rows": len(dataset),
+        "tokens": len(dataset.store.column("tokens")),
+        "seconds": seconds,
+        "megabytes": peak_megabytes() - idle_megabytes,
+    }
+    print(json.dumps(result))
+
+
+def measure_in_new_process(model: str, path: Path, cache: Path) -> dict:
+    command = [sys.executable, __file__, "--model", model, "--measure", str(path)]
+    output = subprocess.check_output(command, env={**os.environ, "PADDLE_TRAINERS_CACHE": str(cache)})
+    return json.loads(output.splitlines()[-1])
 
 
 def main() -> None:
@@ -51,19 +64,22 @@ def main() -> None:
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        return measure(args.model, args.measure)
+        measure(args.model, args.measure)
+        return
+
     print("| Rows | Tokens | First start | Memory above idle | Second start | Cache |\n|---|---|---|---|---|---|")
     for count in args.rows:
         with tempfile.TemporaryDirectory() as folder:
-            path, cache = Path(folder, "train.jsonl"), Path(folder, "cache")
+            path = Path(folder, "train.jsonl")
+            cache = Path(folder, "cache")
             write_rows(args.sample, path, count)
-            command = [sys.executable, __file__, "--model", args.model, "--measure", str(path)]
-            environment = {**os.environ, "PADDLE_TRAINERS_CACHE": str(cache)}
-            (rows, tokens, first, memory), (_, _, second, _) = (
-                json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]) for _ in range(2)
+            first = measure_in_new_process(args.model, path, cache)
+            second = measure_in_new_process(args.model, path, cache)
+            cache_megabytes = sum(file.stat().st_size for file in cache.rglob("*")) / 2**20
+            print(
+                f"| {first['rows']:,} | {first['tokens']:,} | {first['seconds']:.1f} s | {first['megabytes']:.0f} MiB "
+                f"| {second['seconds']:.1f} s | {cache_megabytes:.0f} MiB |"
             )
-            size = sum(file.stat().st_size for file in cache.rglob("*")) / 2**20
-            print(f"| {rows:,} | {tokens:,} | {first:.1f} s | {memory:.0f} MiB | {second:.1f} s | {size:.0f} MiB |")
 
 
 if __name__ == "__main__":

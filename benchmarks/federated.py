@@ -17,7 +17,7 @@ from paddle_trainers.federated.federation import Federation
 from paddle_trainers.federated.in_process import run_in_process
 from paddle_trainers.storage import write_json, write_text
 
-SETS = {
+DATASETS = {
     "banking77": {"task": "classification", "per_device_train_batch_size": 32},
     "xquad_en": {"task": "span_qa", "per_device_train_batch_size": 8},
     "e2e": {"task": "seq2seq", "per_device_train_batch_size": 12, "tgt_length": 48, "max_eval_samples": 150},
@@ -29,66 +29,98 @@ SCORES = (
     ("e2e", "rougel"),
     ("e2e", "bleu4"),
 )
-SHARDS, STEPS, ROUNDS, ASSIGN_ROUNDS = 2, 20, 12, 2
-ATC = {"assign_rounds": 2 * ASSIGN_ROUNDS, "assign_steps": STEPS // 2, "rounds": ROUNDS - ASSIGN_ROUNDS}
-ATC |= {"assign_clusters": 3, "neighbours": 3, "num_contrast": 64, "contrast_length": 48}
+SHARDS = 2
+STEPS = 20
+ROUNDS = 12
+ASSIGN_ROUNDS = 2
+ATC = {
+    "assign_rounds": 2 * ASSIGN_ROUNDS,
+    "assign_steps": STEPS // 2,
+    "rounds": ROUNDS - ASSIGN_ROUNDS,
+    "assign_clusters": 3,
+    "neighbours": 3,
+    "num_contrast": 64,
+    "contrast_length": 48,
+}
 METHODS = {"isolated": {"rounds": ROUNDS}, "fedavg": {"rounds": ROUNDS}, "atc": ATC}
 
 
-def write_shards(data, output):
+def read_rows(path: Path, task: str) -> list[str]:
+    """One line of JSON for each row. A SQuAD file gives a row for each question."""
+    text = path.read_text("utf-8")
+    if task != "span_qa":
+        return text.rstrip("\n").split("\n")
+    rows = []
+    for article in json.loads(text)["data"]:
+        for paragraph in article["paragraphs"]:
+            for question in paragraph["qas"]:
+                rows.append(json.dumps({"context": paragraph["context"], **question}))
+    return rows
+
+
+def write_shards(data: Path, output: Path) -> list[dict]:
     """Cuts each training set into equal contiguous parts. Every client of a set is scored on the same dev rows."""
     clients = []
-    for name, keys in SETS.items():
-        (train,), (dev,) = ((data / name).glob(f"{split}.json*") for split in ("train", "dev"))
-        text = train.read_text("utf-8")
-        if keys["task"] == "span_qa":
-            paragraphs = [paragraph for article in json.loads(text)["data"] for paragraph in article["paragraphs"]]
-            rows = [json.dumps({"context": p["context"], **question}) for p in paragraphs for question in p["qas"]]
-        else:
-            rows = text.rstrip("\n").split("\n")
-        size = len(rows) // SHARDS
+    for name, settings in DATASETS.items():
+        (train_file,) = (data / name).glob("train.json*")
+        (dev_file,) = (data / name).glob("dev.json*")
+        rows = read_rows(train_file, settings["task"])
+        shard_size = len(rows) // SHARDS
         for number in range(SHARDS):
             folder = output / "shards" / f"{name}-{number}"
-            write_text(folder / "train.jsonl", "\n".join(rows[number * size : (number + 1) * size]) + "\n")
-            shutil.copyfile(dev, folder / dev.name)
-            clients.append({"name": folder.name, "dataset_name_or_path": str(folder), **keys})
+            shard = rows[number * shard_size : (number + 1) * shard_size]
+            write_text(folder / "train.jsonl", "\n".join(shard) + "\n")
+            shutil.copyfile(dev_file, folder / dev_file.name)
+            clients.append({"name": folder.name, "dataset_name_or_path": str(folder), **settings})
     return clients
 
 
-def run(settings, clients, output):
-    kept, work = (output / f"{settings['method']}-{settings['seed']}{suffix}" for suffix in (".json", ""))
-    asked = {**settings, "clients": clients}
-    if kept.exists() and (result := json.loads(kept.read_text()))["settings"] == asked:
-        return result
-    started, own = time.process_time(), {"output_dir": str(work), "overwrite_output_dir": True}
-    with (output / f"{work.name}.log").open("w", buffering=1) as log, redirect_stdout(log):
-        run_in_process(Federation.of({**settings, **own}, clients))
-    result = json.loads((work / "all_results.json").read_text())
-    write_json(kept, result := {**result, "settings": asked, "cpu_seconds": time.process_time() - started})
-    for path in work.iterdir():
+def run(settings: dict, clients: list[dict], output: Path) -> dict:
+    """The results of one method and seed: those of an earlier run, if it had the same settings."""
+    name = f"{settings['method']}-{settings['seed']}"
+    result_file = output / f"{name}.json"
+    run_folder = output / name
+    all_settings = {**settings, "clients": clients}
+    if result_file.exists():
+        result = json.loads(result_file.read_text())
+        if result["settings"] == all_settings:
+            return result
+
+    start = time.process_time()
+    run_settings = {**settings, "output_dir": str(run_folder), "overwrite_output_dir": True}
+    with (output / f"{name}.log").open("w", buffering=1) as log, redirect_stdout(log):
+        run_in_process(Federation.of(run_settings, clients))
+    result = json.loads((run_folder / "all_results.json").read_text())
+    result["settings"] = all_settings
+    result["cpu_seconds"] = time.process_time() - start
+    write_json(result_file, result)
+
+    for path in run_folder.iterdir():
         if path.is_dir():
             shutil.rmtree(path)
     return result
 
 
-def score(result, name, metric):
+def score(result: dict, name: str, metric: str) -> float:
+    """The mean over the clients of a data set, in percent."""
     return 100 * statistics.mean(result["clients"][f"{name}-{number}"][f"eval_{metric}"] for number in range(SHARDS))
 
 
-def table(results):
-    lines = [["Method", *(f"{name} {metric}" for name, metric in SCORES), "MB from clients", "CPU s"]]
-    lines.append(["---"] * len(lines[0]))
+def table(results: dict[str, list[dict]]) -> str:
+    header = ["Method", *(f"{name} {metric}" for name, metric in SCORES), "MB from clients", "CPU s"]
+    lines = [header, ["---"] * len(header)]
     for method, runs in results.items():
         cells = []
         for name, metric in SCORES:
             values = [score(result, name, metric) for result in runs]
             cells.append(f"{statistics.mean(values):.1f} ({min(values):.1f} to {max(values):.1f})")
-        sent = statistics.mean(sum(result["bytes_sent"].values()) for result in runs) / 1e6
-        lines.append([method, *cells, f"{sent:,.0f}", f"{statistics.mean(x['cpu_seconds'] for x in runs):.0f}"])
+        megabytes_sent = statistics.mean(sum(result["bytes_sent"].values()) for result in runs) / 1e6
+        cpu_seconds = statistics.mean(result["cpu_seconds"] for result in runs)
+        lines.append([method, *cells, f"{megabytes_sent:,.0f}", f"{cpu_seconds:.0f}"])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--output", type=Path, default=Path("output/federated-benchmark"))
@@ -96,16 +128,23 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--learning_rate", type=float, default=1e-3)
     args = parser.parse_args()
-    clients, results = write_shards(args.data, args.output), {method: [] for method in METHODS}
-    shared = {"model_name_or_path": args.model, "learning_rate": args.learning_rate, "threads": 1}
-    shared |= {"local_steps": STEPS, "eval_rounds": ROUNDS}
+
+    clients = write_shards(args.data, args.output)
+    shared_settings = {
+        "model_name_or_path": args.model,
+        "learning_rate": args.learning_rate,
+        "threads": 1,
+        "local_steps": STEPS,
+        "eval_rounds": ROUNDS,
+    }
+    results = {method: [] for method in METHODS}
     for seed in args.seeds:
-        for method, keys in METHODS.items():
-            results[method].append(
-                result := run({**shared, **keys, "method": method, "seed": seed}, clients, args.output)
-            )
-            shown = ", ".join(f"{name} {metric} {score(result, name, metric):.1f}" for name, metric in SCORES)
-            print(f"{method}, seed {seed}: {shown}; {result['cpu_seconds']:.0f} CPU s", flush=True)
+        for method, method_settings in METHODS.items():
+            settings = {**shared_settings, **method_settings, "method": method, "seed": seed}
+            result = run(settings, clients, args.output)
+            results[method].append(result)
+            scores = ", ".join(f"{name} {metric} {score(result, name, metric):.1f}" for name, metric in SCORES)
+            print(f"{method}, seed {seed}: {scores}; {result['cpu_seconds']:.0f} CPU s", flush=True)
     print(f"\nMean (least to most) over {len(args.seeds)} seeds, of the mean over a set's clients, in percent.\n")
     print(table(results))
 

@@ -20,10 +20,16 @@ BROWSER_FLAGS = (
 
 def browser_command(profile: Path) -> list[str] | None:
     """Starts a headless browser that makes no connection of its own; None if there is none."""
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    flags = [*BROWSER_FLAGS.split(), f"--user-data-dir={profile}", *(["--no-sandbox"] if as_root else [])]
-    return [browser, *flags] if browser else None
+    for name in ("chromium", "chromium-browser", "google-chrome"):
+        browser = shutil.which(name)
+        if browser:
+            break
+    else:
+        return None
+    command = [browser, *BROWSER_FLAGS.split(), f"--user-data-dir={profile}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--no-sandbox")
+    return command
 
 
 def main() -> None:
@@ -31,13 +37,15 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="a run's folder, or the output folder of a bench command")
     parser.add_argument("picture", type=Path)
     parser.add_argument("--height", type=int, default=1150)
-    options = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        page = write_results(Path(scratch), *read_results([options.results]))
-        browser = browser_command(Path(scratch) / "profile") or parser.error("Install Chromium first.")
+        page = write_results(Path(scratch), *read_results([args.results]))
+        browser = browser_command(Path(scratch) / "profile")
+        if browser is None:
+            parser.error("Install Chromium first.")
         flags = [
-            f"--screenshot={options.picture.absolute()}",
-            f"--window-size=1180,{options.height}",
+            f"--screenshot={args.picture.absolute()}",
+            f"--window-size=1180,{args.height}",
             "--hide-scrollbars",
         ]
         subprocess.run([*browser, *flags, page.as_uri()], check=True, capture_output=True)

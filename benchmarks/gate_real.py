@@ -41,11 +41,11 @@ def slow_down(owner: type, name: str, seconds: float) -> None:
     original = getattr(owner, name)
 
     @wraps(original)
-    def slow(*arguments, **named):
+    def slow(*args, **kwargs):
         until = time.perf_counter() + seconds
         while time.perf_counter() < until:
             pass
-        return original(*arguments, **named)
+        return original(*args, **kwargs)
 
     setattr(owner, name, slow)
 
@@ -55,25 +55,27 @@ def time_the_measuring() -> list[float]:
     from paddle_trainers.callbacks.benchmark import BenchmarkCallback
     from paddle_trainers.timing import StepClock
 
-    spent, inside = [], []
+    durations = []
+    open_calls = []  # their start times; only the outermost call is counted
 
     def timed(original):
         @wraps(original)
-        def call(*arguments, **named):
-            inside.append(time.perf_counter())
-            result = original(*arguments, **named)
-            start = inside.pop()
-            if not inside:
-                spent.append(time.perf_counter() - start)
+        def call(*args, **kwargs):
+            open_calls.append(time.perf_counter())
+            result = original(*args, **kwargs)
+            start = open_calls.pop()
+            if not open_calls:
+                durations.append(time.perf_counter() - start)
             return result
 
         return call
 
     hooks = [name for name in vars(BenchmarkCallback) if name.startswith("on_") and "train" not in name]
-    for owner, names in ((BenchmarkCallback, hooks), (StepClock, ("restart", "switch"))):
-        for name in names:
-            setattr(owner, name, timed(getattr(owner, name)))
-    return spent
+    for name in hooks:
+        setattr(BenchmarkCallback, name, timed(getattr(BenchmarkCallback, name)))
+    StepClock.restart = timed(StepClock.restart)
+    StepClock.switch = timed(StepClock.switch)
+    return durations
 
 
 def train(case: str, seconds: str, *arguments: str) -> int:
@@ -85,14 +87,16 @@ def train(case: str, seconds: str, *arguments: str) -> int:
         slow_down(Collator, "__call__", float(seconds))
     if case == "slow-optimizer":
         slow_down(FusedAdamW, "step", float(seconds))
-    spent = time_the_measuring() if case == "overhead" else None
-    status = paddle_trainers(["finetune", *arguments, *(["--fast_path", "false"] if case == "stock-path" else [])])
-    if spent:
-        print(sum(spent))
+    if case == "stock-path":
+        arguments = (*arguments, "--fast_path", "false")
+    measuring_durations = time_the_measuring() if case == "overhead" else None
+    status = paddle_trainers(["finetune", *arguments])
+    if measuring_durations:
+        print(sum(measuring_durations))
     return status
 
 
-def command(case: str, seconds: float, config: Path) -> list[str]:
+def train_command(case: str, seconds: float, config: Path) -> list[str]:
     return [sys.executable, __file__, "train", case, str(seconds), str(config)]
 
 
@@ -100,36 +104,44 @@ def measure_overhead(label: str, config: Path, *flags: str) -> tuple[float, floa
     """Seconds per step: in all, and in the measuring, which includes printing the step line."""
     log = config.with_name("overhead.log")
     with log.open("w") as output:
-        subprocess.run([*command("overhead", 0, config), *flags], check=True, stdout=output)
+        subprocess.run([*train_command("overhead", 0, config), *flags], check=True, stdout=output)
     record = json.loads((config.parent / "output/benchmark.json").read_text())
-    step, measuring = record["step_seconds"], float(log.read_text().split()[-1]) / len(record["steps"]["step"])
-    print(f"{label}: a step takes {step * 1000:.0f} ms, measuring {measuring * 1000:.2f} ms ({measuring / step:.2%})")
-    return step, measuring
+    step_seconds = record["step_seconds"]
+    measuring_seconds = float(log.read_text().split()[-1]) / len(record["steps"]["step"])
+    print(
+        f"{label}: a step takes {step_seconds * 1000:.0f} ms, "
+        f"measuring {measuring_seconds * 1000:.2f} ms ({measuring_seconds / step_seconds:.2%})"
+    )
+    return step_seconds, measuring_seconds
 
 
 def measuring_is_cheap(folder: Path) -> bool:
     config = write_builtin_job(folder)
-    model = Path(json.loads(config.read_text())["model_name_or_path"]) / "config.json"
-    model.write_text(json.dumps(json.loads(model.read_text()) | REAL_SIZE))
-    step, measuring = measure_overhead("real size", config, "--max_steps", "8")
-    return measuring < 0.01 * step
+    model_config = Path(json.loads(config.read_text())["model_name_or_path"]) / "config.json"
+    model_config.write_text(json.dumps(json.loads(model_config.read_text()) | REAL_SIZE))
+    step_seconds, measuring_seconds = measure_overhead("real size", config, "--max_steps", "8")
+    return measuring_seconds < 0.01 * step_seconds
 
 
-def judge(case: str, wasted: float, config: Path, output: Path, max_runs: int) -> bool:
-    base, candidate = (shlex.join(command(name, wasted, config)) for name in ("base", case))
+def gate_is_right(case: str, wasted_seconds: float, config: Path, output: Path, max_runs: int) -> bool:
+    """Runs `bench ab` on the case, and prints its row of the table."""
+    base = shlex.join(train_command("base", wasted_seconds, config))
+    candidate = shlex.join(train_command(case, wasted_seconds, config))
     flags = ["--base", base, "--candidate", candidate, "--max-runs", str(max_runs), "--output", str(output)]
-    done = subprocess.run([sys.executable, "-m", "paddle_trainers", "bench", "ab", *flags], stdout=subprocess.DEVNULL)
-    if done.returncode == 2:
+    command = [sys.executable, "-m", "paddle_trainers", "bench", "ab", *flags]
+    status = subprocess.run(command, stdout=subprocess.DEVNULL).returncode
+    if status == 2:
         return False
-    stored = json.loads((output / "comparison.json").read_text())
-    speed, moved = stored["findings"][0], stored["moved_phases"]
+
+    comparison = json.loads((output / "comparison.json").read_text())
+    speed = comparison["findings"][0]
+    moved_phases = comparison["moved_phases"]
+    pairs = len(comparison["runs"]["base"])
     interval = f"{speed['ratio']:.3f} ({speed['low']:.3f} to {speed['high']:.3f})"
-    print(
-        f"| {case} | {done.returncode} | {len(stored['runs']['base'])} | {interval} | {', '.join(moved)} |", flush=True
-    )
+    print(f"| {case} | {status} | {pairs} | {interval} | {', '.join(moved_phases)} |", flush=True)
     if not CASES[case]:
-        return done.returncode != 1
-    return speed["status"] == "regression" and set(moved) <= CASES[case]
+        return status != 1
+    return speed["status"] == "regression" and set(moved_phases) <= CASES[case]
 
 
 def main() -> int:
@@ -137,24 +149,32 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}, overhead; by default all")
     parser.add_argument("--max-runs", type=int, default=5)
     parser.add_argument("--output", type=Path, help="keep each comparison's results here")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - {*CASES, "overhead"}:
+    args = parser.parse_args()
+    unknown = set(args.cases) - {*CASES, "overhead"}
+    if unknown:
         parser.error(f"there is no case {unknown.pop()}")
+    chosen = args.cases or [*CASES, "overhead"]
+
+    missed = []
     with tempfile.TemporaryDirectory() as scratch:
         config = write_builtin_job(Path(scratch))
-        step, _ = measure_overhead("built-in job", config)
-        chosen = options.cases or [*CASES, "overhead"]
-        missed = ["overhead"] if "overhead" in chosen and not measuring_is_cheap(Path(scratch) / "large") else []
-        print(
-            "| Case | Exit status | Pairs | Ratio of step times | Phases named |\n|---|---:|---:|---|---|", flush=True
-        )
-        for case in (case for case in CASES if case in chosen):
-            output = (options.output or Path(scratch)) / case
-            missed += [] if judge(case, WASTED_SHARE * step, config, output, options.max_runs) else [case]
+        step_seconds, _ = measure_overhead("built-in job", config)
+        if "overhead" in chosen and not measuring_is_cheap(Path(scratch) / "large"):
+            missed.append("overhead")
+        print("| Case | Exit status | Pairs | Ratio of step times | Phases named |")
+        print("|---|---:|---:|---|---|", flush=True)
+        for case in CASES:
+            if case not in chosen:
+                continue
+            output = (args.output or Path(scratch)) / case
+            if not gate_is_right(case, WASTED_SHARE * step_seconds, config, output, args.max_runs):
+                missed.append(case)
     if missed:
         print(f"Goals missed: {', '.join(missed)}")
     return 1 if missed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(train(*sys.argv[2:]) if sys.argv[1:2] == ["train"] else main())
+    if sys.argv[1:2] == ["train"]:
+        sys.exit(train(*sys.argv[2:]))
+    sys.exit(main())

@@ -47,13 +47,13 @@ SCENARIOS = [
 ]
 
 
-def simulated_run(random: np.random.Generator, scenario: Scenario, side: str, machine: float) -> MeasuredRun:
+def simulated_run(rng: np.random.Generator, scenario: Scenario, side: str, machine_factor: float) -> MeasuredRun:
     changed = side == "candidate"
-    factor = machine * (1 + changed * scenario.slowdown)
+    factor = machine_factor * (1 + changed * scenario.slowdown)
     stall_rate = scenario.stall_rate + changed * scenario.candidate_stall_rate
     count = scenario.steps + 2
-    seconds = factor * random.lognormal(0, scenario.run_noise) * random.lognormal(0, 0.08, count)
-    seconds *= np.where(random.random(count) < stall_rate, random.uniform(2, 10, count), 1)
+    seconds = factor * rng.lognormal(0, scenario.run_noise) * rng.lognormal(0, 0.08, count)
+    seconds *= np.where(rng.random(count) < stall_rate, rng.uniform(2, 10, count), 1)
     seconds[:2] *= 3
     steps = np.arange(1.0, count + 1)
     columns = {
@@ -63,17 +63,17 @@ def simulated_run(random: np.random.Generator, scenario: Scenario, side: str, ma
         "rows": np.full(count, 8.0),
         "loss": 5 / steps,
     }
-    return MeasuredRun(Path("simulated"), columns, 2, 1000 * random.lognormal(0, 0.003))
+    return MeasuredRun(Path("simulated"), columns, 2, 1000 * rng.lognormal(0, 0.003))
 
 
-def trial(random: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
+def trial(rng: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
     """The verdict, and the runs a side that it took."""
-    machine = 1.0
+    machine_factor = 1.0
 
     def run_side(side: str, number: int) -> MeasuredRun:
-        nonlocal machine
-        machine *= 1 + scenario.drift
-        return simulated_run(random, scenario, side, machine)
+        nonlocal machine_factor
+        machine_factor *= 1 + scenario.drift
+        return simulated_run(rng, scenario, side, machine_factor)
 
     comparison, runs = alternate(run_side, Rules())
     return comparison.verdict, len(runs["base"])
@@ -86,13 +86,13 @@ def main() -> int:
     print("| Job | Pass | Regression | Too noisy | Median runs a side |\n|---|---:|---:|---:|---:|")
     missed = []
     for seed, scenario in enumerate(SCENARIOS):
-        random = np.random.default_rng(seed)
-        verdicts, runs = zip(*(trial(random, scenario) for _ in range(trials)), strict=True)
-        seen = Counter(verdicts)
-        shares = " | ".join(f"{seen[verdict] / trials:.1%}" for verdict in ("pass", "regression", "unclear"))
+        rng = np.random.default_rng(seed)
+        verdicts, runs = zip(*(trial(rng, scenario) for _ in range(trials)), strict=True)
+        counts = Counter(verdicts)
+        shares = " | ".join(f"{counts[verdict] / trials:.1%}" for verdict in ("pass", "regression", "unclear"))
         print(f"| {scenario.name} | {shares} | {np.median(runs):.0f} |", flush=True)
-        too_few = scenario.at_least and seen[scenario.at_least[0]] < scenario.at_least[1] * trials
-        if too_few or seen["regression"] > (scenario.most_alarms or 1) * trials:
+        too_few = scenario.at_least and counts[scenario.at_least[0]] < scenario.at_least[1] * trials
+        if too_few or counts["regression"] > (scenario.most_alarms or 1) * trials:
             missed.append(scenario.name)
     if missed:
         print(f"Goals missed: {'; '.join(missed)}")

@@ -9,7 +9,7 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-BATCH = 16
+BATCH_SIZE = 16
 
 
 @torch.no_grad()
@@ -21,12 +21,13 @@ def main(folder: Path) -> None:
         "adapter": AutoPeftModelForCausalLM.from_pretrained(folder / "adapter", dtype=torch.float32),
     }
     for name, model in models.items():
-        np.save(folder / f"{name}.npy", model(**tokenizer(task["text"], return_tensors="pt")).logits[0].numpy())
+        logits = model(**tokenizer(task["text"], return_tensors="pt")).logits[0]
+        np.save(folder / f"{name}.npy", logits.numpy())
     texts = []
-    for start in range(0, len(task["prompts"]), BATCH):
-        inputs = tokenizer(task["prompts"][start : start + BATCH], return_tensors="pt", padding=True)
-        written = models["merged"].generate(**inputs, max_new_tokens=task["new_tokens"])
-        texts += tokenizer.batch_decode(written[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    for start in range(0, len(task["prompts"]), BATCH_SIZE):
+        inputs = tokenizer(task["prompts"][start : start + BATCH_SIZE], return_tensors="pt", padding=True)
+        output_ids = models["merged"].generate(**inputs, max_new_tokens=task["new_tokens"])
+        texts += tokenizer.batch_decode(output_ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
     (folder / "peer_texts.json").write_text(json.dumps(texts))
 
 

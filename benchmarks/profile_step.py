@@ -18,52 +18,74 @@ from paddle_trainers.kernels import native
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-UNTIMED = 2
-SETTINGS = {"model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "prompt_template": "{src}\n", "do_train": True}
-SETTINGS |= {"dataset_name_or_path": Path(__file__).parents[1] / "llm/data/e2e", "max_steps": 12}
-SETTINGS |= {"per_device_train_batch_size": 8, "benchmark": True, "disable_tqdm": True}
+UNTIMED_STEPS = 2
+SETTINGS = {
+    "model_name_or_path": "HuggingFaceTB/SmolLM2-135M",
+    "prompt_template": "{src}\n",
+    "do_train": True,
+    "dataset_name_or_path": Path(__file__).parents[1] / "llm/data/e2e",
+    "max_steps": 12,
+    "per_device_train_batch_size": 8,
+    "benchmark": True,
+    "disable_tqdm": True,
+}
 
 
 class KernelClock(TrainerCallback):
-    def __init__(self, shapes: bool) -> None:
-        self.shapes, self.seconds, self.flops = shapes, Counter(), Counter()
-        native.functions().update({name: self.timed(name, kernel) for name, kernel in native.functions().items()})
+    """Wraps every native kernel, and adds up the seconds and FLOPs of the timed steps."""
+
+    def __init__(self, by_shape: bool) -> None:
+        self.by_shape = by_shape
+        self.seconds = Counter()
+        self.flops = Counter()
+        kernels = native.functions()
+        kernels.update({name: self.timed(name, kernel) for name, kernel in kernels.items()})
 
     def timed(self, name, kernel):
         def run(*arguments):
             start = time.perf_counter()
             kernel(*arguments)
-            seconds, label = time.perf_counter() - start, name
+            seconds = time.perf_counter() - start
+            label = name
             if name == "matmul":
-                (m, n, k), flipped = arguments[:3], (arguments[5], arguments[8])
-                label = "matmul, LoRA's" if min(m, n, k) <= 16 else name
-                if self.shapes:  # T stands for the tokens, and ' for a transposed factor
-                    label = f"[{m}, T]' [T, {n}]" if flipped[0] else f"[T, {k}] [{k}, {n}]" + "'" * flipped[1]
+                m, n, k = arguments[:3]
+                label = self.matmul_label(m, n, k, transpose_a=arguments[5], transpose_b=arguments[8])
                 self.flops[label] += 2 * m * n * k
             self.seconds[label] += seconds
 
         return run
 
-    def on_step_end(self, args, state, control, **named):
-        if state.global_step == UNTIMED:
+    def matmul_label(self, m: int, n: int, k: int, transpose_a: bool, transpose_b: bool) -> str:
+        """In a shape, T stands for the tokens, and ' for a transposed factor."""
+        if not self.by_shape:
+            return "matmul, LoRA's" if min(m, n, k) <= 16 else "matmul"
+        if transpose_a:
+            return f"[{m}, T]' [T, {n}]"
+        if transpose_b:
+            return f"[T, {k}] [{k}, {n}]'"
+        return f"[T, {k}] [{k}, {n}]"
+
+    def on_step_end(self, args, state, control, **kwargs):
+        if state.global_step == UNTIMED_STEPS:
             self.seconds.clear()
             self.flops.clear()
 
 
 def main() -> None:
-    own = [word for word in sys.argv[1:] if word != "--shapes"]
+    user_flags = [flag for flag in sys.argv[1:] if flag != "--shapes"]
     with tempfile.TemporaryDirectory() as scratch:
         flags = [f"--{key}={value}" for key, value in {**SETTINGS, "output_dir": scratch}.items()]
-        trainer = build_job(parse([*flags, *own])).trainer
-        trainer.add_callback(clock := KernelClock("--shapes" in sys.argv))
+        trainer = build_job(parse([*flags, *user_flags])).trainer
+        clock = KernelClock(by_shape="--shapes" in sys.argv)
+        trainer.add_callback(clock)
         trainer.train()
-    steps = trainer.state.global_step - UNTIMED
-    total = trainer.benchmark.record["step_seconds"] * steps
-    clock.seconds["Python and Paddle"] = total - clock.seconds.total()
+    steps = trainer.state.global_step - UNTIMED_STEPS
+    total_seconds = trainer.benchmark.record["step_seconds"] * steps
+    clock.seconds["Python and Paddle"] = total_seconds - clock.seconds.total()
     print("\n| Work | ms a step | Share | GFLOP/s |\n|---|---|---|---|")
     for name, seconds in clock.seconds.most_common():
         rate = f"{clock.flops[name] / seconds / 1e9:.0f}" if name in clock.flops else ""
-        print(f"| {name} | {seconds / steps * 1e3:.1f} | {seconds / total:.1%} | {rate} |")
+        print(f"| {name} | {seconds / steps * 1e3:.1f} | {seconds / total_seconds:.1%} | {rate} |")
 
 
 if __name__ == "__main__":

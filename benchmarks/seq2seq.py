@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from peer_environment import peer_environment
-from speed import report
+from speed import read_result, report
 
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.batching.plan import Plan
@@ -24,38 +24,58 @@ from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
 WORKS = ("train", "adafactor", "beams")
-PROMPT, BATCH, SEED, UNTIMED = "describe: {src}", 8, 42, 2
+PROMPT = "describe: {src}"
+BATCH_SIZE = 8
+SEED = 42
+UNTIMED_STEPS = 2
 
 
 def make_spec(work: str, args: argparse.Namespace) -> dict:
     """Our command reads the files itself. The peer gets the very rows of its steps, already tokenised."""
-    folder, split = model_folder(args.model), "dev" if work == "beams" else "train"
-    codec, settings = TextTokenizer.from_folder(folder), DataSettings(str(args.data), prompt_template=PROMPT)
-    rows = prepare_seq2seq(settings, codec, [split], seed=SEED, positions=None)[split]
+    folder = model_folder(args.model)
+    split = "dev" if work == "beams" else "train"
+    tokenizer = TextTokenizer.from_folder(folder)
+    settings = DataSettings(dataset_name_or_path=str(args.data), prompt_template=PROMPT)
+    dataset = prepare_seq2seq(settings, tokenizer, [split], seed=SEED, positions=None)[split]
     spec = {"job": work, "model": str(folder), "threads": args.threads}
     if work == "beams":
-        texts = [f"translate English to German: {rows.example(number).tgt}" for number in range(min(100, len(rows)))]
-        return {**spec, "prompts": codec.encode_many(texts), "batch": 16, "new_tokens": 64, "beams": 4}
-    steps = list(islice(Plan(BATCH, seed=SEED).epoch(len(rows), 0), UNTIMED + args.steps))
-    items = [{key: array.tolist() for key, array in rows[number].items()} for step in steps for number in step]
-    tokens = sum(len(ids) for item in items[UNTIMED * BATCH :] for ids in item.values())
-    spec |= {"data": str(args.data), "prompt": PROMPT, "batch": BATCH, "steps": len(steps), "untimed": UNTIMED}
-    return {**spec, "rows": items, "tokens": tokens}
+        count = min(100, len(dataset))
+        texts = [f"translate English to German: {dataset.example(index).tgt}" for index in range(count)]
+        return {**spec, "prompts": tokenizer.encode_many(texts), "batch": 16, "new_tokens": 64, "beams": 4}
+
+    steps = list(islice(Plan(BATCH_SIZE, seed=SEED).epoch(len(dataset), 0), UNTIMED_STEPS + args.steps))
+    rows = []
+    for step in steps:
+        for index in step:
+            rows.append({key: array.tolist() for key, array in dataset[index].items()})
+    timed_rows = rows[UNTIMED_STEPS * BATCH_SIZE :]
+    return {
+        **spec,
+        "data": str(args.data),
+        "prompt": PROMPT,
+        "batch": BATCH_SIZE,
+        "steps": len(steps),
+        "untimed": UNTIMED_STEPS,
+        "rows": rows,
+        "tokens": sum(len(ids) for row in timed_rows for ids in row.values()),
+    }
 
 
 def measure(contender: str, spec: dict, peer_python: str) -> dict:
     """`contender` is ours or transformers, then any options of `peer_environment` after plus signs."""
     name, *options = contender.split("+")
-    python, worker = (sys.executable, "ours") if name == "ours" else (peer_python, "peer")
+    if name == "ours":
+        python = sys.executable
+        worker = Path(__file__).with_name("seq2seq_ours.py")
+    else:
+        python = peer_python
+        worker = Path(__file__).with_name("seq2seq_peer.py")
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "spec.json")
-        path.write_text(json.dumps({**spec, "output": str(Path(scratch, "output"))}))
-        command = [python, Path(__file__).with_name(f"seq2seq_{worker}.py"), path]
-        done = subprocess.run(command, env=peer_environment(Path(scratch), options), capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{contender} failed with status {done.returncode}:\n{done.stderr[-2000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    return {**result, "speed": (spec.get("tokens") or sum(map(len, result["outputs"]))) / result["seconds"]}
+        spec_file = Path(scratch, "spec.json")
+        spec_file.write_text(json.dumps({**spec, "output": str(Path(scratch, "output"))}))
+        env = peer_environment(Path(scratch), options)
+        completed = subprocess.run([python, worker, spec_file], env=env, capture_output=True, text=True)
+    return read_result(contender, completed, spec)
 
 
 def main() -> None:
@@ -69,9 +89,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
+    contenders = ["ours", *args.peers]
     for work in args.works:
-        spec, names = make_spec(work, args), ["ours", *args.peers]
-        report(work, [{name: measure(name, spec, args.peer_python) for name in names} for _ in range(args.rounds)])
+        spec = make_spec(work, args)
+        rounds = []
+        for _ in range(args.rounds):
+            rounds.append({name: measure(name, spec, args.peer_python) for name in contenders})
+        report(work, rounds)
 
 
 if __name__ == "__main__":

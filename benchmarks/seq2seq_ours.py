@@ -14,32 +14,38 @@ from paddlenlp.trainer import TrainerCallback
 
 
 def train():
-    names = {
-        "model": "model_name_or_path",
-        "data": "dataset_name_or_path",
-        "output": "output_dir",
-        "threads": "threads",
+    settings = {
+        **TRAINING,
+        "model_name_or_path": SPEC["model"],
+        "dataset_name_or_path": SPEC["data"],
+        "output_dir": SPEC["output"],
+        "threads": SPEC["threads"],
+        "prompt_template": SPEC["prompt"],
+        "max_steps": SPEC["steps"],
+        "per_device_train_batch_size": SPEC["batch"],
+        "adafactor": SPEC["job"] == "adafactor",
     }
-    names |= {"prompt": "prompt_template", "steps": "max_steps", "batch": "per_device_train_batch_size"}
-    settings = {**TRAINING, **{key: SPEC[name] for name, key in names.items()}, "adafactor": SPEC["job"] == "adafactor"}
-    trainer = build_job(
-        parse(["--task=seq2seq", "--do_train", *(f"--{key}={x}" for key, x in settings.items())])
-    ).trainer
-    trainer.add_callback(watch := stopwatch(TrainerCallback))
+    flags = [f"--{key}={value}" for key, value in settings.items()]
+    trainer = build_job(parse(["--task=seq2seq", "--do_train", *flags])).trainer
+    watch = stopwatch(TrainerCallback)
+    trainer.add_callback(watch)
     trainer.train()
     assert trainer.benchmark.record["tokens"]["real"] == SPEC["tokens"], "our steps did not have the peer's rows"
     finish(seconds=watch.result()["seconds"], phases=trainer.benchmark.record["phase_seconds"])
 
 
-def search():
+def beam_search():
     process.use_threads(SPEC["threads"])
     model = load_model(SPEC["model"])
 
-    def write(prompts, new_tokens):
+    def generate(prompts, new_tokens):
         settings = TrainerSettings(tgt_length=new_tokens, num_beams=SPEC["beams"])
-        return Generator(model, settings, 0).generate(prompts, [model.config.eos_token_id])
+        return Generator(model, settings, seed=0).generate(prompts, [model.config.eos_token_id])
 
-    time_decoding(write, model.config.eos_token_id)
+    time_decoding(generate, model.config.eos_token_id)
 
 
-(search if SPEC["job"] == "beams" else train)()
+if SPEC["job"] == "beams":
+    beam_search()
+else:
+    train()

@@ -14,51 +14,69 @@ from itertools import islice
 from pathlib import Path
 
 from peer_environment import peer_environment
-from speed import report
+from speed import read_result, report
 
 from paddle_trainers.data.batching.plan import Plan
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import model_folder
 
-ROOT, WORKS, SEED, UNTIMED = Path(__file__).parent.parent, ("classification", "embedding"), 42, 3
+ROOT = Path(__file__).parent.parent
+WORKS = ("classification", "embedding")
+SEED = 42
+UNTIMED_STEPS = 3
 
 
 def make_spec(work: str, steps: int, threads: int) -> dict:
     """Our command reads the files itself. The peer gets the very rows of its steps, already tokenised."""
-    config = json.loads((path := ROOT / f"llm/config/{work}.json").read_text())
-    folder, batch = model_folder(config["model_name_or_path"]), config["per_device_train_batch_size"]
+    config_file = ROOT / f"llm/config/{work}.json"
+    config = json.loads(config_file.read_text())
+    batch_size = config["per_device_train_batch_size"]
+    folder = model_folder(config["model_name_or_path"])
+    tokenizer = TextTokenizer.from_folder(folder)
     lines = (ROOT / config["dataset_name_or_path"] / "train.jsonl").read_text("utf-8").splitlines()
-    rows, codec = list(map(json.loads, lines)), TextTokenizer.from_folder(folder)
-    names = sorted({row.get("label") for row in rows})
-    items = [
-        {
-            "texts": codec.encode_many([row[key] for key in ("text", "text_a", "text_b") if key in row]),
-            "label": row["score"] / config["max_score"] if work == "embedding" else names.index(row["label"]),
-        }
-        for step in islice(Plan(batch, seed=SEED).epoch(len(rows), 0), UNTIMED + steps)
-        for row in map(rows.__getitem__, step)
-    ]
-    tokens = sum(len(ids) for item in items[UNTIMED * batch :] for ids in item["texts"])
-    spec = {"job": work, "config": str(path), "model": str(folder), "labels": len(names), "threads": threads}
-    return {**spec, "batch": batch, "steps": UNTIMED + steps, "untimed": UNTIMED, "rows": items, "tokens": tokens}
+    examples = [json.loads(line) for line in lines]
+    label_names = sorted({example.get("label") for example in examples})
+
+    rows = []
+    for step in islice(Plan(batch_size, seed=SEED).epoch(len(examples), 0), UNTIMED_STEPS + steps):
+        for index in step:
+            example = examples[index]
+            texts = [example[key] for key in ("text", "text_a", "text_b") if key in example]
+            if work == "embedding":
+                label = example["score"] / config["max_score"]
+            else:
+                label = label_names.index(example["label"])
+            rows.append({"texts": tokenizer.encode_many(texts), "label": label})
+    timed_rows = rows[UNTIMED_STEPS * batch_size :]
+    return {
+        "job": work,
+        "config": str(config_file),
+        "model": str(folder),
+        "labels": len(label_names),
+        "threads": threads,
+        "batch": batch_size,
+        "steps": UNTIMED_STEPS + steps,
+        "untimed": UNTIMED_STEPS,
+        "rows": rows,
+        "tokens": sum(len(ids) for row in timed_rows for ids in row["texts"]),
+    }
 
 
 def measure(contender: str, spec: dict, peer_python: str | None = None) -> dict:
     """`contender` is ours or transformers, then any options of `peer_environment` after plus signs."""
     name, *options = contender.split("+")
-    python, worker = (sys.executable, "ours") if name == "ours" else (peer_python, "peer")
+    if name == "ours":
+        python = sys.executable
+        worker = Path(__file__).with_name("tasks_ours.py")
+    else:
+        python = peer_python
+        worker = Path(__file__).with_name("tasks_peer.py")
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "spec.json")
-        path.write_text(json.dumps({**spec, "output": str(Path(scratch, "output"))}))
-        command, env = (
-            [python, Path(__file__).with_name(f"tasks_{worker}.py"), path],
-            peer_environment(Path(scratch), options),
-        )
-        done = subprocess.run(command, env=env, capture_output=True, text=True, cwd=ROOT)
-    if done.returncode:
-        raise SystemExit(f"{contender} failed with status {done.returncode}:\n{done.stderr[-2000:]}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    return {**result, "speed": spec["tokens"] / result["seconds"]}
+        spec_file = Path(scratch, "spec.json")
+        spec_file.write_text(json.dumps({**spec, "output": str(Path(scratch, "output"))}))
+        env = peer_environment(Path(scratch), options)
+        completed = subprocess.run([python, worker, spec_file], env=env, capture_output=True, text=True, cwd=ROOT)
+    return read_result(contender, completed, spec)
 
 
 def main() -> None:
@@ -70,9 +88,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
+    contenders = ["ours", *args.peers]
     for work in args.works:
-        spec, names = make_spec(work, args.steps, args.threads), ["ours", *args.peers]
-        report(work, [{name: measure(name, spec, args.peer_python) for name in names} for _ in range(args.rounds)])
+        spec = make_spec(work, args.steps, args.threads)
+        rounds = []
+        for _ in range(args.rounds):
+            rounds.append({name: measure(name, spec, args.peer_python) for name in contenders})
+        report(work, rounds)
 
 
 if __name__ == "__main__":

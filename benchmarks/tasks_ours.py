@@ -8,10 +8,20 @@ from paddle_trainers.jobs.build import build_job
 # isort: split
 from paddlenlp.trainer import TrainerCallback
 
-settings = {**TRAINING, "output_dir": SPEC["output"], "threads": SPEC["threads"], "max_steps": SPEC["steps"]}
-settings |= {"do_eval": False, "eval_on_start": False, "warmup_ratio": 0, **SPEC.get("settings", {})}
-trainer = build_job(parse([SPEC["config"], *(f"--{key}={value}" for key, value in settings.items())])).trainer
-trainer.add_callback(watch := stopwatch(TrainerCallback))
+settings = {
+    **TRAINING,
+    "output_dir": SPEC["output"],
+    "threads": SPEC["threads"],
+    "max_steps": SPEC["steps"],
+    "do_eval": False,
+    "eval_on_start": False,
+    "warmup_ratio": 0,
+    **SPEC.get("settings", {}),
+}
+flags = [f"--{key}={value}" for key, value in settings.items()]
+trainer = build_job(parse([SPEC["config"], *flags])).trainer
+watch = stopwatch(TrainerCallback)
+trainer.add_callback(watch)
 trainer.train()
 record = trainer.benchmark.record
 assert sum(record["steps"]["real_tokens"][SPEC["untimed"] :]) == SPEC["tokens"], "our steps had other rows"

@@ -15,19 +15,20 @@ class CosineLoss(torch.nn.Module):
     def forward(self, input_ids, attention_mask, labels):
         states = self.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
         vectors = (states * attention_mask[..., None]).sum(1)
-        return {"loss": torch.nn.functional.mse_loss(torch.cosine_similarity(vectors[::2], vectors[1::2]), labels)}
+        cosines = torch.cosine_similarity(vectors[::2], vectors[1::2])
+        return {"loss": torch.nn.functional.mse_loss(cosines, labels)}
 
 
-class InOrder(transformers.Trainer):
+class SequentialTrainer(transformers.Trainer):
     def _get_train_sampler(self, *_):
         return torch.utils.data.SequentialSampler(self.train_dataset)
 
 
 def collate(rows):
-    ids = torch.tensor(padded([ids for row in rows for ids in row["texts"]], 0))
+    input_ids = torch.tensor(padded([ids for row in rows for ids in row["texts"]], 0))
     return {
-        "input_ids": ids,
-        "attention_mask": (ids != 0).long(),
+        "input_ids": input_ids,
+        "attention_mask": (input_ids != 0).long(),
         "labels": torch.tensor([row["label"] for row in rows]),
     }
 
@@ -37,8 +38,18 @@ if SPEC["job"] == "embedding":
     model = CosineLoss()
 else:
     model = transformers.AutoModelForSequenceClassification.from_pretrained(SPEC["model"], num_labels=SPEC["labels"])
-options = {"max_steps": SPEC["steps"], "per_device_train_batch_size": SPEC["batch"], "optim": "adamw_torch_fused"}
-args = transformers.TrainingArguments(SPEC["output"], **TRAINING, **options, use_cpu=True, remove_unused_columns=False)
+args = transformers.TrainingArguments(
+    SPEC["output"],
+    max_steps=SPEC["steps"],
+    per_device_train_batch_size=SPEC["batch"],
+    optim="adamw_torch_fused",
+    use_cpu=True,
+    remove_unused_columns=False,
+    **TRAINING,
+)
 watch = stopwatch(transformers.TrainerCallback)
-InOrder(model=model, args=args, data_collator=collate, train_dataset=SPEC["rows"], callbacks=[watch]).train()
+trainer = SequentialTrainer(
+    model=model, args=args, data_collator=collate, train_dataset=SPEC["rows"], callbacks=[watch]
+)
+trainer.train()
 finish(**watch.result())

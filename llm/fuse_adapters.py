@@ -13,11 +13,13 @@ SCORES = {"adapter": "eval_accuracy", "adapter_similarity": "eval_spearman", "ad
 
 if __name__ == "__main__":
     lines = []
-    for name, score in SCORES.items():
-        path = Path(__file__).with_name("config") / f"{name}.json"
-        if status := main(["finetune", str(path), *sys.argv[1:]]):
+    for name, metric in SCORES.items():
+        config_file = Path(__file__).with_name("config") / f"{name}.json"
+        status = main(["finetune", str(config_file), *sys.argv[1:]])
+        if status:
             sys.exit(status)
-        config = json.loads(path.read_text())
-        value = json.loads(Path(config["output_dir"], "all_results.json").read_text())[score]
-        lines.append(f"{config['adapter_name']:<12}{Path(config['dataset_name_or_path']).name:<12}{score} {value:.4f}")
+        config = json.loads(config_file.read_text())
+        results = json.loads(Path(config["output_dir"], "all_results.json").read_text())
+        dataset = Path(config["dataset_name_or_path"]).name
+        lines.append(f"{config['adapter_name']:<12}{dataset:<12}{metric} {results[metric]:.4f}")
     print("", *lines, sep="\n")

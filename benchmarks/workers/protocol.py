@@ -13,39 +13,53 @@ TRAINING = {"learning_rate": 1e-4, "logging_steps": 1, "save_strategy": "no", "r
 
 
 def finish(**result):
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-    print("\n" + json.dumps({**result, "peak_mb": peak}))
+    status = Path("/proc/self/status").read_text()
+    peak_kb = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+    print("\n" + json.dumps({**result, "peak_mb": peak_kb / 1024}))
 
 
-def stopwatch(base):
+def stopwatch(callback_class):
     """A callback of either library that notes the wall clock at each step's end."""
 
-    class Stopwatch(base):
+    class Stopwatch(callback_class):
         def __init__(self):
-            self.ends, self.losses = [], []
+            self.step_ends = []
+            self.losses = []
 
-        def on_step_end(self, *arguments, **named):
-            self.ends.append(time.perf_counter())
+        def on_step_end(self, *args, **kwargs):
+            self.step_ends.append(time.perf_counter())
 
-        def on_log(self, args, state, control, logs=None, **named):
-            self.losses += [logs["loss"]] if "loss" in logs else []
+        def on_log(self, args, state, control, logs=None, **kwargs):
+            if "loss" in logs:
+                self.losses.append(logs["loss"])
 
         def result(self):
-            return {"seconds": self.ends[-1] - self.ends[SPEC["untimed"] - 1], "first_loss": self.losses[0]}
+            seconds = self.step_ends[-1] - self.step_ends[SPEC["untimed"] - 1]
+            return {"seconds": seconds, "first_loss": self.losses[0]}
 
     return Stopwatch()
 
 
-def padded(rows, fill, left=False):
-    gaps = [[fill] * (max(map(len, rows)) - len(row)) for row in rows]
-    return [gap + row if left else row + gap for row, gap in zip(rows, gaps, strict=True)]
+def padded(rows, pad_id, left=False):
+    width = max(len(row) for row in rows)
+    padded_rows = []
+    for row in rows:
+        padding = [pad_id] * (width - len(row))
+        padded_rows.append(padding + row if left else row + padding)
+    return padded_rows
 
 
-def time_decoding(write, eos):
-    """`write(prompts, new_tokens)` returns each prompt's new ids, perhaps padded after its end."""
-    prompts, size = SPEC["prompts"], SPEC["batch"]
-    write(prompts[:size], 2)
+def time_decoding(generate, eos_id):
+    """`generate(prompts, new_tokens)` returns each prompt's new ids, perhaps padded after its end."""
+    prompts = SPEC["prompts"]
+    batch_size = SPEC["batch"]
+    generate(prompts[:batch_size], 2)  # warm-up
+
     start = time.perf_counter()
-    rows = [row for i in range(0, len(prompts), size) for row in write(prompts[i : i + size], SPEC["new_tokens"])]
+    rows = []
+    for first in range(0, len(prompts), batch_size):
+        rows.extend(generate(prompts[first : first + batch_size], SPEC["new_tokens"]))
     seconds = time.perf_counter() - start
-    finish(seconds=seconds, outputs=[row[: row.index(eos) + 1] if eos in row else row for row in rows])
+
+    outputs = [row[: row.index(eos_id) + 1] if eos_id in row else row for row in rows]
+    finish(seconds=seconds, outputs=outputs)

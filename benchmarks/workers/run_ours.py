@@ -16,14 +16,22 @@ process.use_threads(SPEC["threads"])
 
 
 def train():
-    settings = {**TRAINING, "model_name_or_path": SPEC["model"], "dataset_name_or_path": SPEC["data"], "do_train": True}
-    settings |= {"output_dir": SPEC["output"], "prompt_template": SPEC["prompt"], "threads": SPEC["threads"]}
-    settings |= {"max_steps": SPEC["steps"], "per_device_train_batch_size": SPEC["batch"], "lora": SPEC["lora"]}
-    settings |= {"benchmark_warmup_steps": SPEC["untimed"]}
-    trainer, watch = (
-        build_job(parse([f"--{key}={value}" for key, value in settings.items()])).trainer,
-        stopwatch(TrainerCallback),
-    )
+    settings = {
+        **TRAINING,
+        "model_name_or_path": SPEC["model"],
+        "dataset_name_or_path": SPEC["data"],
+        "do_train": True,
+        "output_dir": SPEC["output"],
+        "prompt_template": SPEC["prompt"],
+        "threads": SPEC["threads"],
+        "max_steps": SPEC["steps"],
+        "per_device_train_batch_size": SPEC["batch"],
+        "lora": SPEC["lora"],
+        "benchmark_warmup_steps": SPEC["untimed"],
+    }
+    flags = [f"--{key}={value}" for key, value in settings.items()]
+    trainer = build_job(parse(flags)).trainer
+    watch = stopwatch(TrainerCallback)
     trainer.add_callback(watch)
     trainer.train()
     record = trainer.benchmark.record
@@ -34,10 +42,16 @@ def train():
 
 def decode():
     model = load_model(SPEC["model"])
-    eos = model.config.eos_token_id
-    time_decoding(
-        lambda prompts, new: Generator(model, TrainerSettings(tgt_length=new), 0).generate(prompts, [eos]), eos
-    )
+    eos_id = model.config.eos_token_id
+
+    def generate(prompts, new_tokens):
+        settings = TrainerSettings(tgt_length=new_tokens)
+        return Generator(model, settings, seed=0).generate(prompts, [eos_id])
+
+    time_decoding(generate, eos_id)
 
 
-{"train": train, "decode": decode}[SPEC["job"]]()
+if SPEC["job"] == "train":
+    train()
+else:
+    decode()

@@ -14,17 +14,17 @@ process.use_threads(SPEC["threads"])
 model = load_model(SPEC["model"])  # a plain LlamaForCausalLM
 
 
-class InOrder(Trainer):
+class SequentialTrainer(Trainer):
     def _get_train_sampler(self):
         return paddle.io.BatchSampler(self.train_dataset, batch_size=SPEC["batch"])
 
 
 def collate(rows):
-    ids, labels = ([row[key] for row in rows] for key in ("input_ids", "labels"))
+    input_ids = [row["input_ids"] for row in rows]
     batch = {
-        "input_ids": padded(ids, 0),
-        "labels": padded(labels, -100),
-        "attention_mask": padded([[1] * len(x) for x in ids], 0),
+        "input_ids": padded(input_ids, 0),
+        "labels": padded([row["labels"] for row in rows], -100),
+        "attention_mask": padded([[1] * len(ids) for ids in input_ids], 0),
     }
     return {key: paddle.to_tensor(value) for key, value in batch.items()}
 
@@ -38,15 +38,28 @@ def train(model):
         SPEC["output"], max_steps=SPEC["steps"], per_device_train_batch_size=SPEC["batch"], **TRAINING
     )
     watch = stopwatch(TrainerCallback)
-    InOrder(model, args=args, train_dataset=SPEC["rows"], data_collator=collate, callbacks=[watch]).train()
+    trainer = SequentialTrainer(model, args=args, train_dataset=SPEC["rows"], data_collator=collate, callbacks=[watch])
+    trainer.train()
     finish(**watch.result())
 
 
-def write(prompts, new_tokens):
-    ids, mask = (paddle.to_tensor(padded(rows, 0, left=True)) for rows in (prompts, [[1] * len(x) for x in prompts]))
-    eos, inputs = model.config.eos_token_id, {"attention_mask": mask, "position_ids": (mask.cumsum(1) - 1).clip(0)}
-    options = {"decode_strategy": "greedy_search", "eos_token_id": eos, "pad_token_id": eos}
-    return model.generate(ids, **inputs, max_new_tokens=new_tokens, **options)[0].tolist()
+def generate(prompts, new_tokens):
+    input_ids = paddle.to_tensor(padded(prompts, 0, left=True))
+    attention_mask = paddle.to_tensor(padded([[1] * len(prompt) for prompt in prompts], 0, left=True))
+    eos_id = model.config.eos_token_id
+    outputs = model.generate(
+        input_ids,
+        attention_mask=attention_mask,
+        position_ids=(attention_mask.cumsum(1) - 1).clip(0),
+        max_new_tokens=new_tokens,
+        decode_strategy="greedy_search",
+        eos_token_id=eos_id,
+        pad_token_id=eos_id,
+    )
+    return outputs[0].tolist()
 
 
-train(model) if SPEC["job"] == "train" else time_decoding(write, model.config.eos_token_id)
+if SPEC["job"] == "train":
+    train(model)
+else:
+    time_decoding(generate, model.config.eos_token_id)

@@ -12,42 +12,50 @@ from paddle_trainers.runners.fast_model import FastLanguageModel
 
 process.use_threads(SPEC["threads"])
 model = FastLanguageModel.of(load_model(SPEC["model"]))
-block_projections = [
-    projection
-    for block in model.decoder.spec.blocks
-    for projection in (*block.attention.qkv, block.attention.output, *block.mlp.inputs, block.mlp.output)
-]
+block_projections = []
+for block in model.decoder.spec.blocks:
+    block_projections += [*block.attention.qkv, block.attention.output, *block.mlp.inputs, block.mlp.output]
 
 
-def ours(a, b, flip_a, flip_b):
-    left, right = matrix(a, flip_a), matrix(b, flip_b)
+def native_matmul(a, b, transpose_a, transpose_b):
+    left = matrix(a, transpose_a)
+    right = matrix(b, transpose_b)
     multiply(left, right, new_matrix(left.rows, right.columns))
 
 
 @paddle.no_grad()
-def step_seconds(product, rows):
+def step_seconds(matmul, rows):
     """Forward, the input's gradient, and the weight's if it is trained; the head on the supervised tokens alone."""
     tokens = sum(len(row["labels"]) for row in rows)
     supervised = sum(label != -100 for row in rows for label in row["labels"])
     work = [(projection, tokens) for projection in block_projections]
     work.append((model.head.projection, supervised))
-    inputs = {(count, width): paddle.ones([count, width]) for p, count in work for width in p.weight.shape}
+    activations = {}
+    for projection, count in work:
+        for width in projection.weight.shape:
+            activations[count, width] = paddle.ones([count, width])
+
     start = time.perf_counter()
     for projection, count in work:
         weight = projection.weight
-        flipped = projection.transposed
-        x, dy = (inputs[count, width] for width in (weight.shape[::-1] if flipped else weight.shape))
-        product(x, weight, False, flipped)
-        product(dy, weight, False, not flipped)
-        if not SPEC["lora"]:
-            product(*((dy, x) if flipped else (x, dy)), True, False)
+        transposed = projection.transposed
+        in_features, out_features = weight.shape[::-1] if transposed else weight.shape
+        x = activations[count, in_features]
+        grad_output = activations[count, out_features]
+        matmul(x, weight, False, transposed)
+        matmul(grad_output, weight, False, not transposed)
+        if SPEC["lora"]:
+            continue
+        if transposed:
+            matmul(grad_output, x, True, False)
+        else:
+            matmul(x, grad_output, True, False)
     return time.perf_counter() - start
 
 
-steps = [SPEC["rows"][i : i + SPEC["batch"]] for i in range(0, len(SPEC["rows"]), SPEC["batch"])]
-step_seconds(ours, steps[0])
-finish(
-    seconds=min(
-        sum(step_seconds(product, rows) for rows in steps[SPEC["untimed"] :]) for product in (ours, paddle.matmul)
-    )
-)
+steps = [SPEC["rows"][first : first + SPEC["batch"]] for first in range(0, len(SPEC["rows"]), SPEC["batch"])]
+timed_steps = steps[SPEC["untimed"] :]
+step_seconds(native_matmul, steps[0])  # warm-up
+native_seconds = sum(step_seconds(native_matmul, rows) for rows in timed_steps)
+paddle_seconds = sum(step_seconds(paddle.matmul, rows) for rows in timed_steps)
+finish(seconds=min(native_seconds, paddle_seconds))

@@ -32,27 +32,40 @@ def train():
         padding_free="padding_free" in SPEC["options"],
         **TRAINING,
     )
-    tokenizer, watch = AutoTokenizer.from_pretrained(SPEC["model"]), stopwatch(TrainerCallback)
+    tokenizer = AutoTokenizer.from_pretrained(SPEC["model"])
     tokenizer.pad_token = tokenizer.eos_token
-    lora = LoraConfig(r=8, lora_alpha=16, target_modules=LORA_TARGETS, task_type="CAUSAL_LM") if SPEC["lora"] else None
-    rows = Dataset.from_list([unshifted(row) for row in SPEC["rows"]])
+    lora_config = None
+    if SPEC["lora"]:
+        lora_config = LoraConfig(r=8, lora_alpha=16, target_modules=LORA_TARGETS, task_type="CAUSAL_LM")
+    dataset = Dataset.from_list([unshifted(row) for row in SPEC["rows"]])
+    watch = stopwatch(TrainerCallback)
     trainer = SFTTrainer(
-        model, args, train_dataset=rows, processing_class=tokenizer, peft_config=lora, callbacks=[watch]
+        model, args, train_dataset=dataset, processing_class=tokenizer, peft_config=lora_config, callbacks=[watch]
     )
     if model.is_gradient_checkpointing:
         raise SystemExit("TRL recomputes activations, which is not its fastest setting.")
-    for layer in model.model.layers if "compile" in SPEC["options"] else ():
-        layer.compile(dynamic=True)  # the layers share one compiled graph, which serves every length
+    if "compile" in SPEC["options"]:
+        for layer in model.model.layers:
+            layer.compile(dynamic=True)  # the layers share one compiled graph, which serves every length
     trainer.train()
     finish(**watch.result())
 
 
 @torch.inference_mode()
-def write(prompts, new_tokens):
-    ids, mask = (torch.tensor(padded(rows, 0, left=True)) for rows in (prompts, [[1] * len(x) for x in prompts]))
-    eos = model.config.eos_token_id
-    rows = model.generate(ids, attention_mask=mask, max_new_tokens=new_tokens, do_sample=False, pad_token_id=eos)
-    return rows[:, ids.shape[1] :].tolist()
+def generate(prompts, new_tokens):
+    input_ids = torch.tensor(padded(prompts, 0, left=True))
+    attention_mask = torch.tensor(padded([[1] * len(prompt) for prompt in prompts], 0, left=True))
+    output_ids = model.generate(
+        input_ids,
+        attention_mask=attention_mask,
+        max_new_tokens=new_tokens,
+        do_sample=False,
+        pad_token_id=model.config.eos_token_id,
+    )
+    return output_ids[:, input_ids.shape[1] :].tolist()
 
 
-train() if SPEC["job"] == "train" else time_decoding(write, model.config.eos_token_id)
+if SPEC["job"] == "train":
+    train()
+else:
+    time_decoding(generate, model.config.eos_token_id)
