@@ -16,6 +16,7 @@ from paddle_trainers.cli import options
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_with
+from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
 from paddle_trainers.console import notice, printable
 from paddle_trainers.data import build
 from paddle_trainers.data.io.records import BadRows, counted
@@ -129,20 +130,20 @@ def _is_encoder_decoder(model: Path) -> bool:
 
 
 def _reader(files: SplitFiles, settings: FinetuneSettings) -> SplitReader:
-    if settings.task == "causal_lm":
-        return ConversationReader(files, settings)
     if settings.task == "seq2seq":
         return Seq2SeqReader(files, settings)
+    if settings.task in LANGUAGE_MODEL_TASKS:
+        return ConversationReader(files, settings)
     return LabelledReader(files, settings, settings.task, settings.label_separator)
 
 
 def _builder(settings: FinetuneSettings, model: Path) -> build.RowBuilder:
     tokenizer = TextTokenizer.from_folder(tokenizer_folder(str(model)))
-    if settings.task == "causal_lm":
+    if settings.task == "seq2seq":
+        return Seq2SeqBuilder(settings, tokenizer, context_length(config_of(str(model))))
+    if settings.task in LANGUAGE_MODEL_TASKS:
         return CausalLMBuilder(settings, tokenizer)
     config = config_of(str(model))
-    if settings.task == "seq2seq":
-        return Seq2SeqBuilder(settings, tokenizer, context_length(config))
     heads, active = heads_in(config, model)
     return LabelledBuilder(settings, tokenizer, row_layout(settings, config, heads.get(active)))
 

@@ -20,7 +20,9 @@ from paddle_trainers.errors import UserError
 _UNICODE = ("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WINDOWS = ("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257")
 _EAST_ASIAN = ("gb18030", "big5", "cp932", "euc-jp", "cp949")
-_CANDIDATES = _UNICODE + _WINDOWS + _EAST_ASIAN
+# Without ISO-8859-9, which is a part of Windows-1254, chardet takes much Turkish for Icelandic.
+_CANDIDATES = (*_UNICODE, *_WINDOWS, *_EAST_ASIAN, "iso-8859-9")
+_SUPERSETS = {"ascii": "utf-8", "iso-8859-9": "windows-1254"}
 # chardet gives these two names only to a file with a byte-order mark.
 _CERTAIN = ("utf-8", "utf-16", "utf-32")
 _GB18030_MARK = "\ufeff".encode("gb18030")  # The one byte-order mark that chardet does not know.
@@ -80,7 +82,7 @@ def detect_encoding(path: Path, advice: str = "Save it as UTF-8") -> str:
     detected = chardet.detect(sample, include_encodings=_CANDIDATES, prefer_superset=False)["encoding"]
     if detected is None:
         raise UserError(f"{path} is not text, gzip, Parquet or xlsx. Save it in one of these forms.")
-    encoding = "utf-8" if detected == "ascii" else detected.lower()
+    encoding = _SUPERSETS.get(detected.lower(), detected.lower())
     if encoding not in _CERTAIN:
         _refuse_damaged_utf8(path, sample, advice)
         words = [word[:20] for word in sample.decode(encoding, "replace").split() if not word.isascii()]
