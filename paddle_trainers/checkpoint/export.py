@@ -115,7 +115,7 @@ def write_transformers(model: paddle.nn.Layer, folder: Path, token_ids: Mapping[
         task_settings = _task_settings(model)
         _write_head_files(model, folder)
     else:
-        architecture = type(model).__name__
+        architecture = family.architecture
         weights = family.to_torch_layout(unique_weights(model), architecture)
         tied = LM_HEAD_WEIGHT not in weights
         task_settings = {}
@@ -156,7 +156,7 @@ def _task_model_weights(model: TaskModel, architecture: str) -> dict[str, Export
         # Only the backbone's own class keeps the pooler. Where a classifier has one, it is the head's first layer.
         keeps_pooler = architecture == f"{family.class_prefix}Model" and model.backbone.pooler.is_trained
         kept = {name: tensor for name, tensor in kept.items() if keeps_pooler or ".pooler." not in name}
-    if architecture.endswith("ForCausalLM") and LM_HEAD_WEIGHT in weights:
+    if model.lm_head is not None and architecture == family.architecture and LM_HEAD_WEIGHT in weights:
         kept[LM_HEAD_WEIGHT] = weights[LM_HEAD_WEIGHT]
 
     exported = family.to_torch_layout(kept, architecture)
@@ -220,15 +220,16 @@ def write_peft(model: paddle.nn.Layer, folder: Path) -> None:
         "bias": "none",
         "inference_mode": True,
     }
+    if not family.is_transposed(f"{next(iter(layers))}.weight", 2):
+        settings["fan_in_fan_out"] = True
     write_json(folder / PEFT_CONFIG_FILE, settings)
 
 
 def _peft_target_modules(model: paddle.nn.Layer) -> list[str]:
     """Short names, such as q_proj, if every layer of those names has LoRA; or else whole paths."""
-    paths = lora_layers(model).keys()
-    short_names = {path.rpartition(".")[2] for path in paths}
-    same_named = [path for path, _ in model.named_sublayers() if path.rpartition(".")[2] in short_names]
-    if all(path in paths for path in same_named):
-        return sorted(short_names)
     family = family_of_model(model)
-    return sorted(family.torch_name(path) for path in paths)
+    paths = {family.torch_name(path) for path in lora_layers(model)}
+    short_names = {path.rpartition(".")[2] for path in paths}
+    all_paths = [family.torch_name(path) for path, _ in model.named_sublayers()]
+    same_named = {path for path in all_paths if path.rpartition(".")[2] in short_names}
+    return sorted(short_names if same_named == paths else paths)

@@ -28,7 +28,7 @@ from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.families import family_of
-from paddle_trainers.models.family import ModelFamily
+from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily
 from paddle_trainers.models.head_spec import HeadSpec, heads_in, own_pooling
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import all_weights, fill, unique_weights
@@ -87,9 +87,10 @@ def _load_whole_model(folder: Path, pretrained: bool, overrides: Mapping[str, ob
         specs, active = _stored_heads(settings, folder)
         overrides = {**overrides, "task_head": None}
     else:
-        overrides = {**overrides, "architectures": [family.model_class().__name__]}
+        overrides = {**overrides, "architectures": [family.architecture]}
     config = family.paddle_config(settings, folder, overrides)
 
+    config_says_tied = config.tie_word_embeddings
     stored = StoredWeights.find(folder) if pretrained else None
     arrays = family.read_weights(stored, config) if stored else iter(())
     model = _build(family, config, random=not pretrained)
@@ -97,7 +98,9 @@ def _load_whole_model(folder: Path, pretrained: bool, overrides: Mapping[str, ob
         model = with_heads(TaskModel(model) if family.is_encoder else model, specs, active)
         if stored:
             arrays = _with_head_weights(model, arrays, stored, saved_by_us=bool(settings.get("task_head")))
-    model.base_digest = _fill(model, family, arrays, folder) if stored else None
+    # A run that took a stored head for the embedding, as its config said, has a digest without that head.
+    undigested = [LM_HEAD_WEIGHT] if config_says_tied and family.is_decoder else []
+    model.base_digest = _fill(model, family, arrays, folder, undigested) if stored else None
     return model
 
 
@@ -132,7 +135,9 @@ def _with_head_weights(
     return chain(arrays, read_weights([head_file])) if head_file.exists() else arrays
 
 
-def _fill(model: paddle.nn.Layer, family: ModelFamily, arrays: Iterable[NamedArray], folder: Path) -> str:
+def _fill(
+    model: paddle.nn.Layer, family: ModelFamily, arrays: Iterable[NamedArray], folder: Path, undigested: list[str]
+) -> str:
     """Sets the model's weights, and returns their digest."""
     digests: dict[str, bytes] = {}
 
@@ -145,7 +150,7 @@ def _fill(model: paddle.nn.Layer, family: ModelFamily, arrays: Iterable[NamedArr
     optional = [name for name in targets if family.is_optional(name)]
     left_over = fill(targets, digested(), folder, optional)
     _check_left_over(left_over, model, family, folder)
-    in_order = [digests[name] for name in sorted(targets) if name in digests]
+    in_order = [digests[name] for name in sorted(targets) if name in digests and name not in undigested]
     return hashlib.sha256(b"".join(in_order)).hexdigest()[:16]
 
 

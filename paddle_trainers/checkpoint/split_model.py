@@ -13,8 +13,8 @@ from paddlenlp.transformers.model_utils import dtype_guard
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
-from paddle_trainers.models.families import family_of, model_types
-from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily, ModelKind
+from paddle_trainers.models.families import family_of
+from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import fill
 from paddle_trainers.models.weights import NamedArray, StoredWeights
@@ -30,6 +30,7 @@ _CONFIG_KEYS = (
     "refined_recompute",
     "use_flash_attention",
 )
+_ADVICE = "Only its own classes can be split by tensor or pipeline parallelism. Use data parallelism or sharding."
 
 
 def load_part(args: TrainingArguments, dtype: str) -> PretrainedModel:
@@ -48,6 +49,11 @@ def load_part(args: TrainingArguments, dtype: str) -> PretrainedModel:
     overrides["seq_length"] = args.max_length
     overrides["tensor_parallel_output"] = False  # Evaluation needs each token's whole row of logits.
     config = family.paddle_config(settings, folder, overrides)
+    if not isinstance(config, model_class.config_class):
+        raise UserError(
+            f"{folder} holds a {family.model_type!r} model with a feature that PaddleNLP's class lacks, such as a "
+            f"sliding window or a head_dim of its own. {_ADVICE}"
+        )
     with dtype_guard(dtype):
         model = model_class(config)
     if args.continue_training:
@@ -61,8 +67,7 @@ def _model_class(family: ModelFamily, folder: Path, *, pipeline: bool) -> type[P
     model_class = getattr(transformers, prefix + suffix, None)
     if model_class is None:
         raise UserError(
-            f"{folder} holds a {family.model_type!r} model, for which PaddleNLP has no {suffix} class. "
-            f"Choose a model of one of these types: {', '.join(model_types(ModelKind.DECODER))}."
+            f"{folder} holds a {family.model_type!r} model, for which PaddleNLP has no {suffix} class. {_ADVICE}"
         )
     return model_class
 

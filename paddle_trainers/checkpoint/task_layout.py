@@ -39,7 +39,7 @@ def torch_head_names(model: TaskModel) -> dict[str, str]:
 def torch_class_name(model: TaskModel) -> str:
     prefix = family_of_model(model).class_prefix
     if model.heads and model.head.spec.kind == "yes_no":
-        return f"{prefix}ForCausalLM"
+        return family_of_model(model).architecture
     if not torch_head_layers(model):
         return f"{prefix}Model"
     return prefix + _CLASS_SUFFIXES.get(model.head.spec.kind, "ForSequenceClassification")

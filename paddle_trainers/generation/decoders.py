@@ -31,3 +31,27 @@ def pick_rows(state: Nested, rows: np.ndarray, row_count: int) -> Nested:
         return state
     index = paddle.to_tensor(rows)
     return paddle.utils.map_structure(lambda tensor: paddle.gather(tensor, index), state)
+
+
+class RereadingDecoder:
+    """For LongRoPE, where every key of a text changes as that grows past `short_length` tokens.
+
+    At that step the rows so far become the prompts of a new start.
+    """
+
+    def __init__(self, decoder: Decoder, short_length: int) -> None:
+        self.decoder = decoder
+        self.short_length = short_length
+
+    def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
+        self.texts = [list(prompt) for prompt in prompts]
+        self.tokens_left = max_new_tokens
+        self.num_beams = num_beams
+        return self.decoder.start(prompts, max_new_tokens, num_beams)
+
+    def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
+        self.texts = [[*self.texts[row], token] for row, token in zip(rows.tolist(), tokens.tolist(), strict=True)]
+        self.tokens_left -= 1
+        if any(len(text) == self.short_length + 1 for text in self.texts):
+            return self.decoder.start(self.texts, self.tokens_left, self.num_beams)
+        return self.decoder.advance(rows, tokens)

@@ -8,7 +8,7 @@ from paddle_trainers.data.batching.unpadded import UnpaddedBatch
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.cache import KVCache
 from paddle_trainers.generation.decoders import Prompts, pick_rows
-from paddle_trainers.kernels.operands import Spans
+from paddle_trainers.kernels.operands import AttentionOptions, Spans
 from paddle_trainers.runners.transformer import EncoderMemory, TransformerStack
 
 Tensor: TypeAlias = paddle.Tensor
@@ -42,11 +42,11 @@ class _CachedDecoder:
         positions = self.cache.cursor.positions
         return self.model.logits(self.stack.hidden_states(tokens, positions, self._attend_to_cache, memory=memory))
 
-    def _attend_to_cache(self, number: int, qkv: Tensor) -> Tensor:
+    def _attend_to_cache(self, number: int, qkv: Tensor, options: AttentionOptions) -> Tensor:
         stack = self.stack
         cache = self.cache
         return stack.ops.cached_attention(
-            qkv, cache.layers[number], cache.cursor, stack.heads, stack.scale, self.position_bias
+            qkv, cache.layers[number], cache.cursor, stack.heads, options, self.position_bias
         )
 
 
@@ -61,13 +61,17 @@ class FastDecoder(_CachedDecoder):
         cursor = self.cache.cursor
         entries = paddle.to_tensor(np.repeat(cursor.slots * cursor.capacity, rows.lengths) + rows.positions)
 
-        def store_and_attend(number: int, qkv: Tensor) -> Tensor:
+        def store_and_attend(number: int, qkv: Tensor, options: AttentionOptions) -> Tensor:
             keys_and_values = qkv[:, stack.heads.query_width :].astype(stack.dtype)
             paddle.scatter_(self.cache.layers[number], entries, keys_and_values)
-            return stack.attend_within_rows(qkv, spans, self.position_bias)
+            return stack.attend_within_rows(qkv, spans, options, self.position_bias)
 
         last_tokens = spans.offsets[1:] - 1
-        return self.model.logits(stack.hidden_states(rows.ids, rows.positions, store_and_attend, wanted=last_tokens))
+        row_lengths = np.repeat(rows.lengths, rows.lengths)
+        hidden = stack.hidden_states(
+            rows.ids, rows.positions, store_and_attend, wanted=last_tokens, row_lengths=row_lengths
+        )
+        return self.model.logits(hidden)
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
         self.cache.advance(rows)

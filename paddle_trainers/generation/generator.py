@@ -6,7 +6,7 @@ from dataclasses import replace
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.beams import beam_search
-from paddle_trainers.generation.decoders import Decoder, Prompts
+from paddle_trainers.generation.decoders import Decoder, Prompts, RereadingDecoder
 from paddle_trainers.generation.fast_decoders import FastDecoder, FastSeq2SeqDecoder
 from paddle_trainers.generation.search import Search, generate
 from paddle_trainers.generation.stock_decoders import StockDecoder, StockSeq2SeqDecoder
@@ -43,10 +43,15 @@ class Generator:
         return run_search(self._decoder(), prompts, self._search(stop_ids))
 
     def _decoder(self) -> Decoder:
-        if self.path.fast:
-            model = FastLanguageModel.of(self.model, self.dtype)
-            return FastDecoder(model) if self.start_id is None else FastSeq2SeqDecoder(model, self.start_id)
-        return StockDecoder(self.model) if self.start_id is None else StockSeq2SeqDecoder(self.model, self.start_id)
+        if self.start_id is not None and self.path.fast:
+            return FastSeq2SeqDecoder(FastLanguageModel.of(self.model, self.dtype), self.start_id)
+        if self.start_id is not None:
+            return StockSeq2SeqDecoder(self.model, self.start_id)
+        decoder = (
+            FastDecoder(FastLanguageModel.of(self.model, self.dtype)) if self.path.fast else StockDecoder(self.model)
+        )
+        short_length = family_of_model(self.model).short_context_length(vars(self.model.config))
+        return decoder if short_length is None else RereadingDecoder(decoder, short_length)
 
     def _search(self, stop_ids: Collection[int]) -> Search:
         config = self.model.config

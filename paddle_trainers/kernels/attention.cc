@@ -11,8 +11,8 @@ constexpr Index QUERIES = 48, KEYS = 64;
 struct Layout {
   Index sequences;
   const Index *query_offsets, *key_offsets;
-  Index heads, groups, size, ldq, ldkv, causal, seed, longest, reach;
-  double scale, dropout;
+  Index heads, groups, size, ldq, ldkv, causal, seed, longest, reach, window;  // a window or a cap of 0 is none
+  double scale, dropout, cap;
   const float *q, *kv, *bias;
 };
 
@@ -37,6 +37,8 @@ struct Task {
   Index bias_column(Index i) const { return std::clamp(i - (queries - 1) - shift, -x.reach, x.reach) + x.reach; }
   Index bias_start(Index query) const { return queries - 1 - query; }
   Index seen(Index query) const { return x.causal ? query + shift + 1 : keys; }
+  Index first_seen(Index query) const { return x.window ? std::max<Index>(0, seen(query) - x.window) : 0; }
+  Index first_block(Index query) const { return first_seen(query) / KEYS * KEYS; }
   Index slot(Index query) const { return (first_query + query) * x.heads + head; }
 
   // Packs one head of every key as blocks of [size][KEYS].
@@ -64,23 +66,25 @@ EXPORT void attention(const Layout* layout, float* out, float* log_total) {
     pack(t.keys, size, t.v, x.ldkv, values, padded, 1);
 
     for (Index i = 0; i < t.queries; i += QUERIES) {
-      const Index rows = std::min(QUERIES, t.queries - i), seen = t.seen(i + rows - 1);
-      for (Index j = 0; j < seen; j += KEYS)
+      const Index rows = std::min(QUERIES, t.queries - i), start = t.first_block(i), seen = t.seen(i + rows - 1);
+      for (Index j = start; j < seen; j += KEYS)
         multiply_block(rows, std::min(KEYS, seen - j), size, {t.q + i * x.ldq, x.ldq, 1}, keys + j * size, KEYS, scores + j, ld, false);
       float inverse[QUERIES];
       for (Index r = 0; r < rows; ++r) {
-        float* row = scores + r * ld;
-        const Index own = t.seen(i + r), slot = t.slot(i + r);
-        if (x.bias) add_row(row, &t.bias[t.bias_start(i + r)], own);
+        const Index first = t.first_seen(i + r), own = t.seen(i + r) - first, slot = t.slot(i + r);
+        float* row = scores + r * ld + first;
+        if (x.cap) cap_row(row, own, x.cap);
+        if (x.bias) add_row(row, &t.bias[t.bias_start(i + r) + first], own);
         const float top = maximum(row, own), total = exponentiate(row, own, top);
-        if (x.dropout) each_vector(own, [&](Index j, int n) { store(row + j, drop(load(row + j, n), slot * x.longest + j), n); });
-        std::fill(row + own, row + seen, 0.f);
+        if (x.dropout) each_vector(own, [&](Index j, int n) { store(row + j, drop(load(row + j, n), slot * x.longest + first + j), n); });
+        std::fill(scores + r * ld + start, row, 0.f);
+        std::fill(row + own, scores + r * ld + seen, 0.f);
         inverse[r] = 1 / total;
         log_total[slot] = top + std::log(total);
       }
       float* y = out + t.slot(i) * size;
-      for (Index j = 0; j < seen; j += KEYS)
-        multiply_block(rows, size, std::min(KEYS, seen - j), {scores + j, ld, 1}, values + j * padded, padded, y, width, j > 0);
+      for (Index j = start; j < seen; j += KEYS)
+        multiply_block(rows, size, std::min(KEYS, seen - j), {scores + j, ld, 1}, values + j * padded, padded, y, width, j > start);
       for (Index r = 0; r < rows; ++r, y += width)
         each_vector(size, [&](Index d, int n) { store(y + d, load(y + d, n) * inverse[r], n); });
     }
@@ -110,28 +114,31 @@ EXPORT void attention_backward(const Layout* layout, const float* out, const flo
     std::fill(d_keys, d_keys + 2 * area, 0.f);
 
     for (Index i = 0; i < t.queries; i += QUERIES) {
-      const Index rows = std::min(QUERIES, t.queries - i), seen = t.seen(i + rows - 1), at = t.slot(i) * size;
+      const Index rows = std::min(QUERIES, t.queries - i), at = t.slot(i) * size;
+      const Index start = t.first_block(i), seen = t.seen(i + rows - 1);
       pack(rows, size, t.q + i * x.ldq, x.ldq, q, padded, 1);
       pack(rows, size, d_out + at, width, dy, padded, 1);
       float mean[QUERIES];
       for (Index r = 0; r < rows; ++r) mean[r] = dot(dy + r * padded, out + at + r * width, size);
 
-      for (Index j = 0; j < seen; j += KEYS) {
+      for (Index j = start; j < seen; j += KEYS) {
         const Index columns = std::min(KEYS, seen - j);
         multiply_block(rows, columns, size, {q, padded, 1}, keys_t + j * size, KEYS, p, KEYS, false);
         multiply_block(rows, columns, size, {dy, padded, 1}, values_t + j * size, KEYS, ds, KEYS, false);
         for (Index r = 0; r < rows; ++r)
           for (Index c = 0; c < columns; c += LANES) {
-            const int visible = int(std::clamp<Index>(t.seen(i + r) - j - c, 0, LANES));
+            const int first = int(std::clamp<Index>(t.first_seen(i + r) - j - c, 0, LANES));
+            const int end = int(std::clamp<Index>(t.seen(i + r) - j - c, 0, LANES));
             const Index cell = r * KEYS + c, counter = t.slot(i + r) * x.longest + j + c, biased = t.bias_start(i + r) + j + c;
-            const Vec score = x.bias ? load(p + cell) + load(&t.bias[biased]) : load(p + cell);
+            const Vec product = x.cap ? capped(load(p + cell), x.cap) : load(p + cell);
+            const Vec score = x.bias ? product + load(&t.bias[biased]) : product;
             const Vec weight = exponential(score - log_total[t.slot(i + r)]);
-            const Vec slope = keep(weight * (drop(load(ds + cell), counter) - mean[r]), visible, 0);
-            store(p + cell, keep(drop(weight, counter), visible, 0));
-            store(ds + cell, slope * scale);
+            const Vec slope = keep_between(weight * (drop(load(ds + cell), counter) - mean[r]), first, end);
+            store(p + cell, keep_between(drop(weight, counter), first, end));
+            store(ds + cell, (x.cap ? keep_between(slope * slope_of_cap(product, x.cap), first, end) : slope) * scale);
             if (d_bias) add_to(&bias_sums[biased], slope);
           }
-        multiply_block(rows, size, columns, {ds, KEYS, 1}, keys + j * padded, padded, dq, padded, j > 0);
+        multiply_block(rows, size, columns, {ds, KEYS, 1}, keys + j * padded, padded, dq, padded, j > start);
         multiply_block(columns, size, rows, {ds, 1, KEYS}, q, padded, d_keys + j * padded, padded, true);
         multiply_block(columns, size, rows, {p, 1, KEYS}, dy, padded, d_values + j * padded, padded, true);
       }
@@ -160,13 +167,15 @@ EXPORT void attention_backward(const Layout* layout, const float* out, const flo
 // One new token a row, whose queries come before its keys and values in `qkv`. `cache` is [slots, capacity, 2, groups,
 // size]; row r writes its key and value at (slots[r], positions[r]), and attends to that slot up to there.
 EXPORT void cached_attention(Index rows, const Index* slots, const Index* positions, Index capacity, Index heads, Index groups,
-                             Index size, double scale, const float* bias, Index reach, const float* qkv, float* cache, float* out) {
+                             Index size, double scale, Index window, double cap, const float* bias, Index reach, const float* qkv,
+                             float* cache, float* out) {
   const Index entry = 2 * groups * size, width = heads * size + entry, sharing = heads / groups;
   for (Index r = 0; r < rows; ++r) copy(cache + (slots[r] * capacity + positions[r]) * entry, qkv + r * width + heads * size, entry);
 
   each_in_parallel(rows * groups, (positions[0] + 1) * size * sharing, [&](Index task) {
-    const Index r = task / groups, group = task % groups, length = positions[r] + 1;
-    const float* keys = cache + slots[r] * capacity * entry + group * size;
+    const Index r = task / groups, group = task % groups;
+    const Index length = std::min(window, positions[r] + 1), first = positions[r] + 1 - length;
+    const float* keys = cache + (slots[r] * capacity + first) * entry + group * size;
     const float *values = keys + groups * size, *q = qkv + r * width + group * sharing * size;
     static thread_local Scratch scratch;
     float* scores = scratch.get(sharing * length);
@@ -178,7 +187,8 @@ EXPORT void cached_attention(Index rows, const Index* slots, const Index* positi
       for (Index s = 0; s < sharing; ++s) scores[s * length + j] = dot(q + s * size, keys + j * entry, size) * float(scale);
     }
     for (Index head = group * sharing; head < (group + 1) * sharing; ++head, scores += length) {
-      for (Index j = 0; bias && j < length; ++j) scores[j] += bias[head * (2 * reach + 1) + std::max(j - positions[r], -reach) + reach];
+      if (cap) cap_row(scores, length, cap);
+      for (Index j = 0; bias && j < length; ++j) scores[j] += bias[head * (2 * reach + 1) + std::max(j + 1 - length, -reach) + reach];
       const float inverse = 1 / exponentiate(scores, length, maximum(scores, length));
       each_vector(size, [&](Index d, int n) {
         Vec sum{};

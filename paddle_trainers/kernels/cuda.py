@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
-from paddle_trainers.kernels.operands import AttentionHeads, Spans
+from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans
 
 # isort: split
 from paddle.nn.functional.flash_attention import flash_attn_unpadded
@@ -13,7 +13,11 @@ Tensor: TypeAlias = paddle.Tensor
 fused = paddle.incubate.nn.functional
 
 
-def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+def add_rms_norm(
+    x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float, offset: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    if offset:
+        return reference.add_rms_norm(x, update, weight, epsilon, offset)
     total = x if update is None else x + update
     return total, fused.fused_rms_norm_ext(total.astype(weight.dtype), weight, epsilon)[0]
 
@@ -22,7 +26,10 @@ def swiglu(gate_up: Tensor) -> Tensor:
     return getattr(paddle.nn.functional, "swiglu", fused.swiglu)(gate_up)
 
 
-def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tensor:
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, interleaved: bool = False) -> Tensor:
+    if interleaved or 2 * cos.shape[1] < heads.head_dim:
+        return reference.rotary(qkv, cos, sin, heads, interleaved)
+
     def for_whole_head(table: Tensor) -> Tensor:
         return table.tile([1, 2]).astype(qkv.dtype).reshape([1, -1, 1, heads.head_dim])
 
@@ -34,11 +41,15 @@ def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tens
     return paddle.concat([q, k, v], axis=2).reshape(qkv.shape)
 
 
-def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads) -> Tensor:
-    if qkv.dtype == paddle.float32:  # flash attention exists in half precision only
-        return reference.attention(qkv, spans, heads)
+def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads, options: AttentionOptions) -> Tensor:
+    longest = int(spans.lengths.max())
+    slides = options.window is not None and options.window < longest
+    # This kernel has no float32, no window and no cap.
+    if qkv.dtype == paddle.float32 or slides or options.cap is not None:
+        return reference.attention(qkv, spans, heads, options)
     q, k, v = heads.split(qkv)
     offsets = spans.device_offsets
-    longest = int(spans.lengths.max())
-    out, _ = flash_attn_unpadded(q, k, v, offsets, offsets, longest, longest, heads.head_dim**-0.5, causal=True)
+    out, _ = flash_attn_unpadded(
+        q, k, v, offsets, offsets, longest, longest, options.scale, options.dropout, causal=options.causal
+    )
     return out.reshape([spans.tokens, heads.query_width])

@@ -19,6 +19,7 @@ class Kernels:
     linear = staticmethod(reference.linear)
     add_rms_norm = staticmethod(reference.add_rms_norm)
     add_layer_norm = staticmethod(reference.add_layer_norm)
+    qk_norm = staticmethod(reference.qk_norm)
     swiglu = staticmethod(reference.swiglu)
     activate = staticmethod(reference.activate)
     gated = staticmethod(reference.gated)

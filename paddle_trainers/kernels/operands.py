@@ -59,6 +59,8 @@ class AttentionOptions(NamedTuple):
     causal: bool = False
     dropout: float = 0.0
     seed: int = 0
+    window: int | None = None  # a causal query sees only this many keys, its own included
+    cap: float | None = None  # a score s becomes cap x tanh(s / cap)
 
     def pairs(self, queries: Spans, keys: Spans) -> int:
         """How many pairs there are of a query and a key that it sees."""
@@ -66,10 +68,17 @@ class AttentionOptions(NamedTuple):
         key_counts = keys.lengths
         if len(query_counts) != len(key_counts) or (self.causal and (query_counts > key_counts).any()):
             raise ValueError(f"Rows of {query_counts} queries cannot attend to rows of {key_counts} keys.")
-        pairs = query_counts * key_counts
-        if self.causal:
-            pairs -= query_counts * (query_counts - 1) // 2
-        return int(pairs.sum())
+        if self.window is not None and (self.window < 1 or not self.causal):
+            raise ValueError(f"A window of {self.window} keys needs causal attention, and at least one key.")
+        if not self.causal:
+            return int((query_counts * key_counts).sum())
+        return causal_pairs(key_counts, self.window) - causal_pairs(key_counts - query_counts, self.window)
+
+
+def causal_pairs(lengths: np.ndarray, window: int | None) -> int:
+    """How many pairs of a query and a key there are in causal self-attention within rows of these lengths."""
+    rising = lengths if window is None else np.minimum(lengths, window)
+    return int((rising * (rising + 1) // 2 + (lengths - rising) * rising).sum())
 
 
 @dataclass(frozen=True)

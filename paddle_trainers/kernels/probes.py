@@ -82,7 +82,15 @@ class _Probe:
         weight = self.leaf(self.sizes.width)
         total, normed = op(x, update, weight, 1e-2)
         _, without_update = op(x, None, weight, 1e-2)
-        return [total, normed, without_update]
+        _, with_offset = op(x, update, weight, 1e-2, 1.0)
+        return [total, normed, without_update, with_offset]
+
+    def qk_norm(self, op: _TensorOp) -> list[Tensor]:
+        heads = self.sizes.heads
+        qkv = self.leaf(self.tokens, heads.qkv_width)
+        by_head = op(qkv, self.leaf(heads.head_dim), self.leaf(heads.head_dim), heads, 1e-2, 1.0)
+        whole = op(qkv, self.leaf(heads.query_width), self.constant(heads.kv_width // 2), heads, 1e-2)
+        return [by_head, whole]
 
     def add_layer_norm(self, op: _NormOp) -> list[Tensor]:
         x = self.leaf(self.tokens, self.sizes.width) + 1
@@ -107,12 +115,21 @@ class _Probe:
 
     def rotary(self, op: _TensorOp) -> list[Tensor]:
         heads = self.sizes.heads
-        angles = self.constant(self.tokens, heads.head_dim // 2).astype("float32")
-        return [op(self.leaf(self.tokens, heads.qkv_width), angles.cos(), angles.sin(), heads)]
+        qkv = self.leaf(self.tokens, heads.qkv_width)
+        outputs = []
+        for pairs in (heads.head_dim // 2, heads.head_dim // 4 + 1):
+            angles = self.constant(self.tokens, pairs).astype("float32")
+            outputs += [op(qkv, angles.cos(), angles.sin(), heads, interleaved) for interleaved in (False, True)]
+        return outputs
 
     def attention(self, op: _TensorOp) -> list[Tensor]:
         heads = self.sizes.heads
-        return [op(self.leaf(self.tokens, heads.qkv_width), self.spans, heads)]
+        qkv = self.leaf(self.tokens, heads.qkv_width)
+        plain = AttentionOptions(heads.head_dim**-0.5, causal=True)
+        return [op(qkv, self.spans, heads, options) for options in (plain, self._windowed_and_capped())]
+
+    def _windowed_and_capped(self) -> AttentionOptions:
+        return AttentionOptions(0.2, causal=True, window=max(self.sizes.lengths) // 3 + 1, cap=2.0)
 
     def general_attention(self, op: _TensorOp) -> list[Tensor]:
         heads = self.sizes.heads
@@ -125,6 +142,8 @@ class _Probe:
             bias = self.leaf(heads.num_heads, _BIAS_COLUMNS)
             outputs.append(op(q, kv, self.spans, keys, heads, options, bias))
         outputs.append(op(q, kv, self.spans, keys, heads, AttentionOptions(0.1), None))
+        options = self._windowed_and_capped()._replace(dropout=0.3, seed=7)
+        outputs.append(op(q, kv, self.spans, keys, heads, options, bias))
         return outputs
 
     def cached_attention(self, op: _TensorOp) -> list[Tensor]:
@@ -134,15 +153,18 @@ class _Probe:
         cache = self.constant((rows + 1) * capacity, heads.kv_width)
         cursor = CacheCursor(np.arange(rows, 0, -1), self.spans.lengths - 1, capacity)
         bias = self.constant(heads.num_heads, _BIAS_COLUMNS)
-        plain = op(self.constant(rows, heads.qkv_width), cache, cursor, heads)
-        biased = op(self.constant(rows, heads.qkv_width), cache, cursor, heads, 0.3, bias)
-        return [plain, biased, cache]
+        plain = op(self.constant(rows, heads.qkv_width), cache, cursor, heads, AttentionOptions(0.1, causal=True))
+        biased = op(
+            self.constant(rows, heads.qkv_width), cache, cursor, heads, AttentionOptions(0.3, causal=True), bias
+        )
+        windowed = op(self.constant(rows, heads.qkv_width), cache, cursor, heads, self._windowed_and_capped(), bias)
+        return [plain, biased, windowed, cache]
 
     def cross_entropy(self, op: Callable[..., TokenLosses]) -> list[Tensor]:
         classes = sum(self.sizes.columns)
         outputs = []
-        for smoothing, scale in [(0.1, 2), (0, None)]:
-            losses = op(self.constant(self.tokens, classes) * 9, self.ids(classes), smoothing, scale)
+        for smoothing, scale, cap in [(0.1, 2, None), (0, None, None), (0.1, 2, 40.0)]:
+            losses = op(self.constant(self.tokens, classes) * 9, self.ids(classes), smoothing, scale, cap)
             outputs += [tensor for tensor in losses if tensor is not None]
         return outputs
 

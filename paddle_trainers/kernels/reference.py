@@ -3,9 +3,9 @@
 Activations are [tokens, width], with no padding. Paddle's autograd supplies the gradients.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -60,14 +60,35 @@ def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:
     return outputs[0] if len(outputs) == 1 else paddle.concat(outputs, axis=1)
 
 
-def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    """t = x + update, and t / sqrt(mean(t^2) + epsilon) x weight."""
-    total = x if update is None else x + update
+def _rms_norm(x: Tensor, weight: Tensor, epsilon: float, offset: float) -> Tensor:
     with paddle.amp.auto_cast(False):
-        wide = total.astype("float32")
+        wide = x.astype("float32")
         mean_square = (wide * wide).sum(-1, keepdim=True) / wide.shape[-1]
         normed = wide * paddle.rsqrt(mean_square + epsilon)
-        return total, normed.astype(weight.dtype) * weight
+        if offset:  # in half precision, the sum would lose most of the weight's digits
+            return (normed * (weight.astype("float32") + offset)).astype(weight.dtype)
+        return normed.astype(weight.dtype) * weight
+
+
+def add_rms_norm(
+    x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float, offset: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """t = x + update, and t / sqrt(mean(t^2) + epsilon) x (weight + offset)."""
+    total = x if update is None else x + update
+    return total, _rms_norm(total, weight, epsilon, offset)
+
+
+def qk_norm(
+    qkv: Tensor, q_weight: Tensor, k_weight: Tensor, heads: AttentionHeads, epsilon: float, offset: float = 0.0
+) -> Tensor:
+    """The RMS norm of the queries and of the keys, in runs as long as the weight: one head, or all of them."""
+
+    def normed(x: Tensor, weight: Tensor) -> Tensor:
+        runs = x.reshape([-1, weight.shape[0]])
+        return _rms_norm(runs, weight, epsilon, offset).astype(x.dtype).reshape(x.shape)
+
+    q, k, v = qkv.split([heads.query_width, heads.kv_width // 2, heads.kv_width // 2], axis=1)
+    return paddle.concat([normed(q, q_weight), normed(k, k_weight), v], axis=1)
 
 
 def add_layer_norm(
@@ -86,7 +107,7 @@ def activate(x: Tensor, kind: str) -> Tensor:
 
 def gated(gate_up: Tensor, kind: str) -> Tensor:
     """activate(gate) x up, where a row holds the gate and then the up projection."""
-    gate, up = gate_up.chunk(2, axis=1)
+    gate, up = gate_up.chunk(2, axis=-1)
     return activate(gate, kind) * up
 
 
@@ -94,35 +115,81 @@ def swiglu(gate_up: Tensor) -> Tensor:
     return gated(gate_up, "silu")
 
 
-def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tensor:
-    """Rotates each query and key head's pairs (i, i + head_dim / 2). `cos` and `sin` are [tokens, head_dim / 2]."""
+def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """Rotates n pairs at the start of x's last axis, where `cos` has n angles: (i, i + n), or (2i, 2i + 1)."""
+    count = cos.shape[-1]
+    if 2 * count < x.shape[-1]:
+        turned, rest = x.split([2 * count, -1], axis=-1)
+        return paddle.concat([rotate_pairs(turned, cos, sin, interleaved), rest], axis=-1)
+    cos = cos.astype(x.dtype)
+    sin = sin.astype(x.dtype)
+    first, second = x.reshape([*x.shape[:-1], count, 2]).unbind(-1) if interleaved else x.chunk(2, axis=-1)
+    pair = [first * cos - second * sin, second * cos + first * sin]
+    return paddle.stack(pair, axis=-1).reshape(x.shape) if interleaved else paddle.concat(pair, axis=-1)
+
+
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, interleaved: bool = False) -> Tensor:
+    """`rotate_pairs` on each query and key head. `cos` and `sin` are [tokens, head_dim / 2], or narrower."""
     tokens = qkv.shape[0]
     by_head = qkv.reshape([tokens, -1, heads.head_dim])
     qk, v = by_head.split([heads.num_heads + heads.num_kv_heads, heads.num_kv_heads], axis=1)
-    first, second = qk.chunk(2, axis=2)
-    cos = cos.unsqueeze(1).astype(qkv.dtype)
-    sin = sin.unsqueeze(1).astype(qkv.dtype)
-    qk = paddle.concat([first * cos - second * sin, second * cos + first * sin], axis=2)
+    qk = rotate_pairs(qk, cos.unsqueeze(1), sin.unsqueeze(1), interleaved)
     return paddle.concat([qk, v], axis=1).reshape([tokens, -1])
 
 
+def soft_cap(x: Tensor, cap: float | None) -> Tensor:
+    return x if cap is None else paddle.tanh(x / cap) * cap
+
+
 def _attention_weights(
-    q: Tensor, k: Tensor, scale: float, distances: np.ndarray, causal: bool, bias: Tensor | None
+    q: Tensor, k: Tensor, distances: np.ndarray, options: AttentionOptions, bias: Tensor | None
 ) -> Tensor:
-    """softmax(scale q k' + bias). `distances` holds each key's position minus its query's, as [..., queries, keys].
+    """softmax(cap(scale q k') + bias). `distances` has each key's position minus its query's: [..., queries, keys].
 
     q is [..., kv heads, query heads of each x queries, head_dim], and the result [..., heads, queries, keys].
     """
-    scores = paddle.matmul(q * scale, k, transpose_y=True).astype("float32")
-    scores = scores.reshape([*distances.shape[:-2], -1, *distances.shape[-2:]])
+    scores = paddle.matmul(q * options.scale, k, transpose_y=True).astype("float32")
+    scores = soft_cap(scores, options.cap).reshape([*distances.shape[:-2], -1, *distances.shape[-2:]])
     if bias is not None:
         reach = bias.shape[1] // 2
         columns = paddle.gather(bias.T, paddle.to_tensor(distances.clip(-reach, reach).ravel() + reach))
         scores = scores + columns.reshape([*distances.shape, -1]).moveaxis(-1, -3).astype("float32")
-    if causal:
-        mask = np.where(distances > 0, np.float32("-inf"), np.float32(0))
+    if options.causal:
+        hidden = distances > 0
+        if options.window is not None:
+            hidden |= distances <= -options.window
+        mask = np.where(hidden, np.float32("-inf"), np.float32(0))
         scores = scores + paddle.to_tensor(mask).unsqueeze(-3)
     return F.softmax(scores).astype(k.dtype)
+
+
+class _Tile(NamedTuple):
+    """Some queries of one row, and the keys that any of them sees."""
+
+    q: Tensor
+    kv: Tensor
+    tokens: np.ndarray  # the queries' numbers among all tokens
+    query_positions: np.ndarray
+    key_positions: np.ndarray
+
+
+def _tiles(q: Tensor, kv: Tensor, queries: Spans, keys: Spans, options: AttentionOptions) -> Iterator[_Tile]:
+    """Whole rows; or a window's length of queries at a time, which keeps the work in proportion to the window."""
+    q_rows = q.split(queries.lengths.tolist())
+    kv_rows = kv.split(keys.lengths.tolist())
+    for row_q, row_kv, first_token in zip(q_rows, kv_rows, queries.offsets, strict=False):
+        numbers = np.arange(row_q.shape[0])
+        key_count = row_kv.shape[0]
+        first_position = key_count - len(numbers) if options.causal else 0
+        if options.window is None or options.window >= key_count:
+            yield _Tile(row_q, row_kv, first_token + numbers, first_position + numbers, np.arange(key_count))
+            continue
+        runs = np.split(numbers, numbers[options.window :: options.window])
+        for run, run_q in zip(runs, row_q.split([len(run) for run in runs]), strict=True):
+            positions = first_position + run
+            start = max(0, int(positions[0]) + 1 - options.window)
+            end = int(positions[-1]) + 1
+            yield _Tile(run_q, row_kv[start:end], first_token + run, positions, np.arange(start, end))
 
 
 def general_attention(
@@ -141,24 +208,19 @@ def general_attention(
     """
     num_heads, num_kv_heads, head_dim = heads
     most_keys = int(keys.lengths.max())
-    q_rows = q.split(queries.lengths.tolist())
-    kv_rows = kv.split(keys.lengths.tolist())
     outputs = []
-    for row_q, row_kv, first_token in zip(q_rows, kv_rows, queries.offsets, strict=False):
-        query_count = row_q.shape[0]
-        key_count = row_kv.shape[0]
-        k, v = row_kv.reshape([key_count, 2, num_kv_heads, head_dim]).transpose([1, 2, 0, 3]).unbind()
-        grouped_q = row_q.reshape([query_count, -1, head_dim]).transpose([1, 0, 2])
+    for tile in _tiles(q, kv, queries, keys, options):
+        query_count = tile.q.shape[0]
+        key_count = tile.kv.shape[0]
+        k, v = tile.kv.reshape([key_count, 2, num_kv_heads, head_dim]).transpose([1, 2, 0, 3]).unbind()
+        grouped_q = tile.q.reshape([query_count, -1, head_dim]).transpose([1, 0, 2])
         grouped_q = grouped_q.reshape([num_kv_heads, -1, head_dim])
-
-        first_position = key_count - query_count if options.causal else 0
-        distances = np.arange(key_count) - (first_position + np.arange(query_count)[:, None])
-        weights = _attention_weights(grouped_q, k, options.scale, distances, options.causal, bias)
+        distances = tile.key_positions - tile.query_positions[:, None]
+        weights = _attention_weights(grouped_q, k, distances, options, bias)
 
         # A weight's dropout counter is its index in [tokens, heads, most_keys], as in attention.cc.
-        tokens = first_token + np.arange(query_count)[:, None]
-        first_counters = (tokens * num_heads + np.arange(num_heads)[:, None, None]) * most_keys
-        make_counters = partial(np.add, first_counters, np.arange(key_count))
+        first_counters = (tile.tokens[:, None] * num_heads + np.arange(num_heads)[:, None, None]) * most_keys
+        make_counters = partial(np.add, first_counters, tile.key_positions)
         weights = _hashed_dropout(weights, options.dropout, options.seed, make_counters)
 
         out = weights.reshape([num_kv_heads, -1, key_count]) @ v
@@ -167,10 +229,10 @@ def general_attention(
     return paddle.concat(outputs)
 
 
-def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads) -> Tensor:
-    """Causal self-attention within each row."""
+def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads, options: AttentionOptions) -> Tensor:
+    """Self-attention within each row."""
     q, kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
-    return general_attention(q, kv, spans, spans, heads, AttentionOptions(heads.head_dim**-0.5, causal=True))
+    return general_attention(q, kv, spans, spans, heads, options)
 
 
 def cached_attention(
@@ -178,10 +240,13 @@ def cached_attention(
     cache: Tensor,
     cursor: CacheCursor,
     heads: AttentionHeads,
-    scale: float | None = None,
+    options: AttentionOptions,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """One new token a row: stores its key and value at the cursor, and attends to its sequence up to there."""
+    """One new token a row: stores its key and value at the cursor, and attends to its sequence up to there.
+
+    `options` are causal, and their dropout is not applied.
+    """
     _, num_kv_heads, head_dim = heads
     rows = qkv.shape[0]
     starts = cursor.slots * cursor.capacity
@@ -189,18 +254,19 @@ def cached_attention(
     paddle.scatter_(cache, paddle.to_tensor(starts + cursor.positions), new_kv.astype(cache.dtype))
 
     # A shorter row repeats its last entry, masked, so that the cache's unwritten part is never read.
-    key_positions = np.arange(cursor.positions.max() + 1)
     query_positions = cursor.positions[:, None]
+    key_count = int(cursor.positions.max()) + 1
+    if options.window is not None:
+        key_count = min(key_count, options.window)
+    key_positions = np.maximum(query_positions + 1 - key_count, 0) + np.arange(key_count)
     entries = starts[:, None] + np.minimum(key_positions, query_positions)
     kv = paddle.gather(cache, paddle.to_tensor(entries.ravel()))
-    k, v = kv.reshape([rows, len(key_positions), 2, num_kv_heads, head_dim]).transpose([2, 0, 3, 1, 4]).unbind()
+    k, v = kv.reshape([rows, key_count, 2, num_kv_heads, head_dim]).transpose([2, 0, 3, 1, 4]).unbind()
 
-    if scale is None:
-        scale = head_dim**-0.5
     grouped_q = q.reshape([rows, num_kv_heads, -1, head_dim])
     distances = (key_positions - query_positions)[:, None]
-    weights = _attention_weights(grouped_q, k, scale, distances, causal=True, bias=bias)
-    return (weights.reshape([rows, num_kv_heads, -1, len(key_positions)]) @ v).reshape([rows, -1])
+    weights = _attention_weights(grouped_q, k, distances, options, bias)
+    return (weights.reshape([rows, num_kv_heads, -1, key_count]) @ v).reshape([rows, -1])
 
 
 def _log_sum_exp(logits: Tensor) -> Tensor:
@@ -224,14 +290,19 @@ def token_losses(logits: Tensor, labels: Tensor, smoothing: float) -> TokenLosse
         return TokenLosses(objective, nll, logits.detach().argmax(axis=1), None)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, scale: float | None) -> TokenLosses:
-    """`token_losses`, and the gradient of `scale` x the summed objective unless that is None. May overwrite logits."""
+def cross_entropy(
+    logits: Tensor, labels: Tensor, smoothing: float, scale: float | None, cap: float | None = None
+) -> TokenLosses:
+    """`token_losses` of the capped logits, and the gradient of `scale` x the summed objective unless that is None.
+
+    May overwrite the logits.
+    """
     logits = logits.detach()
     if scale is None:
-        return token_losses(logits, labels, smoothing)
+        return token_losses(soft_cap(logits, cap), labels, smoothing)
     logits.stop_gradient = False
     with paddle.set_grad_enabled(True):
-        losses = token_losses(logits, labels, smoothing)
+        losses = token_losses(soft_cap(logits, cap), labels, smoothing)
         (gradient,) = paddle.grad(losses.objective.sum() * scale, logits)
     return TokenLosses(losses.objective.detach(), losses.nll.detach(), losses.best, gradient)
 

@@ -40,56 +40,117 @@ INLINE Moments moments(const float* x, Index width, bool centred, double epsilon
   return {mean, 1 / std::sqrt(sum_lanes(squares) / width + float(epsilon))};
 }
 
+// A layer norm if `centred`, and else an RMS norm, which multiplies by `weight` + `offset`.
+struct Norm {
+  Index width;
+  const float* weight;
+  float offset;
+  bool centred;
+  double epsilon;
+
+  INLINE Vec gain(Index i, int n) const { return load(weight + i, n) + offset; }
+
+  // `bias` may be null.
+  INLINE void forward(const float* x, const float* bias, float* out) const {
+    const Moments m = moments(x, width, centred, epsilon);
+    each_vector(width, [&](Index i, int n) {
+      const Vec scaled = (load(x + i, n) - m.mean) * m.inverse * gain(i, n);
+      store(out + i, bias ? scaled + load(bias + i, n) : scaled, n);
+    });
+  }
+
+  // Calls take(i, n, a vector of x's gradient) along the row. `d_weight` and `d_bias` are added to, and may be null.
+  template <class Take>
+  INLINE void backward(const float* x, const float* d_out, float* d_weight, float* d_bias, Take take) const {
+    const Moments m = moments(x, width, centred, epsilon);
+    const auto unit = [&](Index i, int n) { return (load(x + i, n) - m.mean) * m.inverse; };
+    Vec along{}, sum{};
+    each_vector(width, [&](Index i, int n) {
+      const Vec g = load(d_out + i, n) * gain(i, n);
+      along += g * unit(i, n), sum += g;
+    });
+    const float shrink = sum_lanes(along) / width, shift = centred ? sum_lanes(sum) / width : 0;
+    each_vector(width, [&](Index i, int n) {
+      const Vec dy = load(d_out + i, n);
+      take(i, n, (dy * gain(i, n) - shift - unit(i, n) * shrink) * m.inverse);
+      if (d_weight) add_to(d_weight + i, dy * unit(i, n), n);
+      if (d_bias) add_to(d_bias + i, dy, n);
+    });
+  }
+};
+
+// A parameter's gradient is summed by blocks of rows, not by threads, so that the thread count does not change it.
+constexpr Index BLOCK = 32;
+
+class BlockSums {
+  float* gradient;  // null for a frozen parameter
+  Index width;
+  std::vector<float> sums;
+
+ public:
+  BlockSums(float* gradient, Index rows, Index width) : gradient(gradient), width(width), sums(gradient ? ceil_div(rows, BLOCK) * width : 0) {}
+  float* of_row(Index row) { return gradient ? &sums[row / BLOCK * width] : nullptr; }
+  void add_up() const {
+    for (size_t i = 0; i < sums.size(); i += width) add_row(gradient, &sums[i], width);
+  }
+};
+
+template <class Body>
+void each_row_by_blocks(Index rows, Index width, Body body) {
+  each_in_parallel(ceil_div(rows, BLOCK), BLOCK * width, [&](Index block) {
+    for (Index row = block * BLOCK; row < std::min(rows, (block + 1) * BLOCK); ++row) body(row);
+  });
+}
+
 }  // namespace
 
 // A layer norm, or without `bias` an RMS norm. `update` may be null, and then `total` is not written.
-EXPORT void add_norm(Index rows, Index width, const float* x, const float* update, const float* weight, const float* bias,
-                     double epsilon, float* total, float* normed) {
+EXPORT void add_norm(Index rows, Index width, const float* x, const float* update, const float* weight, double offset,
+                     const float* bias, double epsilon, float* total, float* normed) {
+  const Norm norm{width, weight, float(offset), bias != nullptr, epsilon};
   each_in_parallel(rows, width, [&](Index row) {
     const Index at = row * width;
-    const float* source = x + at;
-    if (update) {
-      each_vector(width, [&](Index i, int n) { store(total + at + i, load(source + i, n) + load(update + at + i, n), n); });
-      source = total + at;
-    }
-    const Moments m = moments(source, width, bias, epsilon);
-    each_vector(width, [&](Index i, int n) {
-      const Vec scaled = (load(source + i, n) - m.mean) * m.inverse * load(weight + i, n);
-      store(normed + at + i, bias ? scaled + load(bias + i, n) : scaled, n);
-    });
+    if (update) each_vector(width, [&](Index i, int n) { store(total + at + i, load(x + at + i, n) + load(update + at + i, n), n); });
+    norm.forward((update ? total : x) + at, bias, normed + at);
   });
 }
 
 // `d_total`, `d_copy`, `d_weight` and `d_bias` may be null. `d_copy` gets the same as `d_x`; the last two are added to.
-EXPORT void add_norm_backward(Index rows, Index width, const float* total, const float* weight, Index centred, double epsilon,
-                              const float* d_normed, const float* d_total, float* d_x, float* d_copy, float* d_weight,
-                              float* d_bias) {
-  constexpr Index BLOCK = 32;  // partial sums by block, not by thread, so that the thread count does not change the result
-  const Index blocks = ceil_div(rows, BLOCK);
-  std::vector<float> weight_sums(d_weight ? blocks * width : 0), bias_sums(d_bias ? blocks * width : 0);
-  each_in_parallel(blocks, BLOCK * width, [&](Index block) {
-    for (Index row = block * BLOCK; row < std::min(rows, (block + 1) * BLOCK); ++row) {
-      const Index at = row * width;
-      const Moments m = moments(total + at, width, centred, epsilon);
-      const auto unit = [&](Index i, int n) { return (load(total + at + i, n) - m.mean) * m.inverse; };
-      Vec along{}, sum{};
-      each_vector(width, [&](Index i, int n) {
-        const Vec g = load(d_normed + at + i, n) * load(weight + i, n);
-        along += g * unit(i, n), sum += g;
-      });
-      const float shrink = sum_lanes(along) / width, shift = centred ? sum_lanes(sum) / width : 0;
-      each_vector(width, [&](Index i, int n) {
-        const Vec dy = load(d_normed + at + i, n), dx = (dy * load(weight + i, n) - shift - unit(i, n) * shrink) * m.inverse;
-        const Vec whole = d_total ? dx + load(d_total + at + i, n) : dx;
-        store(d_x + at + i, whole, n);
-        if (d_copy) store(d_copy + at + i, whole, n);
-        if (d_weight) add_to(&weight_sums[block * width + i], dy * unit(i, n), n);
-        if (d_bias) add_to(&bias_sums[block * width + i], dy, n);
-      });
-    }
+EXPORT void add_norm_backward(Index rows, Index width, const float* total, const float* weight, double offset, Index centred,
+                              double epsilon, const float* d_normed, const float* d_total, float* d_x, float* d_copy,
+                              float* d_weight, float* d_bias) {
+  const Norm norm{width, weight, float(offset), centred != 0, epsilon};
+  BlockSums weight_sums(d_weight, rows, width), bias_sums(d_bias, rows, width);
+  each_row_by_blocks(rows, width, [&](Index row) {
+    const Index at = row * width;
+    norm.backward(total + at, d_normed + at, weight_sums.of_row(row), bias_sums.of_row(row), [&](Index i, int n, Vec dx) {
+      const Vec whole = d_total ? dx + load(d_total + at + i, n) : dx;
+      store(d_x + at + i, whole, n);
+      if (d_copy) store(d_copy + at + i, whole, n);
+    });
   });
-  for (size_t i = 0; i < weight_sums.size(); i += width) add_row(d_weight, &weight_sums[i], width);
-  for (size_t i = 0; i < bias_sums.size(); i += width) add_row(d_bias, &bias_sums[i], width);
+  weight_sums.add_up();
+  bias_sums.add_up();
+}
+
+// An RMS norm of each run of `size` floats in the `count` columns that `x` and `out` point at. Rows are `ld` apart.
+EXPORT void norm_runs(Index rows, Index ld, Index count, Index size, const float* x, const float* weight, double offset,
+                      double epsilon, float* out) {
+  const Norm norm{size, weight, float(offset), false, epsilon};
+  each_in_parallel(rows, count, [&](Index row) {
+    for (Index at = row * ld; at < row * ld + count; at += size) norm.forward(x + at, nullptr, out + at);
+  });
+}
+
+EXPORT void norm_runs_backward(Index rows, Index ld, Index count, Index size, const float* x, const float* weight, double offset,
+                               double epsilon, const float* d_out, float* d_x, float* d_weight) {
+  const Norm norm{size, weight, float(offset), false, epsilon};
+  BlockSums weight_sums(d_weight, rows, size);
+  each_row_by_blocks(rows, count, [&](Index row) {
+    for (Index at = row * ld; at < row * ld + count; at += size)
+      norm.backward(x + at, d_out + at, weight_sums.of_row(row), nullptr, [&](Index i, int n, Vec dx) { store(d_x + at + i, dx, n); });
+  });
+  weight_sums.add_up();
 }
 
 // f(x); or with `gated`, where a row of x is a gate and then as many values, f(gate) values.
@@ -115,29 +176,46 @@ EXPORT void activate_backward(Index rows, Index width, Index kind, Index gated, 
   });
 }
 
-// Turns the first `turned` heads of each row and copies the rest. The gradient is the same with `direction` -1.
-EXPORT void rotary(Index rows, Index width, Index turned, Index half, const float* x, const float* cos, const float* sin,
-                   double direction, float* out) {
+// Turns `half` pairs in each of a row's first `turned` heads, and copies the rest. A pair is (i, i + half), or (2i, 2i + 1)
+// if `interleaved`. The gradient is the same with `direction` -1.
+EXPORT void rotary(Index rows, Index width, Index turned, Index size, Index half, Index interleaved, const float* x,
+                   const float* cos, const float* sin, double direction, float* out) {
+  const float sign = direction;
   each_in_parallel(rows, width, [&](Index row) {
-    for (Index head = 0; head < turned; ++head)
-      each_vector(half, [&](Index i, int n) {
-        const Index at = row * width + head * 2 * half + i;
-        const Vec c = load(cos + row * half + i, n), s = load(sin + row * half + i, n) * float(direction);
-        const Vec first = load(x + at, n), second = load(x + at + half, n);
-        store(out + at, first * c - second * s, n);
-        store(out + at + half, second * c + first * s, n);
-      });
-    const Index done = turned * 2 * half;
+    const float *c = cos + row * half, *s = sin + row * half;
+    for (Index head = 0; head < turned; ++head) {
+      const float* __restrict from = x + row * width + head * size;
+      float* __restrict to = out + row * width + head * size;
+      if (interleaved) {
+        for (Index i = 0; i < half; ++i) {
+          to[2 * i] = from[2 * i] * c[i] - from[2 * i + 1] * s[i] * sign;
+          to[2 * i + 1] = from[2 * i + 1] * c[i] + from[2 * i] * s[i] * sign;
+        }
+      } else {
+        each_vector(half, [&](Index i, int n) {
+          const Vec cosine = load(c + i, n), sine = load(s + i, n) * sign;
+          const Vec first = load(from + i, n), second = load(from + half + i, n);
+          store(to + i, first * cosine - second * sine, n);
+          store(to + half + i, second * cosine + first * sine, n);
+        });
+      }
+      copy(to + 2 * half, from + 2 * half, size - 2 * half);
+    }
+    const Index done = turned * size;
     copy(out + row * width + done, x + row * width + done, width - done);
   });
 }
 
-// Writes each row's objective, negative log-likelihood and argmax. With `with_gradient`, the logits become the
-// gradient of `scale` x the summed objective; without, they are left undefined.
+// Writes each row's objective, negative log-likelihood and argmax, after a soft `cap` of the logits unless that is 0. With
+// `with_gradient`, the logits become the gradient of `scale` x the summed objective; without, they are left undefined.
 EXPORT void cross_entropy(Index rows, Index classes, float* logits, const Index* labels, double smoothing, double scale,
-                          Index with_gradient, float* objective, float* nll, Index* best) {
+                          double cap, Index with_gradient, float* objective, float* nll, Index* best) {
   each_in_parallel(rows, classes, [&](Index row) {
     float* x = logits + row * classes;
+    static thread_local Scratch scratch;
+    float* slopes = cap && with_gradient ? scratch.get(classes) : nullptr;
+    if (cap) cap_row(x, classes, cap);
+    if (slopes) each_vector(classes, [&](Index i, int n) { store(slopes + i, slope_of_cap(load(x + i, n), cap), n); });
     const float top = maximum(x, classes), target = x[labels[row]] - top;
     best[row] = (std::find(x, x + classes, top) - x) % classes;  // not found among NaNs
     Vec sum{};
@@ -150,6 +228,7 @@ EXPORT void cross_entropy(Index rows, Index classes, float* logits, const Index*
     const float factor = scale / total, floor = scale * smoothing / classes;
     each_vector(classes, [&](Index i, int n) { store(x + i, load(x + i, n) * factor - floor, n); });
     x[labels[row]] -= scale * (1 - smoothing);
+    if (slopes) each_vector(classes, [&](Index i, int n) { store(x + i, load(x + i, n) * load(slopes + i, n), n); });
   });
 }
 

@@ -74,6 +74,9 @@ INLINE void store(float* p, Vec v, int count = LANES) {
 // `v` in the first `count` lanes, and `rest` in the others.
 INLINE Vec keep(Vec v, int count, float rest) { return count == LANES ? v : lane_numbers() < count ? v : splat(rest); }
 
+// `v` in the lanes from `first` up to `end`, and zero in the others.
+INLINE Vec keep_between(Vec v, int first, int end) { return keep(first ? lane_numbers() < first ? Vec{} : v : v, end, 0); }
+
 // Calls body(offset, count) over [0, n): whole vectors, then the remainder.
 template <class Body>
 INLINE void each_vector(Index n, Body body) {
@@ -145,6 +148,21 @@ INLINE Vec exponential(Vec x) {
   series = series * r + 1.f;
   const Vec power = (Vec)((((IntVec)shifted + 127) & 255) << 23);
   return x < -87.f ? Vec{} : series * power;
+}
+
+// By its series near 0, where the other form would lose digits.
+INLINE Vec hyperbolic_tangent(Vec x) {
+  const Vec square = x * x;
+  const Vec series = x * (1.f + square * (-1.f / 3 + square * (2.f / 15 + square * (-17.f / 315 + square * (62.f / 2835)))));
+  return square < 0.0625f ? series : 1.f - 2.f / (exponential(2.f * x) + 1.f);
+}
+
+// A soft cap: cap x tanh(x / cap). Its slope can be told from the capped value.
+INLINE Vec capped(Vec x, float cap) { return cap * hyperbolic_tangent(x * (1 / cap)); }
+INLINE Vec slope_of_cap(Vec capped_value, float cap) { return 1.f - capped_value * capped_value * (1 / (cap * cap)); }
+
+INLINE void cap_row(float* x, Index n, float cap) {
+  each_vector(n, [&](Index i, int count) { store(x + i, capped(load(x + i, count), cap), count); });
 }
 
 INLINE Vec square_root(Vec v) {

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from paddle.nn import Layer
 
     from paddle_trainers.kernels.projection import Projection
+    from paddle_trainers.models.rope import Rope
 
 
 @dataclass
@@ -26,27 +27,42 @@ class NormSpec:
     weight: Tensor
     bias: Tensor | None
     epsilon: float
+    offset: float = 0.0  # an RMSNorm multiplies by its weight + this
+
+
+@dataclass(eq=False)
+class RotaryTables:
+    """A model's own. Each reshapes to [positions, head_dim], with each angle in both halves of its row."""
+
+    cos: Tensor
+    sin: Tensor
 
 
 @dataclass
 class AttentionSpec:
-    norm: NormSpec
-    qkv: list[Projection]  # the query's, the key's and the value's
+    norm: NormSpec | None
+    qkv: list[Projection]  # the query's, the key's and the value's, or one for all three
     output: Projection
     weights_dropout: float = 0.0
     output_dropout: float = 0.0
+    output_norm: NormSpec | None = None
+    q_norm: NormSpec | None = None  # with `k_norm`: RMSNorms of each head, or of all, by the size of the weight
+    k_norm: NormSpec | None = None
+    rotary: Rope | RotaryTables | None = None
+    window: int | None = None  # how many keys a query sees, its own included
 
 
 @dataclass
 class MLPSpec:
-    """output(activation(up(x))) if `inputs` is [up], and output(activation(gate(x)) x up(x)) if it is [gate, up]."""
+    """output(activation(up(x))), or output(activation(gate(x)) x up(x)) where `inputs` make twice as many columns."""
 
-    norm: NormSpec
-    inputs: list[Projection]
+    norm: NormSpec | None
+    inputs: list[Projection]  # [up], [gate, up], or one for both
     output: Projection
     activation: str  # silu, relu, gelu or gelu_tanh
     activation_dropout: float = 0.0
     output_dropout: float = 0.0
+    output_norm: NormSpec | None = None
 
 
 @dataclass
@@ -67,14 +83,6 @@ class EmbeddingSpec:
     position_offset: int = 0  # the row of `positions` that stands for position 0
     norm: NormSpec | None = None
     dropout: float = 0.0
-
-
-@dataclass
-class RotarySpec:
-    """Rotary positions. Each table reshapes to [positions, head_dim], with each angle in both halves of its row."""
-
-    cos: Tensor
-    sin: Tensor
 
 
 @dataclass
@@ -108,7 +116,8 @@ class StackSpec:
     causal: bool
     norm_first: bool
     attention_scale: float | None = None  # head_dim ** -0.5 if None
-    rotary: RotarySpec | None = None
+    attention_cap: float | None = None  # a score s becomes cap x tanh(s / cap)
+    residual_scale: float = 1.0  # multiplies each sublayer's output
     relative_bias: RelativeBiasSpec | None = None
     final_norm: NormSpec | None = None
     final_dropout: float = 0.0
@@ -123,10 +132,11 @@ class BackboneSpec:
 
 @dataclass
 class LMHeadSpec:
-    """logits = projection(hidden x input_scale)."""
+    """logits = projection(hidden x input_scale), and with a `cap`, cap x tanh(logits / cap)."""
 
     projection: Projection
     input_scale: float = 1.0
+    cap: float | None = None
 
 
 @dataclass(frozen=True)
@@ -159,6 +169,16 @@ def weight_projection(weight: Tensor, *, transposed: bool, bias: Tensor | None =
     from paddle_trainers.kernels.projection import Projection
 
     return Projection(weight, transposed, bias=bias)
+
+
+def describe_embedding(layer: Layer) -> EmbeddingSpec:
+    """A causal language model's table of tokens."""
+    return EmbeddingSpec(layer.weight)
+
+
+def head_projection(lm_head: Layer) -> Projection:
+    """A causal language model's head."""
+    return weight_projection(lm_head.weight, transposed=getattr(lm_head, "transpose_y", False))
 
 
 def dropout_rate(dropout: Layer) -> float:

@@ -22,7 +22,6 @@ _RUN_KEYS = (
     "transformers_version",
     "_name_or_path",
     "pretraining_tp",
-    "layer_types",
     "use_flash_attention",
     "use_fused_rms_norm",
     "use_fused_rope",
@@ -32,7 +31,6 @@ _RUN_KEYS = (
     "tensor_parallel_rank",
     "pipeline_parallel_degree",
     "sequence_parallel",
-    "head_dim",
 )
 
 

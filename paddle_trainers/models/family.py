@@ -90,6 +90,11 @@ class ModelFamily(ABC):
         """Whether a task's head can be put on it."""
         return self.is_supported and not self.is_encoder_decoder
 
+    @property
+    def architecture(self) -> str:
+        """The class of transformers that stands for `model_class`."""
+        return self.model_class().__name__
+
     # The config
 
     @abstractmethod
@@ -125,6 +130,10 @@ class ModelFamily(ABC):
         factor = settings.get("rope_scaling_factor", 1) if scaling else 1
         return int(length * factor)
 
+    def short_context_length(self, settings: Mapping[str, Any]) -> int | None:
+        """The length beyond which all of a row's tokens get other positions, if there is one."""
+        return None
+
     def first_position(self, settings: Mapping[str, Any]) -> int:
         """The position id of a row's first token."""
         return 0
@@ -153,7 +162,7 @@ class ModelFamily(ABC):
     def build(self, config: PretrainedConfig) -> PretrainedModel:
         return self.model_class()(config)
 
-    def fast_path(self) -> FastPathSpec | None:
+    def fast_path(self, config: PretrainedConfig | None = None) -> FastPathSpec | None:
         """The model's layers as options of the shared block. Without them, the model's own `forward` runs."""
         return None
 
@@ -244,7 +253,7 @@ class ModelFamily(ABC):
 
 
 def unsupported_feature(path: Path, feature: str) -> UserError:
-    return UserError(f"{path} asks for {feature}, which PaddleNLP's model would compute wrongly. Choose another model.")
+    return UserError(f"{path} asks for {feature}, which this toolkit does not compute. Choose another model.")
 
 
 def check_sizes(settings: Mapping[str, Any], keys: Iterable[str], path: Path) -> None:

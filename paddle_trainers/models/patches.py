@@ -9,24 +9,28 @@ from paddle_trainers.framework import paddle
 
 # isort: split
 from paddle import nn
-from paddlenlp.transformers import LlamaConfig, LlamaForCausalLM
+from paddlenlp.transformers import PretrainedConfig, PretrainedModel
 
 
-def build_with_one_rotary_table(model_class: type[LlamaForCausalLM], config: LlamaConfig) -> LlamaForCausalLM:
+def build_with_one_rotary_table(model_class: type[PretrainedModel], config: PretrainedConfig) -> PretrainedModel:
     """Each layer would build its own table: 4 GB for Llama 3.1. Build them tiny, then share one of full size."""
     length = config.max_position_embeddings
     config.max_position_embeddings = 1
     model = model_class(config)
     config.max_position_embeddings = length
-    if config.use_long_sequence_strategies or not config.rope:
+    if getattr(config, "use_long_sequence_strategies", False) or not getattr(config, "rope", True):
         return model
 
-    first = model.llama.layers[0].self_attn
+    attentions = [layer.self_attn for layer in model.base_model.layers]
+    first = attentions[0]
     first.max_position_embeddings = length
-    first._init_rope()
-    for layer in model.llama.layers:
-        layer.self_attn.max_position_embeddings = length
-        layer.self_attn.rotary_emb = first.rotary_emb
+    if hasattr(first, "_init_rope"):  # a Llama's, which knows the scalings
+        first._init_rope()
+    else:
+        first.rotary_emb = type(first.rotary_emb)(first.head_dim, length, config.rope_theta)
+    for attention in attentions:
+        attention.max_position_embeddings = length
+        attention.rotary_emb = first.rotary_emb
     return model
 
 

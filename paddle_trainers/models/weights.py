@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +43,13 @@ class StoredWeights:
     def arrays(self) -> Iterator[NamedArray]:
         return read_weights(self.files)
 
+    def names(self) -> list[str]:
+        return [name for path in self.files for name in _names_in(path)]
+
+    def pick(self, *names: str) -> list[np.ndarray]:
+        found = dict(read_weights(self.files, names))
+        return [found[name] for name in names]
+
 
 def weight_files(folder: Path, names: tuple[str, ...] = MODEL_FILES) -> list[Path]:
     """The first of `names` that the folder holds, whole or in shards."""
@@ -60,12 +67,13 @@ def weight_files(folder: Path, names: tuple[str, ...] = MODEL_FILES) -> list[Pat
     raise UserError(message)
 
 
-def read_weights(paths: list[Path]) -> Iterator[NamedArray]:
+def read_weights(paths: list[Path], only: Collection[str] | None = None) -> Iterator[NamedArray]:
     """One tensor at a time. Paddle stores bfloat16 as uint16, which is undone here."""
     for path in paths:
-        arrays = _read_safetensors(path) if path.suffix == ".safetensors" else _read_pdparams(path)
+        arrays = _read_safetensors(path, only) if path.suffix == ".safetensors" else _read_pdparams(path)
         for name, array in arrays:
-            yield name, array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
+            if only is None or name in only:
+                yield name, array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
 
 
 def write_weights(path: Path, arrays: Mapping[str, np.ndarray], layout: str = "np") -> None:
@@ -103,10 +111,18 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot read the weights in {path}: {error}. Fetch or copy the file again.") from error
 
 
-def _read_safetensors(path: Path) -> Iterator[NamedArray]:
+def _names_in(path: Path) -> list[str]:
+    if path.suffix != ".safetensors":
+        return [name for name, _ in _read_pdparams(path)]
+    with _reading(path), safe_open(str(path), framework="np") as file:
+        return file.keys()
+
+
+def _read_safetensors(path: Path, only: Collection[str] | None) -> Iterator[NamedArray]:
     with _reading(path), safe_open(str(path), framework="np") as file:
         for name in file.keys():  # noqa: SIM118 (it is no dictionary)
-            yield name, file.get_tensor(name)
+            if only is None or name in only:
+                yield name, file.get_tensor(name)
 
 
 def _read_pdparams(path: Path) -> Iterator[NamedArray]:

@@ -140,6 +140,7 @@ class SequenceShard:
         # This rank's tokens.
         rows = np.repeat(chunk_rows, chunk_lengths)
         positions = np.repeat(chunk_starts, chunk_lengths) + _positions(chunk_lengths)
+        self.row_lengths = lengths[rows]
         self.real = positions < lengths[rows]  # false for the filling
         self.tokens = _starts(lengths)[rows] + np.minimum(positions, lengths[rows] - 1)  # their indices in the batch
 
@@ -174,9 +175,8 @@ class SequenceShard:
         """These rows of all ranks' `x`, laid end to end."""
         return paddle.gather(_AllGather.apply(x, self.group, self._clock), paddle.to_tensor(indices))
 
-    def attend(self, ops: Kernels, heads: AttentionHeads, qkv: Tensor) -> Tensor:
+    def attend(self, ops: Kernels, heads: AttentionHeads, qkv: Tensor, options: AttentionOptions) -> Tensor:
         """Causal attention for this rank's tokens."""
         q, own_kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
         kv = self.collect(own_kv, self._gathered_key_indices)
-        options = AttentionOptions(heads.head_dim**-0.5, causal=True)
         return ops.general_attention(q, kv, self.queries, self.keys, heads, options)

@@ -6,7 +6,7 @@ from paddle_trainers.adapters.sites import has_foreign_hook, own_layers
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.projection import ProjectionLayer
 from paddle_trainers.models.block import FastPathSpec
-from paddle_trainers.models.families import family_of_model, supported_families
+from paddle_trainers.models.families import family_of_model
 from paddle_trainers.runners.task_model import TaskModel
 
 _PLAIN_LAYERS = (paddle.nn.Linear, paddle.nn.Embedding, paddle.nn.LayerList)
@@ -36,10 +36,9 @@ def choose_path(model: paddle.nn.Layer, *, fast_path: bool = True, stock_reason:
 
 
 def _language_model_reason(model: paddle.nn.Layer) -> str | None:
-    spec = family_of_model(model).fast_path()
+    spec = family_of_model(model).fast_path(getattr(model, "config", None))
     if spec is None or spec.lm_class is None or not isinstance(model, spec.lm_class):
-        covered = [other.lm_class for other in _specs_of_same_kind(model) if other.lm_class]
-        return f"the model is a {type(model).__name__}, not {_any_of(covered)}"
+        return f"the model is a {type(model).__name__}, which no family describes"
     if type(model).forward is not spec.lm_class.forward:
         return f"{type(model).__name__} has its own forward"
     return _layers_reason(model, spec)
@@ -49,10 +48,9 @@ def _task_model_reason(model: TaskModel) -> str | None:
     if type(model).forward is not TaskModel.forward:
         return f"{type(model).__name__} has its own forward"
     backbone = model.backbone
-    spec = family_of_model(backbone).fast_path()
+    spec = family_of_model(backbone).fast_path(backbone.config)
     if spec is None or not isinstance(backbone, spec.backbone_class):
-        covered = [other.backbone_class for other in _specs_of_same_kind(backbone)]
-        return f"the backbone is a {type(backbone).__name__}, not {_any_of(covered)}"
+        return f"the backbone is a {type(backbone).__name__}, which no family describes"
     return _layers_reason(backbone, spec)
 
 
@@ -71,14 +69,3 @@ def _layers_reason(model: paddle.nn.Layer, spec: FastPathSpec) -> str | None:
         if has_foreign_hook(layer):
             return f"its layer {path} has a hook"
     return None
-
-
-def _specs_of_same_kind(model: paddle.nn.Layer) -> list[FastPathSpec]:
-    kind = family_of_model(model).kind
-    specs = [family.fast_path() for family in supported_families().values() if family.kind is kind]
-    return [spec for spec in specs if spec]
-
-
-def _any_of(classes: list[type]) -> str:
-    names = dict.fromkeys(cls.__name__ for cls in classes)
-    return " or ".join(f"a {name}" for name in names)

@@ -9,6 +9,7 @@ from paddle_trainers.adapters.modules import adapter_context
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.operands import Spans
+from paddle_trainers.kernels.reference import soft_cap
 from paddle_trainers.models.block import FastPathSpec, LMHeadSpec
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.runners.transformer import TransformerStack
@@ -17,7 +18,7 @@ Tensor: TypeAlias = paddle.Tensor
 
 
 def _fast_path_of(model: paddle.nn.Layer) -> FastPathSpec:
-    spec = family_of_model(model).fast_path()
+    spec = family_of_model(model).fast_path(model.config)
     if spec is None:
         raise ValueError(f"A {type(model).__name__} has no fast path. Ask choose_path first.")
     return spec
@@ -52,6 +53,10 @@ class FastLanguageModel:
         return cls(encoder, decoder, describe_lm_head(model))
 
     def logits(self, hidden: Tensor) -> Tensor:
+        return soft_cap(self.uncapped_logits(hidden), self.head.cap)
+
+    def uncapped_logits(self, hidden: Tensor) -> Tensor:
+        """For the loss, which applies the cap in place."""
         if self.head.input_scale != 1:
             hidden = hidden * self.head.input_scale
         return self.decoder.ops.linear(hidden, [self.head.projection])

@@ -1,25 +1,39 @@
 """What attention is told of the tokens' positions: rotary angles, or a bias by distance."""
 
 import math
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.block import RelativeBiasSpec, RotarySpec
+from paddle_trainers.models.block import RelativeBiasSpec, RotaryTables
+from paddle_trainers.models.rope import Rope
 
 Tensor: TypeAlias = paddle.Tensor
 
 
-def rotary_angles(spec: RotarySpec, positions: np.ndarray, head_dim: int) -> tuple[Tensor, Tensor]:
-    """Each token's cosines and sines, as [tokens, head_dim / 2]."""
+class RotaryAngles(NamedTuple):
+    """Each token's cosines and sines, as [tokens, pairs]."""
+
+    cos: Tensor
+    sin: Tensor
+    interleaved: bool
+
+
+def rotary_angles(
+    rotary: Rope | RotaryTables, positions: np.ndarray, row_lengths: np.ndarray, head_dim: int
+) -> RotaryAngles:
+    """`row_lengths` has the length of each token's row."""
+    if isinstance(rotary, Rope):
+        cos, sin = map(paddle.to_tensor, rotary.cos_and_sin(positions, row_lengths))
+        return RotaryAngles(cos, sin, rotary.interleaved)
     index = paddle.to_tensor(positions)
 
     def look_up(table: Tensor) -> Tensor:
         rows = paddle.gather(table.reshape([-1, head_dim]), index)
         return rows[:, : head_dim // 2].contiguous()
 
-    return look_up(spec.cos), look_up(spec.sin)
+    return RotaryAngles(look_up(rotary.cos), look_up(rotary.sin), interleaved=False)
 
 
 def relative_bias(spec: RelativeBiasSpec, reach: int, *, causal: bool) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.data.batching.unpadded import UnpaddedBatch
-from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.parallel.sequence import SequenceParallelGroup, SequenceShard
 from paddle_trainers.runners.fast_model import FastLanguageModel
@@ -34,6 +33,7 @@ def sharded_loss(
             rows.positions[shard.tokens],
             _across_ranks(model.decoder, shard),
             wanted=wanted if len(wanted) else np.zeros(1, np.int64),  # the other ranks need this one in any case
+            row_lengths=shard.row_lengths,
             recompute=options.recompute,
         )
 
@@ -68,6 +68,7 @@ def sharded_states(
         rows.positions[shard.tokens],
         _across_ranks(decoder, shard),
         wanted=own_wanted,
+        row_lengths=shard.row_lengths,
         recompute=options.recompute,
     )
     # Every rank goes on to the same loss, so N times its gradient comes back. The average over ranks needs just that.
@@ -75,11 +76,4 @@ def sharded_states(
 
 
 def _across_ranks(decoder: TransformerStack, shard: SequenceShard) -> Attend:
-    spec = decoder.spec
-    has_dropout = any(block.attention.weights_dropout for block in spec.blocks)
-    if has_dropout or spec.relative_bias or spec.attention_scale is not None:
-        raise UserError(
-            "sequence_parallel_size does not cover attention with dropout, a position bias or a scale of its own, "
-            "which this model has. Remove it."
-        )
-    return lambda _, qkv: shard.attend(decoder.ops, decoder.heads, qkv)
+    return lambda _, qkv, options: shard.attend(decoder.ops, decoder.heads, qkv, options)

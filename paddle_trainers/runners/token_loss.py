@@ -67,8 +67,9 @@ def loss_from_hidden(
     def chunk_loss(states: Tensor, targets: np.ndarray) -> tuple[Totals, np.ndarray]:
         options.clock.switch("forward")
         with options.autocast():
-            logits = model.logits(states)
-        losses = ops.cross_entropy(logits, paddle.to_tensor(targets.clip(0)), options.smoothing, options.scale)
+            logits = model.uncapped_logits(states)
+        classes = paddle.to_tensor(targets.clip(0))
+        losses = ops.cross_entropy(logits, classes, options.smoothing, options.scale, model.head.cap)
         totals = _totals(losses, targets)
         if options.scale is not None:
             options.clock.switch("backward")

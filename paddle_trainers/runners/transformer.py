@@ -19,17 +19,18 @@ from paddle_trainers.framework import paddle
 from paddle.distributed.fleet.utils import recompute as paddle_recompute
 
 from paddle_trainers.kernels.dispatch import kernels_for
-from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans
+from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans, causal_pairs
 from paddle_trainers.kernels.projection import token_flops
-from paddle_trainers.models.block import AttentionSpec, MLPSpec, NormSpec, StackSpec
+from paddle_trainers.models.block import AttentionSpec, MLPSpec, NormSpec, RotaryTables, StackSpec
+from paddle_trainers.models.rope import Rope
 from paddle_trainers.runners.dropout_seeds import BlockSeeds, SeedSource
-from paddle_trainers.runners.positions import relative_bias, rotary_angles
+from paddle_trainers.runners.positions import RotaryAngles, relative_bias, rotary_angles
 
 Tensor: TypeAlias = paddle.Tensor
 Residual: TypeAlias = tuple[Tensor, Tensor | None]
-# Self-attention that the caller does, over a cache or across ranks: from a block's number and the tokens' queries,
-# keys and values side by side, to the attention's output.
-Attend: TypeAlias = Callable[[int, Tensor], Tensor]
+# Self-attention that the caller does, over a cache or across ranks: from a block's number, the tokens' queries,
+# keys and values side by side, and the block's options, to the attention's output.
+Attend: TypeAlias = Callable[[int, Tensor, AttentionOptions], Tensor]
 
 
 class EncoderMemory(NamedTuple):
@@ -47,7 +48,7 @@ class _SharedInputs:
 
     attention: Spans | Attend
     joined_qkv: bool  # one product makes the queries, keys and values; otherwise the queries have their own
-    angles: tuple[Tensor, Tensor] | None
+    angles: dict[Rope | RotaryTables, RotaryAngles]
     position_bias: Tensor | None
     memory: EncoderMemory | None
 
@@ -76,11 +77,14 @@ class TransformerStack:
         *,
         memory: EncoderMemory | None = None,
         wanted: np.ndarray | None = None,
+        row_lengths: np.ndarray | None = None,
         recompute: bool = False,
     ) -> Tensor:
         """`embed`, then `forward`."""
         x = self.embed(ids, positions)
-        return self.forward(x, positions, attention, memory=memory, wanted=wanted, recompute=recompute)
+        return self.forward(
+            x, positions, attention, memory=memory, wanted=wanted, row_lengths=row_lengths, recompute=recompute
+        )
 
     def embed(self, ids: np.ndarray, positions: np.ndarray, token_types: np.ndarray | None = None) -> Tensor:
         """The input of `forward`, which applies the embedding's dropout."""
@@ -93,7 +97,7 @@ class TransformerStack:
             x = x + self.ops.embedding(spec.token_types, paddle.to_tensor(token_types))
         if spec.positions is not None:
             x = x + self.ops.embedding(spec.positions, paddle.to_tensor(positions + spec.position_offset))
-        return x if spec.norm is None else self._norm_of_sum(spec.norm, x, None)
+        return self._norm_of_sum(spec.norm, x, None)
 
     def forward(
         self,
@@ -103,17 +107,19 @@ class TransformerStack:
         *,
         memory: EncoderMemory | None = None,
         wanted: np.ndarray | None = None,
+        row_lengths: np.ndarray | None = None,
         recompute: bool = False,
     ) -> Tensor:
         """The final hidden states of the embedded tokens `x`.
 
-        `attention` gives the rows within which the tokens see each other, or does the self-attention itself. With
-        `wanted`, only these tokens go on after the last attention; an encoder takes one of each row. With `recompute`,
-        a block keeps only its input, and runs again in the backward pass.
+        `attention` gives the rows within which the tokens see each other, or does the self-attention itself. In that
+        case `row_lengths` has the length of each token's row, unless each is the last of its own. With `wanted`, only
+        these tokens go on after the last attention; an encoder takes one of each row. With `recompute`, a block keeps
+        only its input, and runs again in the backward pass.
         """
         spec = self.spec
         seeds = self._seed_source.draw()
-        shared = self._shared_inputs(positions, attention, memory, all_tokens=wanted is None)
+        shared = self._shared_inputs(positions, row_lengths, attention, memory, all_tokens=wanted is None)
         run_block = self._recomputed_block if recompute else self._block
         last = len(spec.blocks) - 1
 
@@ -123,7 +129,7 @@ class TransformerStack:
         for number, block_seeds in enumerate(seeds.blocks):
             kept = paddle.to_tensor(wanted) if wanted is not None and number == last else None
             x, update = run_block(number, x, update, shared, block_seeds, kept)
-        x = _summed(x, update) if spec.final_norm is None else self._norm_of_sum(spec.final_norm, x, update)
+        x = self._norm_of_sum(spec.final_norm, x, update)
         if spec.final_dropout:
             x = self.ops.dropout(x, spec.final_dropout, seeds.final)
         return x
@@ -154,13 +160,16 @@ class TransformerStack:
         hidden = self._mlp_activation(block.mlp, hidden, seeds.mlp_activation)
         return self._end_sublayer(block.mlp, x, hidden, seeds.mlp_output, number, FEED_FORWARD)
 
-    def _norm(self, norm: NormSpec, x: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor]:
-        """x + update, and its norm."""
+    def _norm(self, norm: NormSpec | None, x: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor]:
+        """x + update, and its norm if there is one."""
+        if norm is None:
+            total = _summed(x, update)
+            return total, total
         if norm.bias is None:
-            return self.ops.add_rms_norm(x, update, norm.weight, norm.epsilon)
+            return self.ops.add_rms_norm(x, update, norm.weight, norm.epsilon, norm.offset)
         return self.ops.add_layer_norm(x, update, norm.weight, norm.bias, norm.epsilon)
 
-    def _norm_of_sum(self, norm: NormSpec, x: Tensor, update: Tensor | None) -> Tensor:
+    def _norm_of_sum(self, norm: NormSpec | None, x: Tensor, update: Tensor | None) -> Tensor:
         _, normed = self._norm(norm, x, update)
         return normed
 
@@ -171,6 +180,9 @@ class TransformerStack:
         ops = self.ops
         spec = self.spec.blocks[number].attention
         attention = shared.attention
+        options = AttentionOptions(
+            self.scale, self.spec.causal, spec.weights_dropout, seed, spec.window, self.spec.attention_cap
+        )
 
         if isinstance(attention, Spans) and not shared.joined_qkv:
             kv = ops.linear(hidden, spec.qkv[1:])
@@ -180,28 +192,30 @@ class TransformerStack:
                 hidden = paddle.gather(hidden, kept) if self.spec.norm_first else x
                 query_spans = Spans(np.ones_like(attention.lengths))
             q = ops.linear(hidden, spec.qkv[:1])
-            options = AttentionOptions(self.scale, self.spec.causal, spec.weights_dropout, seed)
             return x, ops.general_attention(q, kv, query_spans, attention, self.heads, options, shared.position_bias)
 
         qkv = ops.linear(hidden, spec.qkv)
-        if shared.angles:
-            qkv = ops.rotary(qkv, *shared.angles, self.heads)
+        if spec.q_norm and spec.k_norm:
+            norm = spec.q_norm
+            qkv = ops.qk_norm(qkv, norm.weight, spec.k_norm.weight, self.heads, norm.epsilon, norm.offset)
+        if spec.rotary:
+            cos, sin, interleaved = shared.angles[spec.rotary]
+            qkv = ops.rotary(qkv, cos, sin, self.heads, interleaved)
         if isinstance(attention, Spans):
-            hidden = self.attend_within_rows(qkv, attention, shared.position_bias, spec.weights_dropout, seed)
+            hidden = self.attend_within_rows(qkv, attention, options, shared.position_bias)
         else:
-            hidden = attention(number, qkv)
+            hidden = attention(number, qkv, options)
         if kept is None:
             return x, hidden
         return paddle.gather(x, kept), paddle.gather(hidden, kept)
 
     def attend_within_rows(
-        self, qkv: Tensor, spans: Spans, position_bias: Tensor | None, dropout: float = 0.0, seed: int = 0
+        self, qkv: Tensor, spans: Spans, options: AttentionOptions, position_bias: Tensor | None
     ) -> Tensor:
         """Self-attention from the tokens' queries, keys and values side by side."""
-        if self.spec.causal and self.spec.attention_scale is None and position_bias is None and not dropout:
-            return self.ops.attention(qkv, spans, self.heads)
+        if position_bias is None:
+            return self.ops.attention(qkv, spans, self.heads, options)
         q, kv = qkv.split([self.heads.query_width, self.heads.kv_width], axis=1)
-        options = AttentionOptions(self.scale, self.spec.causal, dropout, seed)
         return self.ops.general_attention(q, kv, spans, spans, self.heads, options, position_bias)
 
     def _cross_attention(
@@ -216,7 +230,7 @@ class TransformerStack:
     def _mlp_activation(self, spec: MLPSpec, hidden: Tensor, seed: int) -> Tensor:
         ops = self.ops
         hidden = ops.linear(hidden, spec.inputs)
-        if len(spec.inputs) == 1:
+        if hidden.shape[1] == spec.output.in_features:
             hidden = ops.activate(hidden, spec.activation)
         elif spec.activation == "silu":
             hidden = ops.swiglu(hidden)
@@ -229,11 +243,15 @@ class TransformerStack:
     def _end_sublayer(
         self, spec: AttentionSpec | MLPSpec, x: Tensor, hidden: Tensor, seed: int, number: int, site: str | None
     ) -> Residual:
-        """The output projection, dropout, the adapters at this `site` of the block, and any norm that follows."""
+        """The output projection with its norm and dropout, the adapters at this `site`, and any norm of the sum."""
         norm_first = self.spec.norm_first
         update = self.ops.linear(hidden, [spec.output])
+        if spec.output_norm:
+            update = self._norm_of_sum(spec.output_norm, update, None)
         if spec.output_dropout:
             update = self.ops.dropout(update, spec.output_dropout, seed)
+        if self.spec.residual_scale != 1:
+            update = update * self.spec.residual_scale
         if self.adapters and site:
             closing_norm = None if norm_first else partial(self._norm_of_sum, spec.norm)
             update = self.adapters(site_name(self.first_layer + number, site), x, update, closing_norm)
@@ -264,14 +282,27 @@ class TransformerStack:
         return paddle_recompute(run, x, shared.position_bias, encoder_states, preserve_rng_state=not on_cpu), None
 
     def _shared_inputs(
-        self, positions: np.ndarray, attention: Spans | Attend, memory: EncoderMemory | None, all_tokens: bool
+        self,
+        positions: np.ndarray,
+        row_lengths: np.ndarray | None,
+        attention: Spans | Attend,
+        memory: EncoderMemory | None,
+        all_tokens: bool,
     ) -> _SharedInputs:
         spec = self.spec
-        angles = rotary_angles(spec.rotary, positions, spec.head_dim) if spec.rotary else None
-        position_bias = self.position_bias(int(attention.lengths.max())) if isinstance(attention, Spans) else None
+        position_bias = None
+        if isinstance(attention, Spans):
+            position_bias = self.position_bias(int(attention.lengths.max()))
+            row_lengths = np.repeat(positions[attention.offsets[1:] - 1] + 1, attention.lengths)
+        elif row_lengths is None:
+            row_lengths = positions + 1
+        rotaries = {block.attention.rotary for block in spec.blocks}
+        angles = {each: rotary_angles(each, positions, row_lengths, spec.head_dim) for each in rotaries if each}
+
+        first = spec.blocks[0].attention
         # A query that is picked out before the attention has lost its place in its row.
         needs_places = spec.causal or position_bias is not None
-        joined_qkv = angles is not None or (needs_places and not all_tokens)
+        joined_qkv = bool(angles or first.q_norm) or len(first.qkv) == 1 or (needs_places and not all_tokens)
         return _SharedInputs(attention, joined_qkv, angles, position_bias, memory)
 
     def position_bias(self, reach: int) -> Tensor | None:
@@ -303,11 +334,14 @@ class TransformerStack:
         flops = per_token * int(lengths.sum())
 
         # Attention takes 12 FLOPs for each pair of a query and a key that it sees, and each unit of width.
-        pairs = lengths * (lengths + 1) // 2 if self.spec.causal else lengths**2
+        if self.spec.causal:
+            pairs = sum(causal_pairs(lengths, block.attention.window) for block in blocks)
+        else:
+            pairs = len(blocks) * int((lengths**2).sum())
         if source_lengths is not None:
             flops += token_flops(on_sources) * int(source_lengths.sum())
-            pairs = pairs + lengths * source_lengths
-        return flops + 12 * len(blocks) * self.heads.query_width * int(pairs.sum())
+            pairs += len(blocks) * int((lengths * source_lengths).sum())
+        return flops + 12 * self.heads.query_width * pairs
 
 
 def _summed(x: Tensor, update: Tensor | None) -> Tensor:

@@ -31,11 +31,11 @@ def test_a_model_that_trains_on_the_fast_path_is_said_to(model_type, tmp_path, s
 
 
 def test_the_stock_path_comes_with_its_reason(tmp_path, shown_path):
-    line = shown_path(tiny.write_model(tmp_path, model_type="qwen2"))
-    assert line == "stock, since the model is a Qwen2ForCausalLM, not a LlamaForCausalLM"
+    line = shown_path(tiny.write_model(tmp_path, alibi=True))
+    assert line == "stock, since the model's config sets alibi"
 
 
 def test_without_a_model_the_fast_families_are_listed(shown_path):
     fast = shown_path().partition(";")[0].removeprefix("fast for ").split(", ")
     assert set(fast) >= MODELS.keys()
-    assert "qwen2" not in fast
+    assert "qwen3" in fast

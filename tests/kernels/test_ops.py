@@ -10,6 +10,7 @@ from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, C
 from paddle_trainers.kernels.probes import ProbeSizes
 from paddle_trainers.kernels.projection import Projection
 
+CAUSAL = AttentionOptions(1.0, causal=True)
 SIZES = [
     ProbeSizes((1,), 2, (1,), AttentionHeads(1, 1, 2), 1),
     ProbeSizes((5, 7, 1, 3), 131, (192, 65), AttentionHeads(9, 3, 64), 8),
@@ -78,6 +79,20 @@ def test_the_reference_of_attention_is_the_formula():
     np.testing.assert_allclose(found.numpy(), expected.reshape(2, 12), atol=1e-5)
 
 
+@pytest.mark.parametrize("window", [1, 5, 64, 70, 199, 200])
+def test_a_window_hides_the_keys_that_lie_further_back(window):
+    heads = AttentionHeads(1, 1, 2)
+    qkv = np.random.RandomState(0).normal(size=(200, 6)).astype("float32")
+    distances = np.arange(200)[:, None] - np.arange(200)
+    weights = np.exp(3 * np.tanh(qkv[:, :2] @ qkv[:, 2:4].T / 3)) * (distances >= 0) * (distances < window)
+    options = CAUSAL._replace(window=window, cap=3.0)
+    for ops in (cpu, reference):
+        found = ops.attention(paddle.to_tensor(qkv), Spans([200]), heads, options)
+        np.testing.assert_allclose(found.numpy(), weights @ qkv[:, 4:] / weights.sum(1, keepdims=True), atol=1e-5)
+    assert options.pairs(Spans([200]), Spans([200])) == np.count_nonzero(weights)
+    assert options.pairs(Spans([30]), Spans([200])) == np.count_nonzero(weights[-30:])
+
+
 def test_dropout_drops_its_share_and_seeds_are_independent():
     first, second = (cpu.dropout(paddle.ones([500, 400]), 0.25, seed).numpy() for seed in (1, 2))
     assert np.unique(first) == pytest.approx([0, 4 / 3]) and first.mean() == pytest.approx(1, abs=0.005)
@@ -102,16 +117,19 @@ def test_extreme_logits_stay_finite_and_a_nan_is_not_hidden():
         lambda x: cpu.add_rms_norm(x, x[:2], paddle.ones([6]), 1e-6),
         lambda x: cpu.swiglu(x[:, :5]),
         lambda x: cpu.rotary(x, x[:3, :1], x[:3, :1], AttentionHeads(1, 1, 2)),
-        lambda x: cpu.attention(x, Spans([3, 2]), AttentionHeads(1, 1, 2)),
-        lambda x: cpu.attention(x, Spans([4, 0]), AttentionHeads(1, 1, 2)),
+        lambda x: cpu.attention(x, Spans([3, 2]), AttentionHeads(1, 1, 2), CAUSAL),
+        lambda x: cpu.attention(x, Spans([4, 0]), AttentionHeads(1, 1, 2), CAUSAL),
+        lambda x: cpu.attention(x, Spans([4]), AttentionHeads(1, 1, 2), AttentionOptions(1, window=2)),
+        lambda x: cpu.rotary(x, x[:, :2].clone(), x[:, :2].clone(), AttentionHeads(1, 1, 2)),
+        lambda x: cpu.qk_norm(x, paddle.ones([3]), paddle.ones([2]), AttentionHeads(1, 1, 2), 1e-6),
         lambda x: cpu.general_attention(
             x[:, :2], x[:3, :4], Spans([4]), Spans([3]), AttentionHeads(1, 1, 2), AttentionOptions(1, True)
         ),
         lambda x: cpu.cached_attention(
-            x[:1], paddle.ones([4, 4]), CacheCursor(np.array([0]), np.array([2]), 2), AttentionHeads(1, 1, 2)
+            x[:1], paddle.ones([4, 4]), CacheCursor(np.array([0]), np.array([2]), 2), AttentionHeads(1, 1, 2), CAUSAL
         ),
         lambda x: cpu.cached_attention(
-            x[:1], paddle.ones([4, 4]), CacheCursor(np.array([2]), np.array([0]), 2), AttentionHeads(1, 1, 2)
+            x[:1], paddle.ones([4, 4]), CacheCursor(np.array([2]), np.array([0]), 2), AttentionHeads(1, 1, 2), CAUSAL
         ),
         lambda x: cpu.cross_entropy(x, paddle.to_tensor([0, 1, 2, 6]), 0.0, None),
         lambda x: cpu.embedding(x, paddle.to_tensor([-1])),

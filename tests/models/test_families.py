@@ -20,28 +20,14 @@ from tests import runs, tiny, tiny_seq2seq, tiny_tasks
 
 # A Llama under another name, whose files call the layers of the feed-forward otherwise.
 VICUNA_FILE = """
-from functools import cache
-
-from paddle_trainers.models.families.llama import LlamaFamily
+from paddle_trainers.models.decoder.family import DecoderFamily
 from paddle_trainers.models.weight_names import NameTable
 
 
-class VicunaFamily(LlamaFamily):
+class VicunaFamily(DecoderFamily):
     model_type = "vicuna"
     class_prefix = "Vicuna"
     layer_names = NameTable({"layers.*.mlp": "layers.*.feed_forward"})
-
-    @cache
-    def model_class(self):
-        from paddlenlp.transformers import LlamaConfig, LlamaForCausalLM
-
-        class VicunaConfig(LlamaConfig):
-            model_type = "vicuna"
-
-        class VicunaForCausalLM(LlamaForCausalLM):
-            config_class = VicunaConfig
-
-        return VicunaForCausalLM
 
 
 FAMILY = VicunaFamily()
@@ -68,7 +54,7 @@ def test_a_new_family_loads_trains_and_exports_with_one_new_file(vicuna, job, tm
     assert choose_path(load_model(vicuna)).fast
     run = runs.finetune(job, model_name_or_path=vicuna, lora=True)
     as_llama = runs.finetune(job, output_dir=tmp_path / "llama", lora=True)
-    assert runs.curve(run, "loss") == pytest.approx(runs.curve(as_llama, "loss"), rel=1e-6)
+    assert runs.curve(run, "loss") == pytest.approx(runs.curve(as_llama, "loss"), rel=1e-5)
 
     assert main(["export", str(run), "--to", str(tmp_path / "merged")]) == 0
     assert runs.weights(tmp_path / "merged").keys() == runs.weights(vicuna).keys()

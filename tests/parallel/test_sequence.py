@@ -14,6 +14,7 @@ from paddle_trainers.timing import StepClock
 from tests import runs, tiny, tiny_tasks
 from tests.adapters.support import randomise
 from tests.parallel.sequence_worker import keeping_gradients
+from tests.references import family_cases
 
 RANKS, ROWS = 4, 4
 # The kind of data, how many ranks share a sequence, and the other settings.
@@ -29,6 +30,7 @@ CASES = {
     "fusion": ("single_label", 2, {"task": "classification"}),
     "infonce_unsplit": ("group", 1, {"task": "embedding", "max_negatives": 1, "matryoshka_sizes": [8, 48]}),
     "online_unsplit": ("pair", 1, {"task": "embedding", "loss_type": "online_contrastive"}),
+    **{family: (None, 2, {}) for family in family_cases.CASES},
 }
 
 
@@ -53,6 +55,8 @@ def launched(tmp_path_factory):
         split = {"sequence_parallel_size": size, "per_device_train_batch_size": ROWS * size // RANKS}
         places = {"dataset_name_or_path": data_of(kind, root / f"{name}-data"), "output_dir": root / name}
         jobs[name] = {**shared, **own, **split, **places, "per_device_eval_batch_size": 1}
+    for family in family_cases.CASES:
+        jobs[family]["model_name_or_path"] = family_cases.write_model(root / f"{family}-model", family)
     jobs["fusion"]["fuse_adapters"] = [root / "a", root / "b"]
     (root / "jobs.json").write_text(json.dumps(list(jobs.values()), default=str))
     command = [*runs.launcher(RANKS, root / "log"), Path(__file__).with_name("sequence_worker.py"), root / "jobs.json"]

@@ -27,3 +27,17 @@ TINY_IDS = [(7 * i * i + 3) % 258 for i in range(40)]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 REAL_ROWS = 6
 REAL_NEW_TOKENS = 24
+REAL_GPT2 = "openai-community/gpt2"
+REAL_GPT2_TEXTS = ["The Mill is a pub by the river, and it serves", "In 1969, two men walked on the Moon. The first"]
+
+
+def train_and_export_real_gpt2(root):
+    """Writes root/full after one step, with the dropout of its config."""
+    from paddle_trainers.cli.main import main
+    from tests import runs, tiny
+
+    job = {"model_name_or_path": REAL_GPT2, "dataset_name_or_path": tiny.write_data(root / "data"), "do_train": True}
+    job |= {"max_steps": 1, "per_device_train_batch_size": 2, "learning_rate": 1e-4, "adam_epsilon": 1e-3}
+    run = runs.finetune(job, output_dir=root / "run", save_strategy="no", report_to="none")
+    assert main(["export", str(run), "--to", str(root / "full")]) == 0
+    return root / "full"

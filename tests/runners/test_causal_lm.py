@@ -99,14 +99,14 @@ def test_a_changed_model_is_not_taken_for_a_plain_llama(tiny_llama):
 
 
 @pytest.mark.parametrize("case", ["qwen2", "mistral"])
-def test_other_architectures_take_the_stock_path_and_do_not_depend_on_the_batch(job, tmp_path, capsys, case):
+def test_the_stock_path_of_other_families_does_not_depend_on_the_batch(job, tmp_path, capsys, case):
     settings = {**job, "model_name_or_path": tiny.write_model(tmp_path / "model", **TINY[case])}
-    settings |= {"do_eval": True, "eval_with_do_generation": True}
+    settings |= {"do_eval": True, "eval_with_do_generation": True, "fast_path": False}
     first = finetune(settings, per_device_eval_batch_size=1)
     second = finetune(
         settings, output_dir=tmp_path / "second", per_device_train_batch_size=4, gradient_accumulation_steps=1
     )
-    assert "not a LlamaForCausalLM" in capsys.readouterr().out
+    assert "fast_path is false" in capsys.readouterr().out
     assert curve(first, "loss") == pytest.approx(curve(second, "loss"), abs=1e-4)
     assert scores(first) == pytest.approx(scores(second), rel=1e-4)
     assert json_lines(first / "generated_output.json") == json_lines(second / "generated_output.json")

@@ -13,12 +13,12 @@ def test_the_setting_comes_first_and_then_the_callers_reason(tiny_llama):
 
 
 def test_a_model_without_a_config_takes_the_stock_path():
-    assert choose_path(paddle.nn.Linear(1, 1)).stock_reason.startswith("the model is a Linear, not a ")
+    assert choose_path(paddle.nn.Linear(1, 1)).stock_reason == "the model is a Linear, which no family describes"
 
 
 def test_a_head_does_not_bring_a_stock_backbone_onto_the_fast_path(tmp_path):
-    model = add_head(load_model(tiny.write_model(tmp_path, model_type="qwen2")), "regression")
-    assert choose_path(model).stock_reason == "the backbone is a Qwen2Model, not a LlamaModel"
+    model = add_head(load_model(tiny.write_model(tmp_path, alibi=True)), "regression")
+    assert choose_path(model).stock_reason == "the model's config sets alibi"
 
 
 def test_a_subclass_with_its_own_forward_takes_the_stock_path(tiny_llama):

@@ -49,9 +49,8 @@ def test_both_paths_give_the_outputs_and_gradients_of_transformers(name, tmp_pat
     np.testing.assert_allclose(outputs, RECORDED[name]["outputs"], atol=1e-5)
     norms = sorted(np.linalg.norm(gradient) for gradient in gradients.values() if gradient.ndim == 2)
     np.testing.assert_allclose(norms, RECORDED[name]["gradient_norms"], rtol=2e-4, atol=1e-5)
-    assert choose_path(model).fast == (not name.startswith(("qwen2", "mistral")))
-    if choose_path(model).fast:
-        assert_same(outputs_and_gradients(model, name, fast=True), stock)
+    assert choose_path(model).fast
+    assert_same(outputs_and_gradients(model, name, fast=True), stock)
 
 
 @pytest.mark.parametrize("name", ["bert", "llama"])

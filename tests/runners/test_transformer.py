@@ -87,7 +87,7 @@ def gpt(tiny_llama, monkeypatch):
         describe_lm_head=lambda model: block.LMHeadSpec(*block.projections(model.lm_head)),
         layer_classes=(GptLike, nn.Dropout, nn.LayerNorm, nn.MultiHeadAttention, nn.TransformerEncoderLayer),
     )
-    monkeypatch.setattr(type(family_of_model(model)), "fast_path", lambda self: spec)
+    monkeypatch.setattr(type(family_of_model(model)), "fast_path", lambda self, config: spec)
     return model
 
 

@@ -58,7 +58,7 @@ def real_positions(batch: Batch) -> np.ndarray:
 def visible(mask: object) -> np.ndarray:
     """A mask as booleans, whether it holds ones and zeros or is to be added to the scores."""
     values = as_array(mask)
-    is_additive = values.dtype.kind == "f" and values.min() < 0
+    is_additive = values.dtype.kind == "f" and (values.min() < 0 or not values.any())
     return values > -1 if is_additive else values.astype(bool)
 
 

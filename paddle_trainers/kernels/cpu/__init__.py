@@ -1,7 +1,7 @@
 """The fused ops for a CPU, in float32. reference.py says what each computes."""
 
 from paddle_trainers.kernels.cpu.attention_ops import attention, cached_attention, general_attention, rotary
-from paddle_trainers.kernels.cpu.norm_ops import add_layer_norm, add_rms_norm
+from paddle_trainers.kernels.cpu.norm_ops import add_layer_norm, add_rms_norm, qk_norm
 from paddle_trainers.kernels.cpu.optimizer_ops import adamw, sum_of_squares
 from paddle_trainers.kernels.cpu.rowwise_ops import activate, cross_entropy, dropout, gated, swiglu
 from paddle_trainers.kernels.cpu.weight_ops import embedding, linear
@@ -19,6 +19,7 @@ __all__ = [
     "gated",
     "general_attention",
     "linear",
+    "qk_norm",
     "rotary",
     "sum_of_squares",
     "swiglu",

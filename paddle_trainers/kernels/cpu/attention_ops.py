@@ -3,6 +3,8 @@
 import ctypes
 from typing import TypeAlias
 
+import numpy as np
+
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.native import (
     DOUBLE,
@@ -26,21 +28,25 @@ def _check_heads(heads: AttentionHeads) -> None:
         raise ValueError(f"The query heads must be a multiple of the key heads, but there are {heads}.")
 
 
-def _rotate(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, direction: float = 1.0) -> Tensor:
+def _rotate(
+    qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, interleaved: bool, direction: float = 1.0
+) -> Tensor:
     _check_heads(heads)
-    if heads.head_dim % 2:
-        raise ValueError(f"A rotary embedding needs heads of even size, not {heads.head_dim}.")
+    half = cos.shape[-1]
+    if 2 * half > heads.head_dim:
+        raise ValueError(f"A head of size {heads.head_dim} does not have {half} pairs to rotate.")
     qkv = qkv.contiguous()
     rows = qkv.shape[0]
     width = heads.qkv_width
-    half = heads.head_dim // 2
     out = empty(rows, width)
     call(
         "rotary",
         rows,
         width,
         heads.num_heads + heads.num_kv_heads,
+        heads.head_dim,
         half,
+        interleaved,
         address(qkv, rows, width),
         address(cos, rows, half),
         address(sin, rows, half),
@@ -52,20 +58,21 @@ def _rotate(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, direct
 
 class _Rotary(paddle.autograd.PyLayer):
     @staticmethod
-    def forward(ctx: PyLayerContext, qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tensor:
-        ctx.cos = cos
-        ctx.sin = sin
-        ctx.heads = heads
-        return _rotate(qkv, cos, sin, heads)
+    def forward(
+        ctx: PyLayerContext, qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, interleaved: bool
+    ) -> Tensor:
+        ctx.rotation = (cos, sin, heads, interleaved)
+        return _rotate(qkv, cos, sin, heads, interleaved)
 
     @staticmethod
     def backward(ctx: PyLayerContext, dy: Tensor) -> tuple[Tensor, None, None]:
-        return _rotate(dy, ctx.cos, ctx.sin, ctx.heads, direction=-1.0), None, None
+        cos, sin, heads, interleaved = ctx.rotation
+        return _rotate(dy, cos, sin, heads, interleaved, direction=-1.0), None, None
 
 
-def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads) -> Tensor:
+def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, interleaved: bool = False) -> Tensor:
     run = _Rotary.apply if paddle.is_grad_enabled() else _rotate
-    return run(qkv, cos, sin, heads)
+    return run(qkv, cos, sin, heads, interleaved)
 
 
 class _Layout(ctypes.Structure):
@@ -84,8 +91,10 @@ class _Layout(ctypes.Structure):
         ("seed", INTEGER),
         ("longest", INTEGER),  # the most keys in a row
         ("reach", INTEGER),  # of the bias
+        ("window", INTEGER),
         ("scale", DOUBLE),
         ("dropout", DOUBLE),
+        ("cap", DOUBLE),
         ("q", POINTER),
         ("kv", POINTER),
         ("bias", POINTER),
@@ -138,8 +147,10 @@ class _Attention(paddle.autograd.PyLayer):
             seed=options.seed,
             longest=int(keys.lengths.max()),
             reach=reach,
+            window=options.window or 0,
             scale=options.scale,
             dropout=checked_rate(options.dropout),
+            cap=options.cap or 0,
             q=q_address,
             kv=kv_address,
             bias=bias_address,
@@ -194,8 +205,7 @@ class _Attention(paddle.autograd.PyLayer):
         return tuple(gradient if needed else None for gradient, needed in pairs)
 
 
-def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads) -> Tensor:
-    options = AttentionOptions(heads.head_dim**-0.5, causal=True)
+def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads, options: AttentionOptions) -> Tensor:
     return _Attention.apply(qkv.contiguous(), None, None, spans, spans, heads, options)
 
 
@@ -218,7 +228,7 @@ def cached_attention(
     cache: Tensor,
     cursor: CacheCursor,
     heads: AttentionHeads,
-    scale: float | None = None,
+    options: AttentionOptions,
     bias: Tensor | None = None,
 ) -> Tensor:
     _check_heads(heads)
@@ -231,7 +241,8 @@ def cached_attention(
         bias = bias.contiguous()
     bias_address, reach = _bias_address_and_reach(bias, heads)
     out = empty(rows, heads.query_width)
-    pairs = int(positions.sum()) + rows
+    window = options.window or cursor.capacity
+    pairs = int(np.minimum(positions + 1, window).sum())
     call(
         "cached_attention",
         rows,
@@ -241,7 +252,9 @@ def cached_attention(
         heads.num_heads,
         heads.num_kv_heads,
         heads.head_dim,
-        heads.head_dim**-0.5 if scale is None else scale,
+        options.scale,
+        window,
+        options.cap or 0,
         bias_address,
         reach,
         address(qkv, rows, heads.qkv_width),

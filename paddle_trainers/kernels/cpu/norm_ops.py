@@ -1,16 +1,17 @@
-"""The residual sum and the norm after it, in one pass. With no bias the norm is an RMS norm."""
+"""The residual sum and the norm after it, in one pass, and the norm of queries and keys."""
 
 from typing import TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import address, call, empty, gradient_buffer
+from paddle_trainers.kernels.native import FLOAT_BYTES, address, call, empty, gradient_buffer
+from paddle_trainers.kernels.operands import AttentionHeads
 
 Tensor: TypeAlias = paddle.Tensor
 PyLayerContext: TypeAlias = paddle.autograd.PyLayerContext
 
 
 def _add_norm(
-    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float
+    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float, offset: float
 ) -> tuple[Tensor, Tensor]:
     rows, width = x.shape
     total = x if update is None else empty(rows, width)
@@ -22,6 +23,7 @@ def _add_norm(
         address(x, rows, width),
         None if update is None else address(update, rows, width),
         address(weight, width),
+        offset,
         None if bias is None else address(bias, width),
         epsilon,
         total.data_ptr(),
@@ -53,6 +55,7 @@ def _add_norm_backward(
         width,
         address(total, rows, width),
         address(ctx.weight, width),
+        ctx.offset,
         ctx.bias is not None,
         ctx.epsilon,
         address(d_normed, rows, width),
@@ -68,12 +71,19 @@ def _add_norm_backward(
 class _AddNorm(paddle.autograd.PyLayer):
     @staticmethod
     def forward(
-        ctx: PyLayerContext, x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float
+        ctx: PyLayerContext,
+        x: Tensor,
+        update: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+        epsilon: float,
+        offset: float,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        total, normed = _add_norm(x, update, weight, bias, epsilon)
+        total, normed = _add_norm(x, update, weight, bias, epsilon, offset)
         ctx.weight = weight
         ctx.bias = bias
         ctx.epsilon = epsilon
+        ctx.offset = offset
         ctx.has_update = update is not None
         ctx.needs_dx = not x.stop_gradient
         ctx.needs_d_update = update is not None and not update.stop_gradient
@@ -104,18 +114,68 @@ class _AddNorm(paddle.autograd.PyLayer):
 
 
 def add_layer_norm(
-    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float
+    x: Tensor, update: Tensor | None, weight: Tensor, bias: Tensor | None, epsilon: float, offset: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     x = x.contiguous()
     if update is not None:
         update = update.contiguous()
     if not paddle.is_grad_enabled():
-        return _add_norm(x, update, weight, bias, epsilon)
+        return _add_norm(x, update, weight, bias, epsilon, offset)
     if update is None:
-        return x, _AddNorm.apply(x, None, weight, bias, epsilon)
-    normed, total = _AddNorm.apply(x, update, weight, bias, epsilon)
+        return x, _AddNorm.apply(x, None, weight, bias, epsilon, offset)
+    normed, total = _AddNorm.apply(x, update, weight, bias, epsilon, offset)
     return total, normed
 
 
-def add_rms_norm(x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    return add_layer_norm(x, update, weight, None, epsilon)
+def add_rms_norm(
+    x: Tensor, update: Tensor | None, weight: Tensor, epsilon: float, offset: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    return add_layer_norm(x, update, weight, None, epsilon, offset)
+
+
+class _QKNorm(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(
+        ctx: PyLayerContext,
+        qkv: Tensor,
+        q_weight: Tensor,
+        k_weight: Tensor,
+        heads: AttentionHeads,
+        epsilon: float,
+        offset: float,
+    ) -> Tensor:
+        rows = qkv.shape[0]
+        source = address(qkv, rows, heads.qkv_width)
+        out = qkv.clone()  # for the values
+        ctx.parts = []
+        for weight, first, count in (
+            (q_weight, 0, heads.query_width),
+            (k_weight, heads.query_width, heads.kv_width // 2),
+        ):
+            size = weight.shape[0]
+            if count % size:
+                raise ValueError(f"A norm of size {size} does not divide {count} columns.")
+            start = FLOAT_BYTES * first
+            operands = (rows, heads.qkv_width, count, size, source + start, address(weight, size), offset, epsilon)
+            call("norm_runs", *operands, out.data_ptr() + start)
+            ctx.parts.append((weight, start, operands))
+        ctx.needs_dx = not qkv.stop_gradient
+        ctx.save_for_backward(qkv)  # which keeps the addresses in `operands` valid
+        return out
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, dy: Tensor) -> tuple[Tensor | None, None, None]:
+        (qkv,) = ctx.saved_tensor()
+        dy = dy.contiguous()
+        source = address(dy, *qkv.shape)
+        dx = dy.clone()
+        for weight, start, operands in ctx.parts:
+            d_weight = _gradient_address(weight, weight.shape[0])
+            call("norm_runs_backward", *operands, source + start, dx.data_ptr() + start, d_weight)
+        return dx if ctx.needs_dx else None, None, None
+
+
+def qk_norm(
+    qkv: Tensor, q_weight: Tensor, k_weight: Tensor, heads: AttentionHeads, epsilon: float, offset: float = 0.0
+) -> Tensor:
+    return _QKNorm.apply(qkv.contiguous(), q_weight, k_weight, heads, epsilon, offset)

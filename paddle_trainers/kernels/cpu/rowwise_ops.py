@@ -88,7 +88,9 @@ def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
     return _Dropout.apply(x.contiguous(), rate, seed) if rate else x
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, scale: float | None) -> TokenLosses:
+def cross_entropy(
+    logits: Tensor, labels: Tensor, smoothing: float, scale: float | None, cap: float | None = None
+) -> TokenLosses:
     logits = logits.detach().contiguous()
     rows, classes = logits.shape
     source = address(logits, rows, classes)
@@ -105,6 +107,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, scale: float
         targets.ctypes.data,
         smoothing,
         scale or 0,
+        cap or 0,
         with_gradient,
         objective.data_ptr(),
         nll.data_ptr(),

@@ -92,7 +92,7 @@ class BartFamily(Seq2SeqFamily):
             model.lm_head_weight = model.bart.shared.weight
         return model
 
-    def fast_path(self) -> FastPathSpec | None:
+    def fast_path(self, config: PretrainedConfig | None = None) -> FastPathSpec | None:
         from paddle import nn
         from paddlenlp.transformers.bart import modeling
 

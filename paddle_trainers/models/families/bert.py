@@ -109,7 +109,7 @@ class BertFamily(ModelFamily):
 
         return build_encoder(config)
 
-    def fast_path(self) -> FastPathSpec | None:
+    def fast_path(self, config: PretrainedConfig | None = None) -> FastPathSpec | None:
         from paddle import nn
         from paddlenlp.transformers.bert import modeling
 

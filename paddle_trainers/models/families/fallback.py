@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Encoders that people often try, and which would otherwise be taken for causal models.
 _KNOWN_ENCODERS = ("albert", "deberta", "deberta-v2", "distilbert", "electra", "ernie", "modernbert", "mpnet")
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 
 
 class FallbackFamily(ModelFamily):
@@ -33,7 +34,30 @@ class FallbackFamily(ModelFamily):
         return ", ".join(family.model_type for family in self._supported if family.kind is kind)
 
     def read_settings(self, settings: dict[str, Any], path: Path) -> dict[str, Any]:
+        """Refuses experts and vision towers by the config alone, before their weights are downloaded."""
+        is_from_transformers = "transformers_version" in settings and not _holds_paddle_weights(path.parent)
+        if is_from_transformers and "vision_config" in settings:
+            raise UserError(
+                f"{path} is of a {self.model_type!r} model, which has a vision tower. {self._without_vision(settings)}"
+            )
+        if is_from_transformers and any(settings.get(key) for key in _EXPERT_COUNTS):
+            raise UserError(
+                f"{path} is of a {self.model_type!r} model, a mixture of experts. Choose a dense model, of type "
+                f"{self._supported_types(ModelKind.DECODER)}."
+            )
         return settings
+
+    def _without_vision(self, settings: Mapping[str, Any]) -> str:
+        text_type = (settings.get("text_config") or {}).get("model_type")
+        for family in self._supported:
+            if family.is_decoder and family.model_type == text_type:
+                return (
+                    f"Its text model can be trained once it is saved alone. With transformers, load it as `model`, "
+                    f"make `text = {family.architecture}(model.config.text_config)`, set `text.model = "
+                    "model.model.language_model` and `text.lm_head = model.lm_head`, and call `save_pretrained` of "
+                    "`text` and of the tokenizer."
+                )
+        return f"Choose a text-only model, of type {self._supported_types(ModelKind.DECODER)}."
 
     def paddle_config(
         self, settings: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]
@@ -87,3 +111,10 @@ class FallbackFamily(ModelFamily):
     def paddle_name(self, stored_name: str, *, from_torch: bool = True) -> str:
         """PaddleNLP's files have the model's own names."""
         return super().paddle_name(stored_name) if from_torch else stored_name
+
+
+def _holds_paddle_weights(folder: Path) -> bool:
+    try:
+        return not StoredWeights.find(folder).from_torch
+    except UserError:  # it holds none yet
+        return False

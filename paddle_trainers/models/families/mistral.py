@@ -1,28 +1,38 @@
-"""Mistral, where its sliding window is no shorter than its context."""
+"""Mistral and Mistral NeMo: a Llama whose attention may keep to a sliding window."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from paddle_trainers.models.decoder_family import DecoderFamily
+from paddle_trainers.models.decoder.family import DecoderFamily, Settings, layer_type_slides
+from paddle_trainers.models.decoder.paddlenlp import PaddleNLPDecoderFamily
 
 if TYPE_CHECKING:
-    from paddlenlp.transformers import PretrainedModel
+    from paddlenlp.transformers import PretrainedConfig
 
 
-class MistralFamily(DecoderFamily):
+class MistralFamily(PaddleNLPDecoderFamily):
     model_type = "mistral"
     class_prefix = "Mistral"
-    backbone_name = "mistral"
     question_answering_backbone_name = "model"
-    choices = {**DecoderFamily.choices, "tie_word_embeddings": (None, False)}
-    slides_by_default = True
-    fixed_torch_settings = {"sliding_window": None}
+    defaults = {
+        **DecoderFamily.defaults,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 131072,
+        "sliding_window": 4096,
+    }
 
-    def model_class(self) -> type[PretrainedModel]:
-        from paddlenlp.transformers import MistralForCausalLM
+    def slides(self, settings: Settings, layer: int) -> bool:
+        return layer_type_slides(settings, layer, otherwise=True)
 
-        return MistralForCausalLM
+    def torch_settings(self, config: PretrainedConfig, tied: bool) -> dict[str, Any]:
+        """transformers takes a config that has the key layer_types for a Ministral, which honours it."""
+        layer_types = getattr(config, "layer_types", None)
+        return super().torch_settings(config, tied) | ({"layer_types": layer_types} if layer_types else {})
+
+    def paddlenlp_computes(self, settings: Settings) -> bool:
+        unknown_keys = ("tie_word_embeddings", "rope_scaling", "attention_dropout")
+        return super().paddlenlp_computes(settings) and not any(settings[key] for key in unknown_keys)
 
 
 FAMILY = MistralFamily()

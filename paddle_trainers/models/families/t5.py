@@ -82,7 +82,7 @@ class T5Family(Seq2SeqFamily):
 
         return T5ForConditionalGeneration
 
-    def fast_path(self) -> FastPathSpec | None:
+    def fast_path(self, config: PretrainedConfig | None = None) -> FastPathSpec | None:
         from paddle import nn
         from paddlenlp.transformers import activations
         from paddlenlp.transformers.t5 import modeling

@@ -1,0 +1,42 @@
+"""Phi-3, Phi-4 and Phi-4-mini: a Llama with joined weights, and perhaps LongRoPE on a part of each head."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.options import DecoderOptions
+from paddle_trainers.models.rope import ORIGINAL_LENGTH
+
+
+class Phi3Family(DecoderFamily):
+    model_type = "phi3"
+    class_prefix = "Phi3"
+    torch_heads = {"sequence": "score", "tagging": "score"}
+    defaults = {
+        **DecoderFamily.defaults,
+        "max_position_embeddings": 4096,
+        ORIGINAL_LENGTH: 4096,
+        "partial_rotary_factor": 1.0,
+        "rms_norm_eps": 1e-5,
+        "sliding_window": None,
+        "resid_pdrop": 0.0,
+    }
+    choices = {key: values for key, values in DecoderFamily.choices.items() if key != "partial_rotary_factor"}
+
+    def options(self, settings: Settings) -> DecoderOptions:
+        options = super().options(settings)
+        return replace(options, joined_qkv=True, gate="joined", residual_dropout=settings["resid_pdrop"])
+
+    def slides(self, settings: Settings, layer: int) -> bool:
+        return True
+
+    def read_rope(self, settings: Settings, path: Path) -> dict[str, Any]:
+        found = super().read_rope(settings, path)
+        scaling = found["rope_scaling"]
+        if scaling and scaling["rope_type"] in ("su", "yarn"):  # the first releases' names for it
+            scaling["rope_type"] = "longrope"
+        return found
+
+
+FAMILY = Phi3Family()
