@@ -11,7 +11,8 @@ from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.generation import GenerationSettings, RuntimeSettings
 from paddle_trainers.config.inherited import INHERITED_KEYS
 from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of, own_keys
-from paddle_trainers.config.model import LoraSettings, ModelSettings
+from paddle_trainers.config.lora import LoraSettings
+from paddle_trainers.config.model import ModelSettings
 from paddle_trainers.config.task_names import FINETUNE_TASKS, refuse_keys_of_other_tasks
 from paddle_trainers.config.tasks import TaskSettings, refuse_split_model
 from paddle_trainers.config.trainer import TrainerSettings

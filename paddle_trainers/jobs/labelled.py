@@ -24,7 +24,8 @@ from paddle_trainers.jobs.inputs import (
     read_tokenizer,
     wanted_splits,
 )
-from paddle_trainers.jobs.model import load_starting_model, with_lora
+from paddle_trainers.jobs.lora import with_lora
+from paddle_trainers.jobs.model import load_starting_model
 from paddle_trainers.jobs.row_layout import row_layout
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.head_spec import HeadSpec, heads_in

@@ -1,5 +1,6 @@
 """Chooses each op's implementation: the device's fused one if it agrees with the reference, and else the reference."""
 
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 
@@ -7,6 +8,7 @@ from paddle_trainers.console import notice
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import cpu, cuda, native, probes, reference
 from paddle_trainers.kernels.build import BuildError
+from paddle_trainers.kernels.projection import Projection
 
 
 class Kernels:
@@ -39,6 +41,16 @@ class Kernels:
             if candidate is not None and _agrees_with_reference(op, candidate, dtype):
                 setattr(self, op, candidate)
                 self.fused.append(op)
+
+    def project(self, x: paddle.Tensor, projections: Sequence[Projection]) -> paddle.Tensor:
+        """`linear`, and then each projection's epilogue."""
+        if not any(projection.epilogue for projection in projections):
+            return self.linear(x, projections)
+        outputs = []
+        for projection in projections:
+            y = self.linear(x, [projection])
+            outputs.append(projection.epilogue(x, y) if projection.epilogue else y)
+        return outputs[0] if len(outputs) == 1 else paddle.concat(outputs, axis=1)
 
 
 OPS = tuple(name for name, value in vars(Kernels).items() if isinstance(value, staticmethod))

@@ -2,8 +2,10 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,32 +21,24 @@ POINTER = ctypes.c_void_p
 DOUBLE = ctypes.c_double
 FLOAT_BYTES = 4
 
-# Each exported function's arguments, a letter for each.
-_C_TYPES: dict[str, type] = {"i": INTEGER, "p": POINTER, "d": DOUBLE}
-_SIGNATURES = {
-    "set_threads": "i",
-    "matmul": "iiipiipiipidi",
-    "transpose": "iipipi",
-    "add_norm": "iipppdpdpp",
-    "add_norm_backward": "iippdidpppppp",
-    "norm_runs": "iiiippddp",
-    "norm_runs_backward": "iiiippddppp",
-    "activate": "iiiipp",
-    "activate_backward": "iiiippp",
-    "rotary": "iiiiiipppdp",
-    "cross_entropy": "iippdddippp",
-    "add_rows": "iippp",
-    "dropout": "iipdipi",
-    "attention": "ppp",
-    "attention_backward": "pppppppp",
-    "cached_attention": "ippiiiididpippp",
-    "sum_of_squares": "ippp",
-    "adamw": "ippppdddd",
-}
+_EXPORTED = re.compile(r"^EXPORT void (\w+)\(([^)]*)\)", re.MULTILINE)
 _in_profiler_mode = paddle.profiler.utils.in_profiler_mode
 _CPU = paddle.CPUPlace()
 _WIDEST_VECTOR = 16  # floats
 _threads = 1
+
+
+def _signatures() -> Iterator[tuple[str, list[type]]]:
+    """As the C++ declares them. An argument is a pointer, a double or an Index."""
+    for source in Path(__file__).parent.glob("*.cc"):
+        for name, arguments in _EXPORTED.findall(source.read_text("utf-8")):
+            yield name, [_c_type(argument) for argument in arguments.split(",")]
+
+
+def _c_type(declaration: str) -> type:
+    if "*" in declaration:
+        return POINTER
+    return {"double": DOUBLE, "Index": INTEGER}[declaration.split()[0]]
 
 
 @cache
@@ -56,9 +50,9 @@ def functions() -> dict[str, Callable[..., None]]:
     except OSError as error:
         raise BuildError(f"{error}; delete that file to have it built again") from error
     found = {}
-    for name, signature in _SIGNATURES.items():
+    for name, argument_types in _signatures():
         function = getattr(library, name)
-        function.argtypes = [_C_TYPES[letter] for letter in signature]
+        function.argtypes = argument_types
         function.restype = None
         found[name] = function
     found["set_threads"](_threads)

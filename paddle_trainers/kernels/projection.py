@@ -4,7 +4,7 @@ There is one format: a dense tensor. Another is a subclass of `Projection` that 
 `ProjectionLayer` that holds it in the model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -32,6 +32,8 @@ class Projection:
     transposed: bool = False
     lora: LoraTerm | None = None
     bias: Tensor | None = None
+    # From x and the sum above to the layer's output, in plain Paddle. `Kernels.project` runs it, and `linear` does not.
+    epilogue: Callable[[Tensor, Tensor], Tensor] | None = None
 
     @property
     def in_features(self) -> int:

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import numpy as np
     from paddle import Tensor
     from paddle.nn import Layer
 
@@ -83,6 +84,8 @@ class EmbeddingSpec:
     position_offset: int = 0  # the row of `positions` that stands for position 0
     norm: NormSpec | None = None
     dropout: float = 0.0
+    # From the ids and their rows of `tokens` to the rows that go on, in plain Paddle.
+    epilogue: Callable[[np.ndarray, Tensor], Tensor] | None = None
 
 
 @dataclass

@@ -59,7 +59,7 @@ class FastLanguageModel:
         """For the loss, which applies the cap in place."""
         if self.head.input_scale != 1:
             hidden = hidden * self.head.input_scale
-        return self.decoder.ops.linear(hidden, [self.head.projection])
+        return self.decoder.ops.project(hidden, [self.head.projection])
 
 
 class FastEncoder:

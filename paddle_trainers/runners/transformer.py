@@ -90,6 +90,8 @@ class TransformerStack:
         """The input of `forward`, which applies the embedding's dropout."""
         spec = self.spec.embedding
         x = self.ops.embedding(spec.tokens, paddle.to_tensor(ids))
+        if spec.epilogue:
+            x = spec.epilogue(ids, x)
         if spec.scale != 1:
             x = x * spec.scale
         if spec.token_types is not None:
@@ -185,16 +187,16 @@ class TransformerStack:
         )
 
         if isinstance(attention, Spans) and not shared.joined_qkv:
-            kv = ops.linear(hidden, spec.qkv[1:])
+            kv = ops.project(hidden, spec.qkv[1:])
             query_spans = attention
             if kept is not None:
                 x = paddle.gather(x, kept)
                 hidden = paddle.gather(hidden, kept) if self.spec.norm_first else x
                 query_spans = Spans(np.ones_like(attention.lengths))
-            q = ops.linear(hidden, spec.qkv[:1])
+            q = ops.project(hidden, spec.qkv[:1])
             return x, ops.general_attention(q, kv, query_spans, attention, self.heads, options, shared.position_bias)
 
-        qkv = ops.linear(hidden, spec.qkv)
+        qkv = ops.project(hidden, spec.qkv)
         if spec.q_norm and spec.k_norm:
             norm = spec.q_norm
             qkv = ops.qk_norm(qkv, norm.weight, spec.k_norm.weight, self.heads, norm.epsilon, norm.offset)
@@ -222,14 +224,14 @@ class TransformerStack:
         self, number: int, spec: AttentionSpec, hidden: Tensor, memory: EncoderMemory, seed: int
     ) -> Tensor:
         ops = self.ops
-        kv = memory.keys_and_values[number] if memory.keys_and_values else ops.linear(memory.states, spec.qkv[1:])
-        q = ops.linear(hidden, spec.qkv[:1])
+        kv = memory.keys_and_values[number] if memory.keys_and_values else ops.project(memory.states, spec.qkv[1:])
+        q = ops.project(hidden, spec.qkv[:1])
         options = AttentionOptions(self.scale, False, spec.weights_dropout, seed)
         return ops.general_attention(q, kv, memory.target_spans, memory.source_spans, self.heads, options)
 
     def _mlp_activation(self, spec: MLPSpec, hidden: Tensor, seed: int) -> Tensor:
         ops = self.ops
-        hidden = ops.linear(hidden, spec.inputs)
+        hidden = ops.project(hidden, spec.inputs)
         if hidden.shape[1] == spec.output.in_features:
             hidden = ops.activate(hidden, spec.activation)
         elif spec.activation == "silu":
@@ -245,7 +247,7 @@ class TransformerStack:
     ) -> Residual:
         """The output projection with its norm and dropout, the adapters at this `site`, and any norm of the sum."""
         norm_first = self.spec.norm_first
-        update = self.ops.linear(hidden, [spec.output])
+        update = self.ops.project(hidden, [spec.output])
         if spec.output_norm:
             update = self._norm_of_sum(spec.output_norm, update, None)
         if spec.output_dropout:
@@ -314,7 +316,7 @@ class TransformerStack:
     def cross_keys_and_values(self, encoder_states: Tensor) -> list[Tensor]:
         """Each block's, for an `EncoderMemory` that many passes read."""
         attentions = [block.cross_attention for block in self.spec.blocks if block.cross_attention]
-        return [self.ops.linear(encoder_states, attention.qkv[1:]) for attention in attentions]
+        return [self.ops.project(encoder_states, attention.qkv[1:]) for attention in attentions]
 
     def training_flops(self, lengths: np.ndarray, source_lengths: np.ndarray | None = None) -> int:
         """Of the matrix products, forward and backward, on rows of these lengths that read sources of those."""
