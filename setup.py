@@ -33,7 +33,7 @@ setup(
         "chardet>=7",
         "filelock>=3.15",
         "fsspec",
-        "huggingface_hub",
+        "huggingface_hub>=0.26",
         "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "json5",
         "ml_dtypes",

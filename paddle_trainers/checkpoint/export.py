@@ -23,6 +23,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight
 from paddle_trainers.models.head_spec import describe_heads, write_pooling
+from paddle_trainers.models.hub import at_revision
 from paddle_trainers.models.tensors import assign, to_array, unique_weights
 from paddle_trainers.models.weights import GENERATION_CONFIG_FILE, MODEL_FILES, write_weights
 from paddle_trainers.runners.task_model import TaskModel
@@ -31,12 +32,15 @@ from paddle_trainers.storage import read_json_object, write_json
 SHARD_BYTES = 4 * 2**30
 
 
-def export_run(run: Path, folder: Path, *, adapter: bool = False, chat: bool | None = None) -> None:
+def export_run(
+    run: Path, folder: Path, *, adapter: bool = False, chat: bool | None = None, revision: str | None = None
+) -> None:
     """Writes a run into `folder` with its tokenizer: for transformers with LoRA merged, or its `adapter` for peft.
 
     `chat` says whether the run's rows went through a chat template, if that is known.
     """
-    settings = config_of(str(run))
+    name = at_revision(run, revision)
+    settings = config_of(name)
     family = family_of(settings)
     is_causal_lm = family.is_decoder and not family.is_task_model(settings)
     has_base_model = base_model_of(run) is not None
@@ -46,9 +50,9 @@ def export_run(run: Path, folder: Path, *, adapter: bool = False, chat: bool | N
         raise UserError("Only a causal language model's adapter can be written for peft. Remove --adapter to merge it.")
     family.check_exportable(settings)
 
-    tokenizer = TextTokenizer.from_folder(tokenizer_folder(str(run)))
+    tokenizer = TextTokenizer.from_folder(tokenizer_folder(name))
     # In half precision, the sum of a weight and its LoRA term would lose the term's small values.
-    model = load_model(run, dtype="float32" if has_base_model else _stored_dtype(run))
+    model = load_model(name, dtype="float32" if has_base_model else _stored_dtype(run))
     keep_only_lora(model)
     tokenizer.save_pretrained(folder)
     if is_causal_lm:
@@ -220,6 +224,8 @@ def write_peft(model: paddle.nn.Layer, folder: Path) -> None:
         "bias": "none",
         "inference_mode": True,
     }
+    if model.base_revision:
+        settings["revision"] = model.base_revision
     if not family.is_transposed(f"{next(iter(layers))}.weight", 2):
         settings["fan_in_fan_out"] = True
     write_json(folder / PEFT_CONFIG_FILE, settings)

@@ -22,7 +22,7 @@ from paddlenlp.transformers.model_utils import dtype_guard, no_init_weights
 from paddle_trainers.checkpoint.adapters.files import load_all
 from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
-from paddle_trainers.checkpoint.model_folders import base_model_of, saved_heads
+from paddle_trainers.checkpoint.model_folders import find_model, saved_heads
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
@@ -30,7 +30,7 @@ from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily
 from paddle_trainers.models.head_spec import HeadSpec, heads_in, own_pooling
-from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.hub import at_revision, commit_of, is_local, split_revision
 from paddle_trainers.models.tensors import all_weights, fill, unique_weights
 from paddle_trainers.models.weights import NamedArray, StoredWeights, read_weights, sample_digest
 from paddle_trainers.runners.task_model import TaskModel, with_heads
@@ -39,22 +39,27 @@ _IN_A_LAYER = re.compile(r"(^|\.)layers?\.")
 
 
 def load_model(
-    name_or_path: str | os.PathLike[str], *, dtype: str = "float32", pretrained: bool = True, **overrides: object
+    name_or_path: str | os.PathLike[str],
+    *,
+    dtype: str = "float32",
+    pretrained: bool = True,
+    revision: str | None = None,
+    **overrides: object,
 ) -> PretrainedModel | TaskModel:
     """A PaddleNLP model, in evaluation mode, with every weight accounted for.
 
     An encoder, or a model that was saved with a task's head, comes as a `TaskModel`. A folder of LoRA weights or
     adapters gives its base model with those on it. With `pretrained=False` the weights are random, and the folder needs
-    only config.json. `overrides` are set on the config, as `use_flash_attention=True`.
+    only config.json. `revision` is a branch, a tag or a commit of a model on the Hub, or of a local adapter's base.
+    `overrides` are set on the config, as `use_flash_attention=True`.
     """
-    return _load(name_or_path, dtype, pretrained, overrides)
+    return _load(at_revision(name_or_path, revision), dtype, pretrained, overrides)
 
 
 def _load(
     name_or_path: str | os.PathLike[str], dtype: str, pretrained: bool, overrides: Mapping[str, object]
 ) -> paddle.nn.Layer:
-    folder = model_folder(name_or_path, weights=pretrained)
-    base_name = base_model_of(folder)
+    folder, base_name = find_model(name_or_path, weights=pretrained)
     if base_name is not None:
         return _add_adapters(_load(base_name, dtype, True, overrides), folder)
     if dtype not in ("float32", "float16", "bfloat16"):
@@ -62,8 +67,9 @@ def _load(
 
     model = _load_whole_model(folder, pretrained, {**overrides, "dtype": dtype})
     # With `base_digest`, this is how a LoRA result and a resumed run find and recognise the weights they started from.
-    is_local = Path(name_or_path).expanduser().is_dir()
-    model.base_name = str(folder.resolve() if is_local else name_or_path)
+    name, _ = split_revision(name_or_path)
+    model.base_name = str(folder.resolve()) if is_local(name) else name
+    model.base_revision = commit_of(name_or_path)
     model.eval()
     return model
 

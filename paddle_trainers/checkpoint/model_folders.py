@@ -1,23 +1,40 @@
 """What a folder says about its model, also where it holds only adapters for another. Imports no Paddle."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.checkpoint.adapters.index import base_of_adapters, is_adapter_folder, read_saved
-from paddle_trainers.checkpoint.adapters.lora_folder import CONFIG_FILE, base_of, is_lora_folder
+from paddle_trainers.checkpoint.adapters.index import INDEX_FILE, base_of_adapters, is_adapter_folder, read_saved
+from paddle_trainers.checkpoint.adapters.lora_folder import CONFIG_FILE, base_of, is_lora_folder, read_settings
+from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.head_spec import describe_heads
-from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.hub import at_revision, is_local, model_folder, split_revision
 from paddle_trainers.storage import read_json_object
 
 
 def base_model_of(folder: Path) -> str | None:
-    """The model that a folder of adapters or of LoRA weights adds to; None for a whole model."""
+    """The model that a folder of adapters or of LoRA weights adds to, at the revision that it names; or else None."""
     if is_adapter_folder(folder):
-        return base_of_adapters(folder)
+        index = folder / INDEX_FILE
+        return at_revision(
+            base_of_adapters(folder), read_json_object(index).get("revision") if index.exists() else None
+        )
     if is_lora_folder(folder):
-        return base_of(folder)
+        return at_revision(base_of(folder), read_settings(folder).get("revision"))
     return None
+
+
+def find_model(name_or_path: str | os.PathLike[str], *, weights: bool = False) -> tuple[Path, str | None]:
+    """The model's folder, and `base_model_of` that. A revision after a local folder of adapters is its base's."""
+    folder = model_folder(name_or_path, weights=weights)
+    base_name = base_model_of(folder)
+    _, revision = split_revision(name_or_path)
+    if revision is None or not is_local(name_or_path):
+        return folder, base_name
+    if base_name is None:
+        raise UserError(f"The revision {revision!r} is for a model on the Hub, and {folder} is a folder. Remove it.")
+    return folder, at_revision(base_name, revision)
 
 
 def saved_heads(folder: Path) -> dict[str, Any]:
@@ -34,8 +51,7 @@ def saved_heads(folder: Path) -> dict[str, Any]:
 
 def config_of(name_or_path: str) -> dict[str, Any]:
     """The model's config, or its base model's if it is a folder of adapters, without fetching any weights."""
-    folder = model_folder(name_or_path, weights=False)
-    base_name = base_model_of(folder)
+    folder, base_name = find_model(name_or_path)
     if base_name is None:
         return read_model_config(folder)
     return config_of(base_name) | saved_heads(folder)
@@ -46,5 +62,5 @@ def tokenizer_folder(name_or_path: str) -> Path:
     folder = model_folder(name_or_path, weights=False)
     if any(folder.glob("tokenizer*")):
         return folder
-    base_name = base_model_of(folder)
+    _, base_name = find_model(name_or_path)
     return folder if base_name is None else tokenizer_folder(base_name)

@@ -15,7 +15,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily
-from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.models.tensors import fill
 from paddle_trainers.models.weights import NamedArray, StoredWeights
 
@@ -38,7 +38,7 @@ def load_part(args: TrainingArguments, dtype: str) -> PretrainedModel:
 
     PaddleNLP's own loader does not slice Hugging Face weights, and leaves a pipeline's layers random on them.
     """
-    folder = model_folder(args.model_name_or_path, weights=args.continue_training)
+    folder = model_folder(at_revision(args.model_name_or_path, args.revision), weights=args.continue_training)
     settings = read_model_config(folder)
     family = family_of(settings)
     family.check_loadable(folder, with_heads=False, pretrained=args.continue_training)

@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
 
     with staged(target) as partial:
         partial.mkdir()
-        export_run(run, partial, adapter=args.adapter, chat=run_manifest.get("chat"))
+        export_run(run, partial, adapter=args.adapter, chat=run_manifest.get("chat"), revision=args.revision)
     say(f"Wrote {printable(args.to)}, for {'peft' if args.adapter else 'transformers'}.")
     if run_manifest:
         template = read_json_object(run / manifest.SETTINGS_FILE).get("prompt_template")
@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("run", metavar="RUN", help="a run's output_dir, one of its checkpoints, or a PaddleNLP folder")
     parser.add_argument("--to", metavar="DIR", required=True, help="a folder that is new or empty")
+    parser.add_argument("--revision", help="of a LoRA run's base model on the Hub, if not the one that the run records")
     parser.add_argument("--adapter", action="store_true", help="write the LoRA weights alone, for peft")
     return parser
 

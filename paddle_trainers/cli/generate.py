@@ -13,7 +13,7 @@ from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
 from paddle_trainers.errors import UserError
-from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.storage import read_json_object
 
 _KEYS = ["columns", *keys_with(DataSettings, Effect.TOKENIZING), *keys_of(GenerationSettings)]
@@ -23,7 +23,8 @@ def main(argv: list[str]) -> int:
     args = _parser().parse(argv)
     at_least(1)("--batch_size", args.batch_size)
     valid_seed("--seed", args.seed)
-    run_settings, trained_on_chat = _read_run(model_folder(args.model, weights=False))
+    model = at_revision(args.model, args.revision)
+    run_settings, trained_on_chat = _read_run(model_folder(model, weights=False))
     flags = options.flag_values(args, _KEYS)
     values = SimpleNamespace(**(_defaults_from_run(run_settings, flags) | flags))
     data = DataSettings.of(values)
@@ -32,9 +33,7 @@ def main(argv: list[str]) -> int:
     from paddle_trainers.jobs.generate import GenerationRequest, print_generations
 
     source = args.prompt if args.input is None else args.input
-    print_generations(
-        GenerationRequest(args.model, source, data, settings, trained_on_chat, args.batch_size, args.seed)
-    )
+    print_generations(GenerationRequest(model, source, data, settings, trained_on_chat, args.batch_size, args.seed))
     return 0
 
 
@@ -49,6 +48,7 @@ def _parser() -> options.KeyParser:
     source.add_argument(
         "--input", type=Path, metavar="FILE", help="a data file or one prompt a line; prints JSON Lines"
     )
+    parser.add_argument("--revision", help=keys_of(FinetuneSettings)["revision"].help)
     parser.add_argument("--batch_size", type=options.flag_type(int), default=16)
     parser.add_argument("--seed", type=options.flag_type(int), default=42, help="for sampling")
     parser.add_keys(FinetuneSettings, _KEYS)

@@ -9,7 +9,12 @@ from paddle_trainers.config.keys import Settings, key
 @dataclass
 class ModelSettings(Settings):
     model_name_or_path: str | None = key(
-        None, "A Hugging Face name, a Hugging Face or PaddleNLP folder, or a run.", page="install.md#models"
+        None, "A Hugging Face name, a Hugging Face or PaddleNLP folder, or a run.", page="models.md"
+    )
+    revision: str | None = key(
+        None,
+        "A branch, tag or commit of a model on the Hub. By default the commit in the cache, or else main.",
+        page="models.md#the-hub",
     )
     tokenizer_name_or_path: str | None = key(None, "The same for the tokenizer. By default the model's.")
     continue_training: bool = key(True, "Start from the model's weights. With false they are random.")

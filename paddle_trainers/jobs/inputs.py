@@ -9,6 +9,7 @@ from paddle_trainers.data.batching.loaders import Collate, Dataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.models.hub import at_revision
 from paddle_trainers.parallel.ranks import together
 from paddle_trainers.trainers import selection
 from paddle_trainers.trainers.arguments import FinetuneArguments
@@ -27,7 +28,7 @@ class JobInputs:
 def model_name(args: FinetuneArguments) -> str:
     if not args.model_name_or_path:
         raise UserError("model_name_or_path is not set. Give a Hugging Face name, a model's folder or a run.")
-    return args.model_name_or_path
+    return at_revision(args.model_name_or_path, args.revision)
 
 
 def wanted_splits(args: FinetuneArguments) -> list[str]:

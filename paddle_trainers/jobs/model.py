@@ -31,7 +31,9 @@ def load_starting_model(args: FinetuneArguments, **overrides: bool) -> paddle.nn
     if args.lora and not args.continue_training:
         raise UserError("LoRA would train on random weights that are never saved. Set continue_training to true.")
     reseed(args.seed)
-    return load_model(model_name(args), dtype=_precision(args), pretrained=args.continue_training, **overrides)
+    return load_model(
+        model_name(args), dtype=_precision(args), pretrained=args.continue_training, revision=args.revision, **overrides
+    )
 
 
 def _precision(args: FinetuneArguments) -> str:

@@ -13,7 +13,9 @@ from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.build import build_job
 from paddle_trainers.jobs.inputs import model_name
+from paddle_trainers.jobs.revision import pin_revision
 from paddle_trainers.jobs.summary import print_records, print_scores
+from paddle_trainers.models.hub import split_revision
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.trainers.arguments import FinetuneArguments
@@ -33,6 +35,7 @@ _OUTPUT_FILES = (
 def run(args: FinetuneArguments) -> None:
     process.use_threads(args.threads)
     _check_before_loading(args)
+    pin_revision(args)
     uploader = _make_uploader(args)
     with folder.exclusive(Path(args.output_dir)):
         job = build_job(args)
@@ -55,7 +58,8 @@ def _check_before_loading(args: FinetuneArguments) -> None:
         raise UserError("label_names is for your own datasets, from Python. For a data file, set columns instead.")
     if args.profiler_options:
         StepProfiler(args.profiler_options)
-    model = Path(model_name(args)).expanduser()
+    name, _ = split_revision(model_name(args))
+    model = Path(name).expanduser()
     if args.do_train and model.is_dir():
         output_dir = Path(args.output_dir).resolve()
         is_its_checkpoint = model.resolve().parent == output_dir and model.name.startswith("checkpoint-")

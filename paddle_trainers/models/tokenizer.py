@@ -12,7 +12,7 @@ from paddlenlp.transformers.tokenizer_utils_fast import PretrainedTokenizerFast
 from paddle_trainers.data.tokenizer.sandbox import compile_template
 from paddle_trainers.data.tokenizer.template_files import named_template
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
-from paddle_trainers.models.hub import model_folder
+from paddle_trainers.models.hub import at_revision, model_folder
 
 
 class FolderTokenizer(PretrainedTokenizerFast):
@@ -60,9 +60,9 @@ class FolderTokenizer(PretrainedTokenizerFast):
         return tuple(os.path.join(save_directory, name) for name in ("tokenizer_config.json", "tokenizer.json"))
 
 
-def load_tokenizer(name_or_path: str | os.PathLike[str]) -> PretrainedTokenizerFast:
+def load_tokenizer(name_or_path: str | os.PathLike[str], *, revision: str | None = None) -> PretrainedTokenizerFast:
     """The model's tokenizer, with any built-in padding and truncation off. With no pad token, it pads with EOS."""
-    stored = TextTokenizer.from_folder(model_folder(name_or_path, weights=False))
+    stored = TextTokenizer.from_folder(model_folder(at_revision(name_or_path, revision), weights=False))
     settings = {**stored.kept_settings, **stored.special_tokens}
     marks_second_text = stored.backend.encode("a", "b").type_ids[-1] != 0
     if marks_second_text and "cls_token" in stored.special_tokens:

@@ -39,6 +39,7 @@ class TaskModel(paddle.nn.Layer):
         self.causal = not family.is_encoder
         self.first_position = family.first_position(self.config.to_dict())
         self.base_name: str | None = None
+        self.base_revision: str | None = None
         self.base_digest: str | None = None
 
     @property
@@ -181,6 +182,7 @@ def as_task_model(model: paddle.nn.Layer, *, keep_lm_head: bool = False) -> Task
         )
     task_model = TaskModel(getattr(model, model.base_model_prefix), model.lm_head if keep_lm_head else None)
     task_model.base_name = getattr(model, "base_name", None)
+    task_model.base_revision = getattr(model, "base_revision", None)
     task_model.base_digest = getattr(model, "base_digest", None)
     task_model.training = model.training
     return task_model

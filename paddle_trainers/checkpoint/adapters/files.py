@@ -175,6 +175,8 @@ def _write(
         "parts": entries,
         "task_head": task_head,
     }
+    if getattr(model, "base_revision", None):
+        record["revision"] = model.base_revision
     write_json(folder / index.INDEX_FILE, record)
 
 

@@ -18,6 +18,7 @@ def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
     assert config is not None
     settings = {
         "base_model_name_or_path": getattr(model, "base_name", None),
+        "revision": getattr(model, "base_revision", None),
         "base_digest": getattr(model, "base_digest", None),
     }
     task_head = getattr(getattr(model, "config", None), "task_head", None)

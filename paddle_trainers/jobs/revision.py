@@ -1,0 +1,37 @@
+"""Fixes the commit of a run's model, so that every rank, and the run when it resumes, has the same one."""
+
+from pathlib import Path
+
+from paddle_trainers.checkpoint import manifest
+from paddle_trainers.errors import UserError
+from paddle_trainers.jobs.inputs import model_name
+from paddle_trainers.models.hub import commit_of, is_local, split_revision
+from paddle_trainers.parallel import ranks
+from paddle_trainers.storage import read_json_object
+from paddle_trainers.trainers.arguments import FinetuneArguments
+
+
+def pin_revision(args: FinetuneArguments) -> None:
+    """Sets `revision`, which training_args.json then records."""
+    if is_local(model_name(args)):
+        return
+    _, revision = split_revision(model_name(args))
+    if revision is None:
+        args.revision = ranks.on_first_rank(lambda: _revision_of_resumed_run(args))
+    args.revision = ranks.on_first_rank(lambda: commit_of(model_name(args)))
+
+
+def _revision_of_resumed_run(args: FinetuneArguments) -> str | None:
+    output_dir = Path(args.output_dir)
+    steps = manifest.checkpoint_steps(output_dir)
+    if isinstance(args.resume_from_checkpoint, str):
+        checkpoint = Path(args.resume_from_checkpoint)
+    elif steps and not args.overwrite_output_dir:
+        checkpoint = manifest.checkpoint_folder(output_dir, steps[0])
+    else:
+        return None
+    try:
+        settings = read_json_object(checkpoint / manifest.SETTINGS_FILE)
+    except UserError:  # a damaged checkpoint is named, or passed over, when the run looks for one to resume
+        return None
+    return settings.get("revision") if settings.get("model_name_or_path") == args.model_name_or_path else None
