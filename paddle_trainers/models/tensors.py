@@ -1,5 +1,6 @@
 """Moves arrays into and out of a model's parameters."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -8,9 +9,32 @@ import numpy as np
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.models.safetensors_file import is_stored_transposed, strips
 from paddle_trainers.models.weights import NamedArray
 
 _NUMPY_TYPES = {paddle.float32: np.float32, paddle.float16: np.float16, paddle.bfloat16: ml_dtypes.bfloat16}
+_TRANSPOSED_ROWS = 32
+
+
+class _HostMemory:
+    """Shows NumPy a dense tensor's bytes, and keeps them alive for as long as an array uses them."""
+
+    def __init__(self, tensor: paddle.Tensor) -> None:
+        self.owner = tensor.detach()
+        size = math.prod(tensor.shape) * tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (tensor.data_ptr(), False),
+        }
+
+
+def host_view(tensor: paddle.Tensor) -> np.ndarray:
+    """The memory of a dense floating-point tensor on the CPU. Writing to the array changes the tensor."""
+    if not (tensor.place.is_cpu_place() and tensor.is_contiguous()):
+        raise ValueError("Only a contiguous tensor on the CPU can be viewed.")
+    return np.asarray(_HostMemory(tensor)).view(_NUMPY_TYPES[tensor.dtype]).reshape(tensor.shape)
 
 
 def to_array(tensor: paddle.Tensor) -> np.ndarray:
@@ -22,13 +46,45 @@ def to_array(tensor: paddle.Tensor) -> np.ndarray:
 
 
 def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:
-    """Copies `array` in, in the tensor's own precision. The tensor may not have been given memory yet."""
-    array = np.require(array, _NUMPY_TYPES.get(tensor.dtype, array.dtype), "C")
-    if tensor.dtype == paddle.bfloat16:
-        array = array.view(np.uint16)
+    """Copies `array` in, in the tensor's own precision. The tensor may not have been given memory yet.
+
+    On a CPU a matrix is converted and transposed a strip at a time, straight into the tensor's memory.
+    """
     on_host = tensor._is_initialized() and tensor.place.is_cpu_place()
     place = paddle.CPUPlace() if on_host else paddle.framework._current_expected_place()
-    tensor.get_tensor().set(array, place)
+    is_matrix = array.ndim == 2 and array.size > 0 and tensor.dtype in _NUMPY_TYPES
+    if is_matrix and isinstance(place, paddle.CPUPlace):
+        if not (on_host and tensor.is_contiguous() and tuple(tensor.shape) == array.shape):
+            _take_memory(tensor, paddle._C_ops.empty(array.shape, tensor.dtype, place))
+        _copy_matrix(array, host_view(tensor))
+    elif is_matrix and is_stored_transposed(array):  # the device transposes it
+        stored = paddle.to_tensor(_for_paddle(array.T, tensor.dtype), place=place)
+        tensor.get_tensor()._copy_from(stored.t().contiguous().get_tensor(), place)
+    else:
+        tensor.get_tensor().set(_for_paddle(array, tensor.dtype), place)
+
+
+def _for_paddle(array: np.ndarray, dtype: paddle.dtype) -> np.ndarray:
+    array = np.require(array, _NUMPY_TYPES.get(dtype, array.dtype), "C")
+    return array.view(np.uint16) if dtype == paddle.bfloat16 else array
+
+
+def _take_memory(tensor: paddle.Tensor, source: paddle.Tensor) -> None:
+    tensor.get_tensor()._share_data_with(source.get_tensor())
+
+
+def _copy_matrix(source: np.ndarray, target: np.ndarray) -> None:
+    if not is_stored_transposed(source):
+        for rows, strip in strips(source):
+            target[rows] = strip
+        return
+    # NumPy transposes quickly only what stays in the cache, and only types of its own.
+    bits = np.dtype(f"u{target.itemsize}")
+    for columns, strip in strips(source.T, _TRANSPOSED_ROWS):
+        target_columns = target.view(bits)[:, columns]
+        for start in range(0, len(strip), _TRANSPOSED_ROWS):
+            few = slice(start, start + _TRANSPOSED_ROWS)
+            target_columns[:, few] = strip[few].astype(target.dtype).view(bits).T
 
 
 def all_weights(model: paddle.nn.Layer) -> dict[str, paddle.Tensor]:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.safetensors_file import SafetensorsFile, is_stored_transposed, release, strips
 from paddle_trainers.storage import read_json_object
 
 NamedArray = tuple[str, np.ndarray]
@@ -41,13 +42,13 @@ class StoredWeights:
         return cls(folder, files, from_torch=bool(files) and _is_torch_file(files[0]))
 
     def arrays(self) -> Iterator[NamedArray]:
-        return read_weights(self.files)
+        return read_weights(self.files, mapped=True)
 
     def names(self) -> list[str]:
         return [name for path in self.files for name in _names_in(path)]
 
     def pick(self, *names: str) -> list[np.ndarray]:
-        found = dict(read_weights(self.files, names))
+        found = dict(read_weights(self.files, names, mapped=True))
         return [found[name] for name in names]
 
 
@@ -67,10 +68,15 @@ def weight_files(folder: Path, names: tuple[str, ...] = MODEL_FILES) -> list[Pat
     raise UserError(message)
 
 
-def read_weights(paths: list[Path], only: Collection[str] | None = None) -> Iterator[NamedArray]:
-    """One tensor at a time. Paddle stores bfloat16 as uint16, which is undone here."""
+def read_weights(
+    paths: list[Path], only: Collection[str] | None = None, *, mapped: bool = False
+) -> Iterator[NamedArray]:
+    """One tensor at a time. Paddle stores bfloat16 as uint16, which is undone here.
+
+    With `mapped`, a large tensor is a read-only view of its file, which `assign` copies without holding it whole.
+    """
     for path in paths:
-        arrays = _read_safetensors(path, only) if path.suffix == ".safetensors" else _read_pdparams(path)
+        arrays = _read_safetensors(path, only, mapped) if path.suffix == ".safetensors" else _read_pdparams(path)
         for name, array in arrays:
             if only is None or name in only:
                 yield name, array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
@@ -89,8 +95,25 @@ def write_weights(path: Path, arrays: Mapping[str, np.ndarray], layout: str = "n
 def sample_digest(array: np.ndarray) -> bytes:
     """Tells one tensor from another by about a thousand of its values, which is instant at any size."""
     stride = array.size // 1021 + 1
-    sample = array.flat[::stride].astype(np.float32)
-    return hashlib.sha256(sample.tobytes()).digest()
+    digest = hashlib.sha256()
+    span = stride * 32
+    for start in range(0, array.size, span):
+        digest.update(array.flat[start : start + span : stride].astype(np.float32).tobytes())
+        release(array)
+    return digest.digest()
+
+
+def same_values(first: np.ndarray, second: np.ndarray) -> bool:
+    """As `np.array_equal`, for matrices that may be views of a file."""
+    if is_stored_transposed(first):
+        return same_values(first.T, second.T)
+    if first.shape != second.shape:
+        return False
+    for rows, strip in strips(first):
+        if not np.array_equal(strip, second[rows]):
+            return False
+        release(second)
+    return True
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -107,22 +130,23 @@ class _ArraysOnly(pickle.Unpickler):
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, SafetensorError, pickle.UnpicklingError, TypeError, AttributeError, ValueError) as error:
+    except (OSError, EOFError, KeyError, pickle.UnpicklingError, TypeError, AttributeError, ValueError) as error:
         raise UserError(f"Cannot read the weights in {path}: {error}. Fetch or copy the file again.") from error
 
 
 def _names_in(path: Path) -> list[str]:
     if path.suffix != ".safetensors":
         return [name for name, _ in _read_pdparams(path)]
-    with _reading(path), safe_open(str(path), framework="np") as file:
-        return file.keys()
+    with _reading(path):
+        return SafetensorsFile(path).names
 
 
-def _read_safetensors(path: Path, only: Collection[str] | None) -> Iterator[NamedArray]:
-    with _reading(path), safe_open(str(path), framework="np") as file:
-        for name in file.keys():  # noqa: SIM118 (it is no dictionary)
+def _read_safetensors(path: Path, only: Collection[str] | None, mapped: bool) -> Iterator[NamedArray]:
+    with _reading(path):
+        file = SafetensorsFile(path)
+        for name in file.names:
             if only is None or name in only:
-                yield name, file.get_tensor(name)
+                yield name, file.read(name, mapped=mapped)
 
 
 def _read_pdparams(path: Path) -> Iterator[NamedArray]:
@@ -140,7 +164,6 @@ def _read_pdparams(path: Path) -> Iterator[NamedArray]:
 def _is_torch_file(path: Path) -> bool:
     if path.suffix != ".safetensors":
         return False
-    with _reading(path), safe_open(str(path), framework="np") as file:
-        metadata = file.metadata() or {}
-        names = file.keys()
-    return metadata.get("format") == "pt" or any(name.startswith("model.") for name in names)
+    with _reading(path):
+        file = SafetensorsFile(path)
+    return file.metadata.get("format") == "pt" or any(name.startswith("model.") for name in file.names)
