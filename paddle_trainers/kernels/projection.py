@@ -1,7 +1,7 @@
 """The weights that the `linear` op takes. Only this module and that op know how a linear layer's weight is stored.
 
-There is one format: a dense tensor. Another is a subclass of `Projection` that overrides what reads the weight, and a
-`ProjectionLayer` that holds it in the model.
+A `Projection` holds a dense tensor. Another format is a subclass that overrides what reads the weight (quantized.py has
+two), and a `ProjectionLayer` that holds it in the model.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,12 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.native import Matrix, matrix, multiply
 
 Tensor: TypeAlias = paddle.Tensor
+
+
+def compute_dtype(weight: Tensor) -> paddle.dtype:
+    """Of the activations that a weight meets. On a CPU, bfloat16 is only a way to store a frozen one."""
+    dtype = weight.dtype
+    return paddle.float32 if dtype == paddle.bfloat16 and weight.place.is_cpu_place() else dtype
 
 
 class LoraTerm(NamedTuple):
@@ -46,23 +52,31 @@ class Projection:
     @property
     def dtype(self) -> paddle.dtype:
         """Of the inputs and the outputs."""
-        return self.weight.dtype
+        return compute_dtype(self.weight)
 
     def dense_weight(self) -> Tensor:
-        """W as [in, out]."""
-        return self.weight.T if self.transposed else self.weight
+        """W as [in, out], in `dtype`."""
+        weight = self.weight.astype(self.dtype)
+        return weight.T if self.transposed else weight
 
     def matmul(self, x: Tensor) -> Tensor:
         """x W in plain Paddle."""
-        return paddle.matmul(x, self.weight, transpose_y=self.transposed)
+        if self.weight.dtype == self.dtype:
+            return paddle.matmul(x, self.weight, transpose_y=self.transposed)
+        return _ExpandedProduct.apply(x, self)
 
     def cpu_forward(self, x: Matrix, y: Matrix) -> None:
         """y = x W, by the CPU kernel."""
-        multiply(x, matrix(self.weight, self.transposed), y)
+        multiply(x, self._matrix(), y)
 
     def cpu_backward(self, dy: Matrix, dx: Matrix, *, add: bool) -> None:
         """dx = dy W', or dx += that, by the CPU kernel."""
-        multiply(dy, matrix(self.weight, not self.transposed), dx, add=add)
+        multiply(dy, self._matrix().transpose(), dx, add=add)
+
+    def _matrix(self) -> Matrix:
+        if self.weight.dtype == self.dtype:
+            return matrix(self.weight, self.transposed)
+        return matrix(self.dense_weight().contiguous())
 
     def parameters(self) -> list[Tensor]:
         parameters = [self.weight]
@@ -71,6 +85,19 @@ class Projection:
         if self.bias is not None:
             parameters.append(self.bias)
         return parameters
+
+
+class _ExpandedProduct(paddle.autograd.PyLayer):
+    """Expands a frozen weight again for the backward pass, so that no expanded copy is kept."""
+
+    @staticmethod
+    def forward(ctx: paddle.autograd.PyLayerContext, x: Tensor, projection: Projection) -> Tensor:
+        ctx.projection = projection
+        return paddle.matmul(x, projection.dense_weight().astype(x.dtype))
+
+    @staticmethod
+    def backward(ctx: paddle.autograd.PyLayerContext, dy: Tensor) -> Tensor:
+        return paddle.matmul(dy, ctx.projection.dense_weight().astype(dy.dtype), transpose_y=True)
 
 
 class ProjectionLayer(paddle.nn.Layer):
@@ -93,4 +120,9 @@ def parameter_flops(parameter: Tensor) -> int:
 
 
 def token_flops(projections: Sequence[Projection]) -> int:
-    return sum(parameter_flops(parameter) for projection in projections for parameter in projection.parameters())
+    flops = 0
+    for projection in projections:
+        weight, *others = projection.parameters()
+        flops += projection.in_features * projection.out_features * (4 if weight.stop_gradient else 6)
+        flops += sum(parameter_flops(parameter) for parameter in others)
+    return flops

@@ -19,7 +19,7 @@ from paddle_trainers.kernels.operands import (
     Spans,
     TokenLosses,
 )
-from paddle_trainers.kernels.projection import Projection
+from paddle_trainers.kernels.projection import Projection, compute_dtype
 
 Tensor: TypeAlias = paddle.Tensor
 F = paddle.nn.functional
@@ -28,7 +28,10 @@ _ACTIVATION_FUNCTIONS = {"silu": F.silu, "relu": F.relu, "gelu": F.gelu, "gelu_t
 
 
 def embedding(table: Tensor, ids: Tensor) -> Tensor:
-    return F.embedding(ids, table)
+    if table.dtype == compute_dtype(table):
+        return F.embedding(ids, table)
+    rows = paddle.gather(table, ids.flatten()).astype(compute_dtype(table))
+    return rows.reshape([*ids.shape, table.shape[1]])
 
 
 def _hashed_dropout(x: Tensor, rate: float, seed: int, make_counters: Callable[[], np.ndarray]) -> Tensor:

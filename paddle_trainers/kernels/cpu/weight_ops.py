@@ -139,7 +139,7 @@ class _Embedding(paddle.autograd.PyLayer):
     def forward(ctx: PyLayerContext, table: Tensor, ids: Tensor) -> Tensor:
         ctx.table = table
         ctx.ids = checked_indices(ids.numpy(), ids.shape[0], table.shape[0])
-        return paddle.gather(table, ids)
+        return paddle.gather(table, ids).astype(paddle.float32)
 
     @staticmethod
     def backward(ctx: PyLayerContext, dy: Tensor) -> tuple[None, None]:
