@@ -59,7 +59,7 @@ class TrainerSettings(GenerationSettings):
     )
     sequence_parallel_size: int = key(
         1,
-        "Split each sequence of a Llama over this many ranks.",
+        "Split each sequence of a decoder over this many ranks.",
         check=above(0),
         tasks=("causal_lm", *ROW_TASKS),
         page="sequence-parallel.md",
