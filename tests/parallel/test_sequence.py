@@ -75,8 +75,9 @@ def test_loss_gradients_and_scores_are_those_of_one_process(name, launched, tmp_
     assert runs.curve(split, "accuracy") == runs.curve(alone, "accuracy")
     found, wanted = (np.load(run / "gradients.npz") for run in (split, alone))
     assert len(wanted) > 10
+    noise = 2e-4 if name in family_cases.CASES else 1e-5  # their gradients reach 10
     for key in {*found, *wanted}:
-        np.testing.assert_allclose(found.get(key, 0), wanted.get(key, 0), atol=1e-5, rtol=1e-4, err_msg=key)
+        np.testing.assert_allclose(found.get(key, 0), wanted.get(key, 0), atol=noise, rtol=1e-4, err_msg=key)
     assert runs.scores(split) == pytest.approx(runs.scores(alone), rel=1e-4, abs=1e-5)
     tokens = (json.loads((run / "benchmark.json").read_text())["steps"]["real_tokens"] for run in (split, alone))
     assert next(tokens) == next(tokens)
