@@ -12,7 +12,7 @@ import numpy as np
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily, ModelKind, check_choices, check_sizes
-from paddle_trainers.models.weights import GENERATION_CONFIG_FILE, NamedArray, StoredWeights
+from paddle_trainers.models.weights import GENERATION_CONFIG_FILE, NamedArray, StoredWeights, same_values
 from paddle_trainers.storage import read_json_object
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Seq2SeqFamily(ModelFamily):
             raise UserError(f"{stored.folder} lacks the model's embedding. Fetch the files again.")
         embedding = embeddings[0] if embeddings else heads[0]
         head = heads[0] if heads else embedding
-        if config.tie_word_embeddings and head is not embedding and not np.array_equal(head, embedding):
+        if config.tie_word_embeddings and head is not embedding and not same_values(head, embedding):
             self.untie(config, stored.folder)
 
         weights = dict(self.to_paddle_layout(arrays.items(), stored.from_torch, config))

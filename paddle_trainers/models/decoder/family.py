@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.block import FastPathSpec
@@ -23,7 +21,7 @@ from paddle_trainers.models.family import (
     unsupported_feature,
 )
 from paddle_trainers.models.rope import ORIGINAL_LENGTH, Rope, check_scaling, make_rope
-from paddle_trainers.models.weights import NamedArray, StoredWeights
+from paddle_trainers.models.weights import NamedArray, StoredWeights, same_values
 
 if TYPE_CHECKING:
     from paddle.nn import Layer
@@ -200,7 +198,7 @@ class DecoderFamily(ModelFamily):
             return ((embedding_name if name == LM_HEAD_WEIGHT else name, array) for name, array in arrays)
 
         head, embedding = stored.pick(stored_names[LM_HEAD_WEIGHT], stored_names[embedding_name])
-        if not (np.array_equal(head, embedding) or np.array_equal(head.T, embedding)):
+        if not (same_values(head, embedding) or same_values(head.T, embedding)):
             notice(f"{stored.folder} holds a head that differs from the embedding. It is kept, and not tied to that.")
             config.tie_word_embeddings = False
         return super().read_weights(stored, config)
