@@ -67,8 +67,7 @@ class KVCache:
             in_use.add(free)
             self._holds_prompt[free] = True
 
-        source = paddle.to_tensor(np.concatenate(sources))
-        target = paddle.to_tensor(np.concatenate(targets))
+        source, target = paddle.to_tensor(np.stack([np.concatenate(sources), np.concatenate(targets)])).unbind()
         for layer in self.layers:
             paddle.scatter_(layer, target, paddle.gather(layer, source))
         return slots

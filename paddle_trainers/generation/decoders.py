@@ -1,6 +1,6 @@
 """What a search needs of a model: the logits after a batch of prompts, and then after one more token a row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -55,3 +55,32 @@ class RereadingDecoder:
         if any(len(text) == self.short_length + 1 for text in self.texts):
             return self.decoder.start(self.texts, self.tokens_left, self.num_beams)
         return self.decoder.advance(rows, tokens)
+
+
+class LockstepDecoder:
+    """For a model whose every pass exchanges weights with other ranks, so that all must make as many passes.
+
+    `any_rank` tells whether any rank has passed it True. Call `finish` after the search.
+    """
+
+    def __init__(self, decoder: Decoder, any_rank: Callable[[bool], bool], *, is_encoder_decoder: bool) -> None:
+        self.decoder = decoder
+        self.any_rank = any_rank
+        self.is_encoder_decoder = is_encoder_decoder
+
+    def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
+        return self.decoder.start(prompts, max_new_tokens, num_beams)
+
+    def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
+        self.any_rank(True)
+        return self.decoder.advance(rows, tokens)
+
+    @paddle.no_grad()
+    def finish(self) -> None:
+        """Makes a pass on one idle token for each that another rank still makes."""
+        zero = np.zeros(1, np.int64)
+        while self.any_rank(False):
+            if self.is_encoder_decoder:  # a start would also run the encoder
+                self.decoder.advance(zero, zero)
+            else:  # this rank's rows may have filled the context
+                self.decoder.start([[0]], 1)

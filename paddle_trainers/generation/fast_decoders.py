@@ -1,5 +1,6 @@
 """Decoding on the fast path: the shared Transformer, with its self-attention over a `KVCache`."""
 
+from functools import partial
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -8,10 +9,15 @@ from paddle_trainers.data.batching.unpadded import UnpaddedBatch
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.cache import KVCache
 from paddle_trainers.generation.decoders import Prompts, pick_rows
-from paddle_trainers.kernels.operands import AttentionOptions, Spans
+from paddle_trainers.kernels.native import checked_indices
+from paddle_trainers.kernels.operands import AttentionOptions, CacheCursor, Spans
+from paddle_trainers.kernels.recording import NotReplayable, Recording, Replay
+from paddle_trainers.models.block import RotaryTables
 from paddle_trainers.runners.transformer import EncoderMemory, TransformerStack
 
 Tensor: TypeAlias = paddle.Tensor
+
+_ATTEMPTS_TO_RECORD = 2  # the first pass on so many rows may fill a cache with Paddle's own operations
 
 
 class DecodingModel(Protocol):
@@ -35,29 +41,52 @@ class _CachedDecoder:
         stack = self.stack
         num_layers = len(stack.spec.blocks)
         self.cache = KVCache(num_layers, stack.heads.kv_width, stack.dtype, prompt_lengths, max_new_tokens, num_beams)
-        self.position_bias = stack.position_bias(self.cache.cursor.capacity)
+        capacity = self.cache.cursor.capacity
+        self.position_bias = stack.position_bias(capacity)
+        rotaries = [block.attention.rotary for block in stack.spec.blocks]
+        table_lengths = [each.cos.size // stack.heads.head_dim for each in rotaries if isinstance(each, RotaryTables)]
+        positions = np.arange(min([capacity, *table_lengths]))
+        self._angle_tables = stack.rotary_angles(positions, row_lengths=positions + 1)
 
     def _step(self, tokens: np.ndarray, memory: EncoderMemory | None = None) -> Tensor:
         """The logits after one token a row, which stands at the cache's cursor."""
-        positions = self.cache.cursor.positions
-        return self.model.logits(self.stack.hidden_states(tokens, positions, self._attend_to_cache, memory=memory))
+        return self.model.logits(self._blocks(self.cache.cursor, memory, *self._block_inputs(tokens)))
 
-    def _attend_to_cache(self, number: int, qkv: Tensor, options: AttentionOptions) -> Tensor:
+    def _block_inputs(self, tokens: np.ndarray) -> list[Tensor]:
+        """The embedded tokens, and then the cosines and the sines of each kind of rotation."""
+        positions, _ = self.cache.cursor.on_device
+        inputs = [self.stack.embed(tokens, positions)]
+        for cos, sin, _ in self._angle_tables.values():
+            inputs += [paddle.gather(cos, positions), paddle.gather(sin, positions)]
+        return inputs
+
+    def _blocks(self, cursor: CacheCursor, memory: EncoderMemory | None, x: Tensor, *cos_and_sin: Tensor) -> Tensor:
         stack = self.stack
-        cache = self.cache
-        return stack.ops.cached_attention(
-            qkv, cache.layers[number], cache.cursor, stack.heads, options, self.position_bias
-        )
+        tables = zip(self._angle_tables.items(), cos_and_sin[::2], cos_and_sin[1::2], strict=True)
+        angles = {rotary: table._replace(cos=cos, sin=sin) for (rotary, table), cos, sin in tables}
+
+        def attend(number: int, qkv: Tensor, options: AttentionOptions) -> Tensor:
+            layer = self.cache.layers[number]
+            return stack.ops.cached_attention(qkv, layer, cursor, stack.heads, options, self.position_bias)
+
+        return stack.forward(x, cursor.positions, attend, memory=memory, angles=angles)
 
 
 class FastDecoder(_CachedDecoder):
-    """A causal language model. The prompts fill the cache in one pass, without padding."""
+    """A causal language model. The prompts fill the cache in one pass, without padding.
+
+    On a CPU the first step after that is recorded, and the others replay it if they can.
+    """
+
+    replay: Replay | None = None
 
     def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
         stack = self.stack
         rows = UnpaddedBatch.of_prompts(prompts)
         spans = Spans(rows.lengths)
         self._allocate(rows.lengths, max_new_tokens, num_beams)
+        self.replay = None
+        self._attempts_left = _ATTEMPTS_TO_RECORD if self.cache.layers[0].place.is_cpu_place() else 0
         cursor = self.cache.cursor
         entries = paddle.to_tensor(np.repeat(cursor.slots * cursor.capacity, rows.lengths) + rows.positions)
 
@@ -75,7 +104,34 @@ class FastDecoder(_CachedDecoder):
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
         self.cache.advance(rows)
-        return self._step(tokens)
+        if self.replay and len(rows) <= self.replay.most_rows:
+            hidden = self._replay_blocks(self.replay, tokens)
+        elif self._attempts_left and not paddle.is_grad_enabled():
+            hidden = self._record_blocks(tokens)
+        else:
+            return self._step(tokens)
+        return self.model.logits(hidden)
+
+    def _record_blocks(self, tokens: np.ndarray) -> Tensor:
+        cursor = self.cache.cursor
+        self._recorded_cursor = CacheCursor(cursor.slots.copy(), cursor.positions.copy(), cursor.capacity)
+        run = partial(self._blocks, self._recorded_cursor, None)
+        arrays = [self._recorded_cursor.slots, self._recorded_cursor.positions]
+        recording = Recording(run, self._block_inputs(tokens), arrays)
+        try:
+            self.replay = recording.replay()
+            self._attempts_left = _ATTEMPTS_TO_RECORD
+        except NotReplayable:
+            self.replay = None
+            self._attempts_left -= 1
+        return recording.result
+
+    def _replay_blocks(self, replay: Replay, tokens: np.ndarray) -> Tensor:
+        cursor = self.cache.cursor
+        rows = len(tokens)
+        self._recorded_cursor.slots[:rows] = cursor.slots
+        self._recorded_cursor.positions[:rows] = checked_indices(cursor.positions, rows, cursor.capacity)
+        return replay(*self._block_inputs(tokens))
 
 
 class FastSeq2SeqDecoder(_CachedDecoder):

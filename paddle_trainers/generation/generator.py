@@ -1,12 +1,12 @@
 """Joins a model, its decoder and the search that the settings ask for."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.beams import beam_search
-from paddle_trainers.generation.decoders import Decoder, Prompts, RereadingDecoder
+from paddle_trainers.generation.decoders import Decoder, LockstepDecoder, Prompts, RereadingDecoder
 from paddle_trainers.generation.fast_decoders import FastDecoder, FastSeq2SeqDecoder
 from paddle_trainers.generation.search import Search, generate
 from paddle_trainers.generation.stock_decoders import StockDecoder, StockSeq2SeqDecoder
@@ -19,7 +19,8 @@ from paddle_trainers.runners.fast_model import FastLanguageModel
 class Generator:
     """Generates from a causal language model or an encoder-decoder.
 
-    `dtype` is that of mixed precision, if any. `path` is for a caller that has already chosen one.
+    `dtype` is that of mixed precision, if any. `path` is for a caller that has already chosen one. `any_rank` is for
+    a model whose weights are spread over ranks that generate at the same time: see `LockstepDecoder`.
     """
 
     def __init__(
@@ -30,17 +31,25 @@ class Generator:
         dtype: str | None = None,
         *,
         path: ExecutionPath | None = None,
+        any_rank: Callable[[bool], bool] | None = None,
     ) -> None:
         self.model = model
         self.settings = settings
         self.seed = seed
         self.dtype = dtype
+        self.any_rank = any_rank
         self.path = path or choose_path(model, fast_path=settings.fast_path)
         self.start_id = decoder_start_id(model.config) if family_of_model(model).is_encoder_decoder else None
 
     def generate(self, prompts: Prompts, stop_ids: Collection[int]) -> list[list[int]]:
         """Each prompt's new tokens, with the token that stopped it if one did."""
-        return run_search(self._decoder(), prompts, self._search(stop_ids))
+        search = self._search(stop_ids)
+        if self.any_rank is None:
+            return run_search(self._decoder(), prompts, search)
+        decoder = LockstepDecoder(self._decoder(), self.any_rank, is_encoder_decoder=self.start_id is not None)
+        texts = run_search(decoder, prompts, search)
+        decoder.finish()
+        return texts
 
     def _decoder(self) -> Decoder:
         if self.start_id is not None and self.path.fast:

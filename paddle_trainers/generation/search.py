@@ -9,7 +9,7 @@ from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.decoders import Decoder, Prompts
-from paddle_trainers.models.tensors import to_array
+from paddle_trainers.generation.scores import Sampling, scores_of
 
 
 @dataclass(frozen=True)
@@ -68,32 +68,19 @@ class Search:
         positions_used = prompt_length if self.start_id is None else 1
         return min(self.max_new_tokens, context - positions_used + 1)  # the last token needs no position
 
-    @property
-    def has_rules(self) -> bool:
-        forces = self.forced_first_id is not None or self.forced_last_id is not None
-        return forces or bool(self.min_new_tokens or self.no_repeat_ngram_size)
+    def forced_token(self, generated: list[int], token_limit: int) -> int | None:
+        """The token that must come next, if there is one."""
+        if len(generated) + 1 == token_limit and self.forced_last_id is not None:
+            return self.forced_last_id
+        return None if generated else self.forced_first_id
 
-    def apply_rules(self, scores: np.ndarray, prompt: Sequence[int], generated: list[int], token_limit: int) -> bool:
-        """Sets the scores of the tokens that may not come next to minus infinity. True if a token is forced."""
-        forced = self.forced_last_id if len(generated) + 1 == token_limit else None
-        if forced is None and not generated:
-            forced = self.forced_first_id
-        if forced is not None:
-            scores[:] = -np.inf
-            scores[forced] = 0
-            return True
-        if len(generated) < self.min_new_tokens:
-            scores[list(self.stop_ids)] = -np.inf
+    def banned_tokens(self, prompt: Sequence[int], generated: list[int]) -> np.ndarray:
+        """The tokens that may not come next, unless one is forced."""
+        banned = list(self.stop_ids) if len(generated) < self.min_new_tokens else []
         if self.no_repeat_ngram_size:
             before = prompt if self.start_id is None else [self.start_id]
-            scores[_repeating_tokens(np.array([*before, *generated]), self.no_repeat_ngram_size)] = -np.inf
-        return False
-
-    def sample(self, logits: np.ndarray, random: np.random.RandomState) -> int:
-        order = np.argsort(-logits, kind="stable")[: self.top_k or None]
-        cumulative = np.exp((logits[order].astype(np.float64) - logits.max()) / self.temperature).cumsum()
-        nucleus = cumulative[: np.searchsorted(cumulative, self.top_p * cumulative[-1]) + 1]
-        return int(order[np.searchsorted(nucleus, random.uniform(0, nucleus[-1]))])
+            banned += _repeating_tokens(np.array([*before, *generated]), self.no_repeat_ngram_size).tolist()
+        return np.array(banned, np.int64)
 
 
 def _repeating_tokens(text: np.ndarray, size: int) -> np.ndarray:
@@ -106,11 +93,6 @@ def _repeating_tokens(text: np.ndarray, size: int) -> np.ndarray:
     return ngrams[begins_with_ending, -1]
 
 
-def host_scores(logits: paddle.Tensor) -> np.ndarray:
-    """The logits as float32 values that may be overwritten."""
-    return np.require(to_array(logits), np.float32, "W")
-
-
 @paddle.no_grad()
 def generate(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[int]]:
     """Greedy search or sampling. Each prompt's new tokens, with the token that stopped it if one did."""
@@ -121,15 +103,17 @@ def generate(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[in
     active = list(range(len(prompts)))  # each row's prompt
 
     def choose_tokens(logits: paddle.Tensor) -> np.ndarray:
-        # On a CPU, NumPy's argmax is many times faster than Paddle's.
-        if not (is_sampling or search.has_rules or logits.place.is_cpu_place()):
-            return logits.argmax(axis=1).numpy()
-        scores = host_scores(logits)
-        for row, number in zip(scores, active, strict=True):
-            search.apply_rules(row, prompts[number], outputs[number], limits[number])
-        if not is_sampling:
-            return scores.argmax(axis=1)
-        return np.array([search.sample(row, randoms[number]) for row, number in zip(scores, active, strict=True)])
+        scores = scores_of(logits, [search.banned_tokens(prompts[number], outputs[number]) for number in active])
+        if is_sampling:
+            sampling = Sampling(search.top_k, search.top_p, search.temperature)
+            tokens = scores.sample(sampling, [randoms[number].random_sample() for number in active])
+        else:
+            tokens = scores.best()
+        for row, number in enumerate(active):
+            forced = search.forced_token(outputs[number], limits[number])
+            if forced is not None:
+                tokens[row] = forced
+        return tokens
 
     logits = decoder.start(prompts, max(limits))
     while True:

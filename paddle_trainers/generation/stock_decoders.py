@@ -34,10 +34,13 @@ class StockDecoder:
 
     def _step(self, ids: np.ndarray) -> Tensor:
         positions = (self.mask.cumsum(axis=1) - 1).clip(0)
+        parts = [ids, self.mask, positions[:, -ids.shape[1] :]]
+        uploaded = paddle.to_tensor(np.concatenate(parts, axis=1))
+        input_ids, attention_mask, position_ids = uploaded.split([part.shape[1] for part in parts], axis=1)
         outputs = self.model(
-            input_ids=paddle.to_tensor(ids),
-            attention_mask=paddle.to_tensor(self.mask),
-            position_ids=paddle.to_tensor(positions[:, -ids.shape[1] :]),
+            input_ids=input_ids,
+            attention_mask=attention_mask,
+            position_ids=position_ids,
             past_key_values=self.past_key_values,
             use_cache=True,
             return_dict=True,

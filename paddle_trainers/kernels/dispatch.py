@@ -21,6 +21,7 @@ class Kernels:
     linear = staticmethod(reference.linear)
     add_rms_norm = staticmethod(reference.add_rms_norm)
     add_layer_norm = staticmethod(reference.add_layer_norm)
+    scaled_sum = staticmethod(reference.scaled_sum)
     qk_norm = staticmethod(reference.qk_norm)
     swiglu = staticmethod(reference.swiglu)
     activate = staticmethod(reference.activate)

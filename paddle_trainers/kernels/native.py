@@ -6,13 +6,27 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.build import BuildError, build_library
 
+Argument: TypeAlias = float | ctypes.Array | None
+
+
+class Listener(Protocol):
+    """Is told all that passes through this module, as a `Recording` is."""
+
+    def note_call(self, name: str, arguments: tuple[Argument, ...]) -> None: ...
+
+    def note_allocation(self, tensor: paddle.Tensor) -> None: ...
+
+    def note_use(self, tensor: paddle.Tensor) -> None: ...
+
+
+listeners: list[Listener] = []
 # Each is called with a kernel's name and its matrix-product FLOPs, since these calls bypass Paddle's dispatcher.
 observers: list[Callable[[str, int], None]] = []
 
@@ -67,9 +81,11 @@ def set_threads(count: int) -> None:
         functions()["set_threads"](count)
 
 
-def call(name: str, *arguments: float | ctypes.Array | None, flops: int = 0) -> None:
+def call(name: str, *arguments: Argument, flops: int = 0) -> None:
     for observer in observers:
         observer(name, flops)
+    for listener in listeners:
+        listener.note_call(name, arguments)
     if _in_profiler_mode():
         with paddle.profiler.RecordEvent(name):
             functions()[name](*arguments)
@@ -79,7 +95,10 @@ def call(name: str, *arguments: float | ctypes.Array | None, flops: int = 0) -> 
 
 def empty(*shape: int, dtype: paddle.dtype = paddle.float32) -> paddle.Tensor:
     """Quicker than `paddle.empty`, which checks its arguments in Python."""
-    return paddle._C_ops.empty(shape, dtype, _CPU)
+    tensor = paddle._C_ops.empty(shape, dtype, _CPU)
+    for listener in listeners:
+        listener.note_allocation(tensor)
+    return tensor
 
 
 def address(tensor: paddle.Tensor, *shape: int, dtype: paddle.dtype = paddle.float32) -> int:
@@ -91,6 +110,8 @@ def address(tensor: paddle.Tensor, *shape: int, dtype: paddle.dtype = paddle.flo
     pointer = tensor.data_ptr()
     if not pointer:
         raise ValueError(f"The kernel got a tensor of shape {shape} that holds no data.")
+    for listener in listeners:
+        listener.note_use(tensor)
     return pointer
 
 

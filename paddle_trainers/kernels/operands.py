@@ -1,7 +1,7 @@
 """What the ops take and return besides tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -81,6 +81,13 @@ def causal_pairs(lengths: np.ndarray, window: int | None) -> int:
     return int((rising * (rising + 1) // 2 + (lengths - rising) * rising).sum())
 
 
+class CacheView(NamedTuple):
+    """The keys that each row's new token may see, as [rows, keys] on the device. The last is the token's own."""
+
+    entries: paddle.Tensor  # in the cache. Before its start a row repeats its first, so nothing unwritten is read.
+    mask: paddle.Tensor  # 0, or minus infinity for those repeats
+
+
 @dataclass(frozen=True)
 class CacheCursor:
     """Where each row's new token goes in a KV cache of [slots x capacity, kv_width]. A slot holds one sequence.
@@ -91,6 +98,22 @@ class CacheCursor:
     slots: np.ndarray
     positions: np.ndarray
     capacity: int
+    _views: dict[int, CacheView] = field(default_factory=dict, compare=False, repr=False)
+
+    @cached_property
+    def on_device(self) -> list[paddle.Tensor]:
+        """The positions, and the new tokens' entries in the cache. One upload serves all layers."""
+        return paddle.to_tensor(np.stack([self.positions, self.slots * self.capacity + self.positions])).unbind()
+
+    def view(self, window: int | None) -> CacheView:
+        """Made on the device, once for all the layers that have this window."""
+        key_count = min(int(self.positions.max()) + 1, window or self.capacity)
+        if key_count not in self._views:
+            positions, entries = (column.unsqueeze(1) for column in self.on_device)
+            ages = paddle.arange(key_count - 1, -1, -1, dtype="int64")
+            is_written = (ages <= positions).astype("float32")
+            self._views[key_count] = CacheView(entries - paddle.minimum(ages, positions), is_written.log())
+        return self._views[key_count]
 
 
 class TokenLosses(NamedTuple):

@@ -85,6 +85,11 @@ class _Probe:
         _, with_offset = op(x, update, weight, 1e-2, 1.0)
         return [total, normed, without_update, with_offset]
 
+    def scaled_sum(self, op: _TensorOp) -> list[Tensor]:
+        x = self.constant(self.tokens, self.sizes.width)
+        with paddle.no_grad():
+            return [op(x, 0.3), op(x, 1.0, self.constant(self.tokens, self.sizes.width))]
+
     def qk_norm(self, op: _TensorOp) -> list[Tensor]:
         heads = self.sizes.heads
         qkv = self.leaf(self.tokens, heads.qkv_width)

@@ -63,6 +63,12 @@ def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:
     return outputs[0] if len(outputs) == 1 else paddle.concat(outputs, axis=1)
 
 
+def scaled_sum(x: Tensor, factor: float, addend: Tensor | None = None) -> Tensor:
+    """x factor + addend."""
+    scaled = x if factor == 1 else x * factor
+    return scaled if addend is None else addend + scaled
+
+
 def _rms_norm(x: Tensor, weight: Tensor, epsilon: float, offset: float) -> Tensor:
     with paddle.amp.auto_cast(False):
         wide = x.astype("float32")
@@ -252,23 +258,23 @@ def cached_attention(
     """
     _, num_kv_heads, head_dim = heads
     rows = qkv.shape[0]
-    starts = cursor.slots * cursor.capacity
     q, new_kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
-    paddle.scatter_(cache, paddle.to_tensor(starts + cursor.positions), new_kv.astype(cache.dtype))
+    _, new_entries = cursor.on_device
+    paddle.scatter_(cache, new_entries, new_kv.astype(cache.dtype))
 
-    # A shorter row repeats its last entry, masked, so that the cache's unwritten part is never read.
-    query_positions = cursor.positions[:, None]
-    key_count = int(cursor.positions.max()) + 1
-    if options.window is not None:
-        key_count = min(key_count, options.window)
-    key_positions = np.maximum(query_positions + 1 - key_count, 0) + np.arange(key_count)
-    entries = starts[:, None] + np.minimum(key_positions, query_positions)
-    kv = paddle.gather(cache, paddle.to_tensor(entries.ravel()))
+    entries, mask = cursor.view(options.window)
+    key_count = entries.shape[1]
+    kv = paddle.gather(cache, entries.flatten())
     k, v = kv.reshape([rows, key_count, 2, num_kv_heads, head_dim]).transpose([2, 0, 3, 1, 4]).unbind()
 
     grouped_q = q.reshape([rows, num_kv_heads, -1, head_dim])
-    distances = (key_positions - query_positions)[:, None]
-    weights = _attention_weights(grouped_q, k, distances, options, bias)
+    scores = paddle.matmul(grouped_q * options.scale, k, transpose_y=True).astype("float32")
+    scores = soft_cap(scores, options.cap).reshape([rows, -1, key_count])
+    if bias is not None:
+        reach = bias.shape[1] // 2
+        columns = paddle.arange(reach + 1 - key_count, reach + 1, dtype="int64").clip(min=0)
+        scores = scores + paddle.gather(bias, columns, axis=1).astype("float32")
+    weights = F.softmax(scores + mask.unsqueeze(1)).astype(k.dtype)
     return (weights.reshape([rows, num_kv_heads, -1, key_count]) @ v).reshape([rows, -1])
 
 

@@ -153,6 +153,17 @@ EXPORT void norm_runs_backward(Index rows, Index ld, Index count, Index size, co
   weight_sums.add_up();
 }
 
+// x factor + addend, which may be null.
+EXPORT void scaled_sum(Index rows, Index width, const float* x, double factor, const float* addend, float* out) {
+  each_in_parallel(rows, width, [&](Index row) {
+    each_vector(width, [&](Index i, int n) {
+      const Index at = row * width + i;
+      const Vec scaled = load(x + at, n) * float(factor);
+      store(out + at, addend ? scaled + load(addend + at, n) : scaled, n);
+    });
+  });
+}
+
 // f(x); or with `gated`, where a row of x is a gate and then as many values, f(gate) values.
 EXPORT void activate(Index rows, Index width, Index kind, Index gated, const float* x, float* out) {
   each_in_parallel(rows, 2 * width, [&](Index row) {

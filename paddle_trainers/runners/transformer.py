@@ -31,6 +31,7 @@ Residual: TypeAlias = tuple[Tensor, Tensor | None]
 # Self-attention that the caller does, over a cache or across ranks: from a block's number, the tokens' queries,
 # keys and values side by side, and the block's options, to the attention's output.
 Attend: TypeAlias = Callable[[int, Tensor, AttentionOptions], Tensor]
+Angles: TypeAlias = dict[Rope | RotaryTables, RotaryAngles]
 
 
 class EncoderMemory(NamedTuple):
@@ -48,7 +49,7 @@ class _SharedInputs:
 
     attention: Spans | Attend
     joined_qkv: bool  # one product makes the queries, keys and values; otherwise the queries have their own
-    angles: dict[Rope | RotaryTables, RotaryAngles]
+    angles: Angles
     position_bias: Tensor | None
     memory: EncoderMemory | None
 
@@ -86,7 +87,7 @@ class TransformerStack:
             x, positions, attention, memory=memory, wanted=wanted, row_lengths=row_lengths, recompute=recompute
         )
 
-    def embed(self, ids: np.ndarray, positions: np.ndarray, token_types: np.ndarray | None = None) -> Tensor:
+    def embed(self, ids: np.ndarray, positions: np.ndarray | Tensor, token_types: np.ndarray | None = None) -> Tensor:
         """The input of `forward`, which applies the embedding's dropout."""
         spec = self.spec.embedding
         x = self.ops.embedding(spec.tokens, paddle.to_tensor(ids))
@@ -98,7 +99,8 @@ class TransformerStack:
             token_types = np.zeros_like(ids) if token_types is None else token_types
             x = x + self.ops.embedding(spec.token_types, paddle.to_tensor(token_types))
         if spec.positions is not None:
-            x = x + self.ops.embedding(spec.positions, paddle.to_tensor(positions + spec.position_offset))
+            index = paddle.to_tensor(positions) if isinstance(positions, np.ndarray) else positions
+            x = x + self.ops.embedding(spec.positions, index + spec.position_offset)
         return self._norm_of_sum(spec.norm, x, None)
 
     def forward(
@@ -110,6 +112,7 @@ class TransformerStack:
         memory: EncoderMemory | None = None,
         wanted: np.ndarray | None = None,
         row_lengths: np.ndarray | None = None,
+        angles: Angles | None = None,
         recompute: bool = False,
     ) -> Tensor:
         """The final hidden states of the embedded tokens `x`.
@@ -117,11 +120,11 @@ class TransformerStack:
         `attention` gives the rows within which the tokens see each other, or does the self-attention itself. In that
         case `row_lengths` has the length of each token's row, unless each is the last of its own. With `wanted`, only
         these tokens go on after the last attention; an encoder takes one of each row. With `recompute`, a block keeps
-        only its input, and runs again in the backward pass.
+        only its input, and runs again in the backward pass. `angles` are the tokens' `rotary_angles`, if known.
         """
         spec = self.spec
         seeds = self._seed_source.draw()
-        shared = self._shared_inputs(positions, row_lengths, attention, memory, all_tokens=wanted is None)
+        shared = self._shared_inputs(positions, row_lengths, angles, attention, memory, all_tokens=wanted is None)
         run_block = self._recomputed_block if recompute else self._block
         last = len(spec.blocks) - 1
 
@@ -165,7 +168,7 @@ class TransformerStack:
     def _norm(self, norm: NormSpec | None, x: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor]:
         """x + update, and its norm if there is one."""
         if norm is None:
-            total = _summed(x, update)
+            total = x if update is None else self.ops.scaled_sum(update, 1.0, x)
             return total, total
         if norm.bias is None:
             return self.ops.add_rms_norm(x, update, norm.weight, norm.epsilon, norm.offset)
@@ -253,7 +256,7 @@ class TransformerStack:
         if spec.output_dropout:
             update = self.ops.dropout(update, spec.output_dropout, seed)
         if self.spec.residual_scale != 1:
-            update = update * self.spec.residual_scale
+            update = self.ops.scaled_sum(update, self.spec.residual_scale)
         if self.adapters and site:
             closing_norm = None if norm_first else partial(self._norm_of_sum, spec.norm)
             update = self.adapters(site_name(self.first_layer + number, site), x, update, closing_norm)
@@ -287,6 +290,7 @@ class TransformerStack:
         self,
         positions: np.ndarray,
         row_lengths: np.ndarray | None,
+        angles: Angles | None,
         attention: Spans | Attend,
         memory: EncoderMemory | None,
         all_tokens: bool,
@@ -298,14 +302,19 @@ class TransformerStack:
             row_lengths = np.repeat(positions[attention.offsets[1:] - 1] + 1, attention.lengths)
         elif row_lengths is None:
             row_lengths = positions + 1
-        rotaries = {block.attention.rotary for block in spec.blocks}
-        angles = {each: rotary_angles(each, positions, row_lengths, spec.head_dim) for each in rotaries if each}
+        if angles is None:
+            angles = self.rotary_angles(positions, row_lengths)
 
         first = spec.blocks[0].attention
         # A query that is picked out before the attention has lost its place in its row.
         needs_places = spec.causal or position_bias is not None
         joined_qkv = bool(angles or first.q_norm) or len(first.qkv) == 1 or (needs_places and not all_tokens)
         return _SharedInputs(attention, joined_qkv, angles, position_bias, memory)
+
+    def rotary_angles(self, positions: np.ndarray, row_lengths: np.ndarray) -> Angles:
+        """For each kind of rotation that the blocks have. `row_lengths` has the length of each token's row."""
+        rotaries = {block.attention.rotary for block in self.spec.blocks}
+        return {each: rotary_angles(each, positions, row_lengths, self.spec.head_dim) for each in rotaries if each}
 
     def position_bias(self, reach: int) -> Tensor | None:
         """The bias of the self-attention scores for distances up to `reach`, if the stack has one."""

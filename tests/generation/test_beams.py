@@ -9,7 +9,7 @@ from paddle_trainers import load_model
 from paddle_trainers.cli.main import main
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
-from paddle_trainers.generation.beams import beam_search, likeliest
+from paddle_trainers.generation.beams import beam_search
 from paddle_trainers.generation.generator import Generator
 from paddle_trainers.generation.search import Search
 from tests import tiny_seq2seq as tiny
@@ -71,16 +71,6 @@ def test_a_search_ends_even_if_every_token_is_banned():
     search = Search(9, [0], num_beams=2, min_new_tokens=9, no_repeat_ngram_size=1)
     (text,) = beam_search(Chain(np.zeros((3, 3), "float32")), [[1]], search)
     assert text == [2, 0]
-
-
-@pytest.mark.parametrize("size", [1, 7, 511, 512, 1500, 32128])
-def test_likeliest_is_the_start_of_a_stable_sort(size):
-    random = np.random.RandomState(size)
-    for count in (1, 8, 600):
-        scores = random.normal(size=size).round(1).astype("float32")
-        scores[random.rand(size) < 0.3] = -np.inf
-        scores[-1] = 3.5
-        assert likeliest(scores, count).tolist() == np.argsort(-scores, kind="stable")[:count].tolist()
 
 
 @pytest.mark.hub

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from paddle_trainers import UserError, load_model
+from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.fast_decoders import FastDecoder
+from paddle_trainers.generation.generator import Generator
 from paddle_trainers.generation.search import Search, generate
 from paddle_trainers.generation.stock_decoders import StockDecoder
 from paddle_trainers.runners.fast_model import FastLanguageModel
@@ -50,16 +52,20 @@ def test_sampling_depends_on_the_seed_and_not_on_the_batch(tiny_llama):
     assert sampled(PROMPTS, 1)[2:] == sampled(PROMPTS[2:], 1) != sampled(PROMPTS[2:], 2)
 
 
-@pytest.mark.parametrize(
-    ("options", "weights"),
-    [
-        ({"top_k": 2}, [0, 5, 0, 3]),
-        ({"top_k": 0, "top_p": 0.9}, [1.5, 5, 0, 3]),
-        ({"top_k": 0, "temperature": 0.5}, [2.25, 25, 0.25, 9]),
-    ],
-)
-def test_samples_follow_the_cut_distribution(options, weights):
-    search = Search(1, (), **options)
-    random = np.random.RandomState(0)
-    draws = [search.sample(np.log([0.15, 0.5, 0.05, 0.3]), random) for _ in range(4000)]
-    assert np.bincount(draws, minlength=4) / 4000 == pytest.approx(np.array(weights) / sum(weights), abs=0.025)
+@pytest.mark.parametrize("num_beams", [1, 2])
+def test_a_rank_that_has_finished_makes_as_many_passes_as_the_others(tiny_llama, num_beams):
+    model = load_model(tiny_llama)
+    settings = GenerationSettings(tgt_length=4, num_beams=num_beams, fast_path=False)
+    prompts = [[5] * 511]  # which leaves room for two tokens
+    expected = Generator(model, settings, 0).generate(prompts, [])
+    passes = []
+    model.register_forward_pre_hook(lambda *_: passes.append(None))
+    asked = []
+
+    def any_rank(unfinished):
+        asked.append(unfinished)
+        return len(asked) < 4
+
+    assert Generator(model, settings, 0, any_rank=any_rank).generate(prompts, []) == expected
+    assert asked == [True, False, False, False]
+    assert len(passes) == 4

@@ -3,7 +3,7 @@
 from paddle_trainers.kernels.cpu.attention_ops import attention, cached_attention, general_attention, rotary
 from paddle_trainers.kernels.cpu.norm_ops import add_layer_norm, add_rms_norm, qk_norm
 from paddle_trainers.kernels.cpu.optimizer_ops import adamw, sum_of_squares
-from paddle_trainers.kernels.cpu.rowwise_ops import activate, cross_entropy, dropout, gated, swiglu
+from paddle_trainers.kernels.cpu.rowwise_ops import activate, cross_entropy, dropout, gated, scaled_sum, swiglu
 from paddle_trainers.kernels.cpu.weight_ops import embedding, linear
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "linear",
     "qk_norm",
     "rotary",
+    "scaled_sum",
     "sum_of_squares",
     "swiglu",
 ]

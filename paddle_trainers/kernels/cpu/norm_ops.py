@@ -146,7 +146,8 @@ class _QKNorm(paddle.autograd.PyLayer):
     ) -> Tensor:
         rows = qkv.shape[0]
         source = address(qkv, rows, heads.qkv_width)
-        out = qkv.clone()  # for the values
+        out = empty(rows, heads.qkv_width)
+        call("scaled_sum", rows, heads.qkv_width, source, 1.0, None, out.data_ptr())  # a copy, for the values
         ctx.parts = []
         for weight, first, count in (
             (q_weight, 0, heads.query_width),

@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels import reference
 from paddle_trainers.kernels.native import address, call, checked_indices, checked_rate, empty
 from paddle_trainers.kernels.operands import ACTIVATIONS, TokenLosses
 
@@ -60,6 +61,20 @@ def gated(gate_up: Tensor, kind: str) -> Tensor:
 
 def swiglu(gate_up: Tensor) -> Tensor:
     return gated(gate_up, "silu")
+
+
+def scaled_sum(x: Tensor, factor: float, addend: Tensor | None = None) -> Tensor:
+    """No faster than Paddle's own operations, but a recording can replay it."""
+    if paddle.is_grad_enabled():
+        return reference.scaled_sum(x, factor, addend)
+    x = x.contiguous()
+    if addend is not None:
+        addend = addend.contiguous()
+    rows, width = x.shape
+    out = empty(rows, width)
+    addend_address = None if addend is None else address(addend, rows, width)
+    call("scaled_sum", rows, width, address(x, rows, width), factor, addend_address, out.data_ptr())
+    return out
 
 
 def apply_dropout_mask(x: Tensor, rate: float, seed: int, add_to: Tensor | None = None) -> Tensor:
