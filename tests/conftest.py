@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests import tiny
@@ -18,6 +20,22 @@ def fresh_notices():
     from paddle_trainers import console
 
     console._noticed.clear()
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Runs work on simulated GPUs. Where they cannot be built the test is skipped, unless they are required."""
+    from paddle_trainers.kernels.build import BuildError
+    from tests.simulated_device.client import SimulatedGpu
+
+    try:
+        device = SimulatedGpu()
+    except BuildError as error:
+        if os.environ.get("REQUIRE_SIMULATED_DEVICE"):
+            raise
+        pytest.skip(f"there is no simulated device here: {error}")
+    yield device
+    device.close()
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,7 @@ def _show_device() -> None:
     from paddle_trainers.kernels.rate import matmul_rate
     from paddle_trainers.parallel.process import use_threads
 
-    gpus = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    gpus = paddle.device.cuda.device_count() if paddle.get_device().startswith("gpu") else 0
     _show("device", f"{gpus} x {paddle.device.cuda.get_device_name()}" if gpus else paddle.get_device())
     _show("threads", use_threads())
     fused = kernels_for().fused

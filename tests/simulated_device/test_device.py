@@ -1,0 +1,76 @@
+"""The simulated device itself, on which the other tests here rely."""
+
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.dispatch import kernels_for
+from tests.runs import ROOT
+from tests.simulated_device.counters import Counts, counting
+
+# isort: split
+from paddle.nn.functional.flash_attention import flash_attn_unpadded
+
+
+def half_product(a, b):
+    with counting() as counts:
+        x = paddle.to_tensor(a)
+        product = (x.astype("bfloat16") @ paddle.to_tensor(b).astype("bfloat16")).astype("float32").numpy()
+        paddle.device.synchronize()
+    return product, counts
+
+
+def test_it_rounds_to_half_precision_and_counts_its_work(gpu):
+    a, b = np.random.default_rng(0).standard_normal((2, 4, 4), dtype=np.float32)
+    ((product, counts),) = gpu.call(1, half_product, a, b)
+
+    def rounded(x):
+        return x.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+    np.testing.assert_array_equal(product, rounded(rounded(a) @ rounded(b)))
+    assert counts == Counts(uploads=2, uploaded_bytes=128, reads=1, read_bytes=64, syncs=1, kernels=4)
+
+
+def sum_of_ranks():
+    from paddlenlp.transformers.llama import modeling_pp
+
+    paddle.distributed.init_parallel_env()
+    total = paddle.to_tensor([paddle.distributed.get_rank() + 1.0])
+    paddle.distributed.all_reduce(total)
+    return paddle.get_device(), modeling_pp.get_env_device(), float(total)
+
+
+def test_each_rank_has_its_own_gpu(gpu):
+    assert gpu.call(3, sum_of_ranks) == [(f"gpu:{rank}", "gpu", 6.0) for rank in range(3)]
+
+
+def attend_in_float32():
+    q = paddle.ones([3, 2, 8])
+    offsets = paddle.to_tensor([0, 3], "int32")
+    flash_attn_unpadded(q, q, q, offsets, offsets, 3, 3, 1.0)
+
+
+def test_a_stand_in_refuses_what_the_real_kernel_would(gpu):
+    with pytest.raises(AssertionError, match="flash attention takes float16 or bfloat16"):
+        gpu.call(1, attend_in_float32)
+
+
+def fused_ops(dtype):
+    return kernels_for(dtype).fused
+
+
+def test_the_cuda_ops_pass_their_probes(gpu):
+    (fused,) = gpu.call(1, fused_ops, "bfloat16")
+    assert {"add_rms_norm", "swiglu", "rotary", "attention"} <= set(fused)
+    assert gpu.output == ""
+
+
+def test_the_command_runs_ours(gpu):
+    command = [sys.executable, "-m", "tests.simulated_device", "2", "doctor"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Simulated GPU") == 1
