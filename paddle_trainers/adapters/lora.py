@@ -9,46 +9,34 @@ from typing import TypeVar
 import numpy as np
 
 from paddle_trainers.adapters.sites import backbone_of
+from paddle_trainers.adapters.stand_in import StandIn, new_parameter
 from paddle_trainers.config.adapter_types import LoraConfig
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import nn, paddle
-from paddle_trainers.kernels.projection import LoraTerm, Projection, ProjectionLayer
+from paddle_trainers.kernels.projection import LoraTerm, Projection, ProjectionLayer, projection_of
 from paddle_trainers.models.patches import patch_layer_norms
-from paddle_trainers.models.tensors import assign, to_array
+from paddle_trainers.models.tensors import to_array
 
 T = TypeVar("T")
 
 
-class LoraLinear(ProjectionLayer):
-    """Takes over a linear layer's own weight and bias, under the same names. B starts at zero."""
+class LoraLinear(StandIn, ProjectionLayer):
+    """Stands in for an `nn.Linear` or a `ProjectionLayer`, and reads its weight only through its projection."""
 
-    weight: paddle.Tensor
-    bias: paddle.Tensor | None
-    training: bool
-
-    def __init__(self, linear: "nn.Linear | LoraLinear", config: LoraConfig, random: np.random.RandomState) -> None:
-        super().__init__()
-        self.weight = linear.weight
-        self.bias = linear.bias
+    def __init__(self, linear: nn.Layer, config: LoraConfig, random: np.random.RandomState) -> None:
+        super().__init__(linear)
         self.config = config
-        self.training = linear.training
-
         base = self._base_projection()
-        zeros = nn.initializer.Constant(0)
-        a_shape = [base.in_features, config.rank]
-        b_shape = [config.rank, base.out_features]
-        faster = paddle.ParamAttr(learning_rate=config.plus_scale)
-        self.lora_A = self.create_parameter(a_shape, dtype=base.dtype, default_initializer=zeros)
-        self.lora_B = self.create_parameter(b_shape, faster, dtype=base.dtype, default_initializer=zeros)
-        assign(self.lora_A, random.uniform(-1, 1, a_shape).astype(np.float32) / math.sqrt(base.in_features))
+        a = random.uniform(-1, 1, (base.in_features, config.rank)).astype(np.float32) / math.sqrt(base.in_features)
+        self.lora_A = new_parameter(a, base.dtype)
+        self.lora_B = new_parameter(np.zeros((config.rank, base.out_features)), base.dtype, config.plus_scale)
 
     def _base_projection(self) -> Projection:
-        return Projection(self.weight, bias=self.bias)
+        return replace(projection_of(self.base))
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         dropped = nn.functional.dropout(x, self.config.dropout, training=self.training)
-        y = nn.functional.linear(x, self._base_projection().dense_weight(), self.bias)
-        return y + (dropped @ self.lora_A * self.config.scale) @ self.lora_B
+        return self.base(x) + (dropped @ self.lora_A * self.config.scale) @ self.lora_B
 
     def projection(self) -> Projection:
         config = self.config
@@ -60,12 +48,8 @@ class LoraLinear(ProjectionLayer):
             projection.lora = LoraTerm(self.lora_A, self.lora_B, config.scale)
         return projection
 
-    def without_lora(self) -> nn.Linear:
-        """A linear layer with the same weight and bias."""
-        linear = nn.Linear(1, 1, paddle.ParamAttr(initializer=nn.initializer.Constant(0)))
-        linear.weight = self.weight
-        linear.bias = self.bias
-        return linear
+    def without_lora(self) -> nn.Layer:
+        return self.base
 
     def merged_weight(self) -> np.ndarray:
         """W + scale A B, in float32."""
@@ -108,9 +92,13 @@ def _targeted(paths: Sequence[str], targets: Sequence[str]) -> list[str]:
     return [path for path in paths if any(_matches(path, target) for target in targets)]
 
 
+def _is_linear(layer: nn.Layer) -> bool:
+    return type(layer) is nn.Linear or isinstance(layer, ProjectionLayer)
+
+
 def new_lora_layers(model: nn.Layer, config: LoraConfig, random: np.random.RandomState) -> dict[str, LoraLinear]:
     """A LoRA layer for each target, by path. The model is not changed."""
-    linears = {path: layer for path, layer in model.named_sublayers() if type(layer) in (nn.Linear, LoraLinear)}
+    linears = {path: layer for path, layer in model.named_sublayers() if _is_linear(layer)}
     return {path: LoraLinear(linears[path], config, random) for path in _targeted(list(linears), config.target_modules)}
 
 
