@@ -34,6 +34,7 @@ class Kernels:
     cross_entropy = staticmethod(reference.cross_entropy)
     sum_of_squares = staticmethod(reference.sum_of_squares)
     adamw = staticmethod(reference.adamw)
+    adafactor = staticmethod(reference.adafactor)
 
     def __init__(self, backend: ModuleType | None = None, dtype: str = "float32") -> None:
         self.fused: list[str] = []  # the ops that run the backend's version

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.adafactor import AdafactorStep
 from paddle_trainers.kernels.operands import (
     ACTIVATIONS,
     AdamState,
@@ -176,6 +177,18 @@ class _Probe:
     def sum_of_squares(self, op: Callable[..., float]) -> list[Tensor]:
         tensors = [self.constant(self.sizes.width, columns) for columns in self.sizes.columns]
         return [paddle.to_tensor(op(tensors))]
+
+    def adafactor(self, op: Callable[..., None]) -> list[Tensor]:
+        rows = self.sizes.width
+        columns = self.sizes.columns[0]
+        outputs = []
+        for shape, *moment_shapes in [[[rows, columns], [rows, 1], [1, columns]], [[columns], [columns]]]:
+            weight = self.constant(*shape).astype("float32")
+            moments = [self.constant(*each).abs().astype("float32") for each in moment_shapes]
+            for clip in (0.1, 9.0):  # the second update is large enough to be held back
+                op(weight, self.constant(*shape).astype("float32"), moments, AdafactorStep(0.3, 0.5, 0.1, clip))
+            outputs += [weight, *moments]
+        return outputs
 
     def adamw(self, op: Callable[..., None]) -> list[Tensor]:
         states = [

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.adafactor import adafactor as adafactor
 from paddle_trainers.kernels.operands import (
     AdamState,
     AdamStep,

@@ -1,9 +1,11 @@
-"""The gradient's norm and AdamW's update, each over all parameters in one call."""
+"""The gradient's norm and AdamW's update, each over all parameters in one call, and Adafactor's update."""
 
 import ctypes
 from collections.abc import Sequence
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels import reference
+from paddle_trainers.kernels.adafactor import AdafactorStep
 from paddle_trainers.kernels.native import DOUBLE, INTEGER, POINTER, address, c_array, call
 from paddle_trainers.kernels.operands import AdamState, AdamStep
 
@@ -43,3 +45,21 @@ def adamw(states: Sequence[AdamState], step: AdamStep) -> None:
         step.epsilon,
         step.clip,
     )
+
+
+def adafactor(
+    weight: paddle.Tensor, gradient: paddle.Tensor, moments: Sequence[paddle.Tensor], step: AdafactorStep
+) -> None:
+    shape = weight.shape
+    if len(shape) > 2 or weight.dtype != paddle.float32 or not weight.place.is_cpu_place():
+        reference.adafactor(weight, gradient, moments, step)
+        return
+    if len(shape) == 2:
+        rows, columns = shape
+        moment_addresses = [address(moments[0], rows, 1), address(moments[1], 1, columns)]
+    else:
+        rows = 1
+        columns = int(weight.size)
+        moment_addresses = [0, address(moments[0], *shape)]
+    gradient = gradient.contiguous()
+    call("adafactor", rows, columns, address(weight, *shape), address(gradient, *shape), *moment_addresses, *step)
