@@ -4,5 +4,8 @@ manage.py       the calls that users make; build.py makes the layers that they a
 modules.py      `Adapters`, the sublayer in which a model keeps them by name
 composition.py  which of them run, and how they combine
 sites.py        where in a model they run; context.py runs them there
-lora.py, layers.py   the layers themselves
+layers.py       bottlenecks and fusions
+lora.py         `add_lora`; layer_names.py finds its layers, and merge.py folds them into the model
+stand_in.py     the base of lora_layers.py and token_rows.py, whose layers take the place of the model's own
+vocabulary.py   the embedding and the head; untrained.py finds rows in them that pretraining never reached
 """

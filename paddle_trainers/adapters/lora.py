@@ -1,105 +1,94 @@
-"""LoRA: a frozen linear layer x W gains the trained term scale x dropout(x) A B, with A and B of low rank."""
+"""Puts LoRA on a model, with whatever is trained beside it: whole layers, and the rows of single tokens."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from paddle_trainers.adapters.layer_names import by_pattern, modules_named, targeted, torch_paths
+from paddle_trainers.adapters.lora_layers import LORA_WEIGHTS, LoraEmbedding, LoraLayer, LoraLinear
 from paddle_trainers.adapters.sites import backbone_of
-from paddle_trainers.adapters.stand_in import StandIn, new_parameter
+from paddle_trainers.adapters.stand_in import StandIn, replace_layer, replace_parameter
+from paddle_trainers.adapters.token_rows import TokenRows, token_rows_of, train_rows
+from paddle_trainers.adapters.vocabulary import HEAD, add_special_tokens, as_head, grow, require_tables, tables_of
 from paddle_trainers.config.adapter_types import LoraConfig
-from paddle_trainers.errors import UserError, nearest
+from paddle_trainers.errors import UserError
 from paddle_trainers.framework import nn, paddle
-from paddle_trainers.kernels.projection import LoraTerm, Projection, ProjectionLayer, projection_of
+from paddle_trainers.kernels.projection import Projection, ProjectionLayer
 from paddle_trainers.models.patches import patch_layer_norms
-from paddle_trainers.models.tensors import to_array
+from paddle_trainers.models.tensors import to_array, unique_weights
+
+if TYPE_CHECKING:
+    from paddlenlp.transformers.tokenizer_utils_fast import PretrainedTokenizerFast
 
 T = TypeVar("T")
 
 
-class LoraLinear(StandIn, ProjectionLayer):
-    """Stands in for an `nn.Linear` or a `ProjectionLayer`, and reads its weight only through its projection."""
-
-    def __init__(self, linear: nn.Layer, config: LoraConfig, random: np.random.RandomState) -> None:
-        super().__init__(linear)
-        self.config = config
-        base = self._base_projection()
-        a = random.uniform(-1, 1, (base.in_features, config.rank)).astype(np.float32) / math.sqrt(base.in_features)
-        self.lora_A = new_parameter(a, base.dtype)
-        self.lora_B = new_parameter(np.zeros((config.rank, base.out_features)), base.dtype, config.plus_scale)
-
-    def _base_projection(self) -> Projection:
-        return replace(projection_of(self.base))
-
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        dropped = nn.functional.dropout(x, self.config.dropout, training=self.training)
-        return self.base(x) + (dropped @ self.lora_A * self.config.scale) @ self.lora_B
-
-    def projection(self) -> Projection:
-        config = self.config
-        projection = self._base_projection()
-        if self.training and config.dropout:
-            seed = int(np.random.randint(2**31))
-            projection.lora = LoraTerm(self.lora_A, self.lora_B, config.scale, config.dropout, seed)
-        else:
-            projection.lora = LoraTerm(self.lora_A, self.lora_B, config.scale)
-        return projection
-
-    def without_lora(self) -> nn.Layer:
-        return self.base
-
-    def merged_weight(self) -> np.ndarray:
-        """W + scale A B, in float32."""
-        weight = to_array(self._base_projection().dense_weight()).astype(np.float32)
-        a = to_array(self.lora_A).astype(np.float32)
-        b = to_array(self.lora_B).astype(np.float32)
-        return weight + np.float32(self.config.scale) * (a @ b)
-
-
-def lora_layers(model: nn.Layer) -> dict[str, LoraLinear]:
-    return {path: layer for path, layer in model.named_sublayers() if isinstance(layer, LoraLinear)}
+def lora_layers(model: nn.Layer) -> dict[str, LoraLayer]:
+    return {path: layer for path, layer in model.named_sublayers() if isinstance(layer, LoraLayer)}
 
 
 def lora_config_of(model: nn.Layer) -> LoraConfig | None:
-    """Of the LoRA that runs in the model, if any. Its `alpha` is a number, and its targets are its layers' paths."""
+    """Of the LoRA that runs in the model, if any. Its `alpha` is a number, and it names each layer by its path."""
     layers = lora_layers(model)
     if not layers:
         return None
     config = next(iter(layers.values())).config
-    return replace(config, alpha=config.effective_alpha, target_modules=tuple(layers))
+    alpha = config.effective_alpha
+    own = {re.escape(path): layer.own for path, layer in layers.items()}
+    return replace(
+        config,
+        alpha=alpha,
+        target_modules=tuple(layers),
+        rank_pattern={path: each.rank for path, each in own.items() if each.rank != config.rank},
+        alpha_pattern={path: each.effective_alpha for path, each in own.items() if each.effective_alpha != alpha},
+    )
 
 
-def _matches(path: str, target: str) -> bool:
-    try:
-        return f".{path}".endswith(f".{target}") or re.fullmatch(target, path) is not None
-    except re.error as error:
-        raise UserError(f"The LoRA target {target!r} is neither a layer's name nor a pattern ({error}).") from error
+def adapter_weights(model: nn.Layer) -> dict[str, paddle.Tensor]:
+    """What the base model's files lack: the trained weights, and frozen ones that were changed."""
+    weights = unique_weights(model).items()
+    return {name: tensor for name, tensor in weights if not tensor.stop_gradient or hasattr(tensor, "is_changed")}
 
 
-def _targeted(paths: Sequence[str], targets: Sequence[str]) -> list[str]:
-    if not targets:
-        return [path for path in paths if "lm_head" not in path]
-    for target in targets:
-        if not any(_matches(path, target) for path in paths):
-            names = sorted({path.rpartition(".")[2] for path in paths})
-            hint = nearest(target, names)
-            raise UserError(
-                f"No linear layer matches the LoRA target {target!r}.{hint} The model has: {', '.join(names)}."
-            )
-    return [path for path in paths if any(_matches(path, target) for target in targets)]
+def whole_weights(model: nn.Layer) -> dict[str, paddle.Tensor]:
+    """Those of `adapter_weights` that take the place of a weight of the base model."""
+    return {name: tensor for name, tensor in adapter_weights(model).items() if is_base_weight(name)}
+
+
+def is_base_weight(name: str) -> bool:
+    return not name.startswith("heads.") and name.rpartition(".")[2] not in (*LORA_WEIGHTS, "token_rows")
 
 
 def _is_linear(layer: nn.Layer) -> bool:
+    if isinstance(layer, TokenRows | LoraEmbedding):
+        return False
     return type(layer) is nn.Linear or isinstance(layer, ProjectionLayer)
 
 
-def new_lora_layers(model: nn.Layer, config: LoraConfig, random: np.random.RandomState) -> dict[str, LoraLinear]:
-    """A LoRA layer for each target, by path. The model is not changed."""
-    linears = {path: layer for path, layer in model.named_sublayers() if _is_linear(layer)}
-    return {path: LoraLinear(linears[path], config, random) for path in _targeted(list(linears), config.target_modules)}
+def new_lora_layers(
+    model: nn.Layer, config: LoraConfig, random: np.random.RandomState, whole: Sequence[paddle.Tensor] = ()
+) -> dict[str, LoraLayer]:
+    """A LoRA layer for each target, by path, but for layers whose weights are in `whole`. The model is not changed."""
+    tables = tables_of(model)
+    layers = {path: layer for path, layer in model.named_sublayers() if path in tables or _is_linear(layer)}
+    chosen = targeted(model, [path for path in layers if path not in tables], list(tables), config.target_modules)
+    whole_ids = set(map(id, whole))
+    paths = [path for path in layers if path in chosen and whole_ids.isdisjoint(map(id, layers[path].parameters()))]
+    if not paths:
+        raise UserError("No layer is left for LoRA: a layer in modules_to_save gets none. Name another target.")
+
+    torch_names = torch_paths(model, paths)
+    ranks = by_pattern("rank_pattern", config.rank_pattern, torch_names)
+    alphas = by_pattern("alpha_pattern", config.alpha_pattern, torch_names)
+    new_layers: dict[str, LoraLayer] = {}
+    for path in paths:
+        own = replace(config, rank=ranks.get(path, config.rank), alpha=alphas.get(path, config.effective_alpha))
+        layer_class = LoraEmbedding if path in tables and path != HEAD else LoraLinear
+        new_layers[path] = layer_class(layers[path], config, own, random)
+    return new_layers
 
 
 def freeze_all_but_heads(model: nn.Layer) -> None:
@@ -108,24 +97,74 @@ def freeze_all_but_heads(model: nn.Layer) -> None:
         parameter.stop_gradient = not path.startswith("heads.")
 
 
-def attach_lora(model: nn.Layer, config: LoraConfig, seed: int = 0) -> None:
-    """Freezes the model, and puts LoRA layers in the place of the targets."""
-    if lora_layers(model):
+def check_takes_lora(model: nn.Layer) -> None:
+    if any(isinstance(layer, StandIn) for layer in model.sublayers()):
         raise UserError("The model already has LoRA weights. Train those, or export it merged and start from that.")
     if hasattr(backbone_of(model), "adapters"):
         raise UserError("The model has named adapters. Use adapter=lora, or add_adapter(model, name, 'lora').")
-    new_layers = new_lora_layers(model, config, np.random.RandomState(seed))
+
+
+def widen(model: nn.Layer, names: Sequence[str]) -> None:
+    """Readies these weights for new values. A frozen one may be stored in fewer bits than the model computes in."""
+    layers = dict(model.named_sublayers())
+    weights = dict(model.named_parameters())
+    for name in names:
+        if isinstance(layers.get(name.rpartition(".")[0]), ProjectionLayer):
+            raise UserError(f"{name} is quantized, so it cannot be trained whole. Remove it from modules_to_save.")
+        dtype = Projection(weights[name]).dtype
+        if dtype != weights[name].dtype:
+            replace_parameter(model, weights[name], to_array(weights[name]), dtype)
+
+
+def attach_lora(model: nn.Layer, config: LoraConfig, seed: int = 0, trained_whole: Sequence[str] = ()) -> None:
+    """Freezes the model but for the weights named in `trained_whole`, and puts LoRA layers on the targets."""
+    check_takes_lora(model)
+    widen(model, trained_whole)
+    weights = dict(model.named_parameters())
+    whole = [weights[name] for name in trained_whole]
+    new_layers = new_lora_layers(model, config, np.random.RandomState(seed), whole)
     freeze_all_but_heads(model)
+    for parameter in whole:
+        parameter.stop_gradient = False
     patch_layer_norms(model)
-    sublayers = dict(model.named_sublayers(include_self=True))
     for path, layer in new_layers.items():
-        parent, _, name = path.rpartition(".")
-        setattr(sublayers[parent], name, layer)
+        replace_layer(model, path, layer)
+
+
+def start_lora(
+    model: nn.Layer,
+    config: LoraConfig,
+    seed: int,
+    modules_to_save: Sequence[str],
+    token_ids: Sequence[int],
+    new_token_ids: Sequence[int],
+) -> None:
+    """`token_ids` are the tokens whose rows are trained. The tables get rows for those that are `new_token_ids`."""
+    check_takes_lora(model)
+    if token_ids:
+        require_tables(model, "trainable_token_indices")
+    saved = {id(parameter) for layer in modules_named(model, modules_to_save) for parameter in layer.parameters()}
+    trained_whole = [name for name, parameter in model.named_parameters() if id(parameter) in saved]
+    if new_token_ids:
+        grow(model, max(new_token_ids) + 1, new_token_ids)
+    attach_lora(model, config, seed, trained_whole)
+    if token_ids:
+        train_rows(model, token_ids)
+    for path, layer in tables_of(model).items():
+        if new_token_ids and path not in token_rows_of(model):  # no trained rows record its new ones
+            as_head(path, layer).weight.is_changed = True
 
 
 def _builtin(value: T) -> T:
     """A sweep's values are often NumPy scalars, which no config file can hold."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _listed(values: Sequence[T] | None) -> tuple[T, ...]:
+    """One name may stand for a list of it."""
+    if values is None:
+        return ()
+    return tuple(map(_builtin, np.ravel(np.array(values, dtype=object))))
 
 
 def add_lora(
@@ -138,11 +177,19 @@ def add_lora(
     rslora: bool = False,
     plus_scale: float = 1.0,
     seed: int = 0,
+    use_dora: bool = False,
+    rank_pattern: Mapping[str, int] | None = None,
+    alpha_pattern: Mapping[str, float] | None = None,
+    modules_to_save: Sequence[str] | None = None,
+    trainable_token_indices: Sequence[int] | None = None,
+    additional_special_tokens: Sequence[str] | None = None,
+    tokenizer: "PretrainedTokenizerFast | None" = None,
 ) -> nn.Layer:
-    """Freezes the model and adds LoRA to it in place; returns it.
+    """Freezes the model and adds LoRA to it in place; returns it. docs/lora.md explains the arguments.
 
     `alpha` is twice the rank by default, or 4 with `rslora`. `target_modules` are layer names (`q_proj`) or regular
-    expressions for whole paths; the default is every linear layer but the head.
+    expressions for whole paths; the default is every linear layer but the head. `additional_special_tokens` are added
+    to `tokenizer`, which is one of `load_tokenizer`'s, and to the model.
     """
     config = LoraConfig(
         rank=_builtin(rank),
@@ -150,7 +197,19 @@ def add_lora(
         dropout=_builtin(dropout),
         rslora=bool(rslora),
         plus_scale=_builtin(plus_scale),
-        target_modules=tuple(map(_builtin, target_modules or ())),
+        target_modules=_listed(target_modules),
+        use_dora=bool(use_dora),
+        rank_pattern={name: _builtin(value) for name, value in (rank_pattern or {}).items()},
+        alpha_pattern={name: _builtin(value) for name, value in (alpha_pattern or {}).items()},
     )
-    attach_lora(model, config, seed)
+    check_takes_lora(model)
+    added_ids: list[int] = []
+    new_ids: list[int] = []
+    if additional_special_tokens:
+        require_tables(model, "additional_special_tokens")
+        if not hasattr(tokenizer, "backend_tokenizer") or tokenizer is None:
+            raise UserError("additional_special_tokens go into the tokenizer too. Pass tokenizer=load_tokenizer(...).")
+        added_ids, new_ids = add_special_tokens(tokenizer.backend_tokenizer, additional_special_tokens)
+    token_ids = [*_listed(trainable_token_indices), *added_ids]
+    start_lora(model, config, seed, _listed(modules_to_save), token_ids, new_ids)
     return model

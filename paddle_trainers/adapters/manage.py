@@ -19,9 +19,11 @@ from paddle_trainers.adapters.composition import (
     walk,
 )
 from paddle_trainers.adapters.context import FusionWatch
-from paddle_trainers.adapters.lora import freeze_all_but_heads, lora_config_of, lora_layers
+from paddle_trainers.adapters.lora import freeze_all_but_heads, lora_config_of, lora_layers, whole_weights
 from paddle_trainers.adapters.modules import AdapterModule, Adapters, LoraModule, adapters_of
 from paddle_trainers.adapters.sites import backbone_of
+from paddle_trainers.adapters.stand_in import StandIn
+from paddle_trainers.adapters.vocabulary import tables_of
 from paddle_trainers.config.adapter_types import ADAPTER_PRESETS, FUSION_PRESETS, AdapterConfig, check_name, configured
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import nn
@@ -122,6 +124,12 @@ def ensure_adapters(model: nn.Layer) -> Adapters:
     adapters = adapters_of(model)
     if adapters is not None:
         return adapters
+    has_adapted_table = any(isinstance(layer, StandIn) for layer in tables_of(model).values())
+    if has_adapted_table or (lora_layers(model) and whole_weights(model)):
+        raise UserError(
+            "The model's LoRA also trains tokens or whole layers, which a named adapter cannot hold. Export it merged, "
+            "and start from that."
+        )
     adapters = Adapters(model)
     backbone = backbone_of(model)
     backbone_lora = lora_layers(backbone)

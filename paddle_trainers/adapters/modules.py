@@ -9,7 +9,7 @@ import numpy as np
 from paddle_trainers.adapters.composition import Fuse, Setup, branches, last_name, names_in
 from paddle_trainers.adapters.context import AdapterContext, FusionWatch
 from paddle_trainers.adapters.layers import SiteLayer
-from paddle_trainers.adapters.lora import LoraLinear
+from paddle_trainers.adapters.lora_layers import LoraLayer
 from paddle_trainers.adapters.sites import Site, SiteHooks, backbone_of, lora_weight_name, sites_of
 from paddle_trainers.config.adapter_types import AdapterConfig, LoraConfig
 from paddle_trainers.errors import UserError, nearest
@@ -48,22 +48,22 @@ class _Swap(NamedTuple):
 
     parent: nn.Layer
     name: str
-    plain: nn.Linear
-    lora: LoraLinear
+    plain: nn.Layer
+    lora: LoraLayer
 
 
 class LoraModule(AdapterModule):
-    """Has no layer at a site. While it runs, its LoraLinear layers stand in the model in place of the plain ones."""
+    """Has no layer at a site. While it runs, its LoRA layers stand in the model in place of the plain ones."""
 
-    def __init__(self, config: LoraConfig, backbone: nn.Layer, layers: Mapping[str, LoraLinear]) -> None:
+    def __init__(self, config: LoraConfig, backbone: nn.Layer, layers: Mapping[str, LoraLayer]) -> None:
         super().__init__(config, {})
         sublayers = dict(backbone.named_sublayers(include_self=True))
         self._swaps = []
         for path, layer in layers.items():
             parent, _, name = path.rpartition(".")
-            self._swaps.append(_Swap(sublayers[parent], name, layer.without_lora(), layer))
-            self.add_parameter(lora_weight_name(f"{path}.lora_A"), layer.lora_A)
-            self.add_parameter(lora_weight_name(f"{path}.lora_B"), layer.lora_B)
+            self._swaps.append(_Swap(sublayers[parent], name, layer.base, layer))
+            for weight_name, weight in layer.lora_weights().items():
+                self.add_parameter(lora_weight_name(f"{path}.{weight_name}"), weight)
 
     def set_running(self, running: bool) -> None:
         for swap in self._swaps:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.adapters.lora import adapter_weights, lora_layers
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.checkpoint.adapters import files, lora_files, lora_folder
 from paddle_trainers.errors import UserError
@@ -24,8 +24,7 @@ def stored_weights(model: paddle.nn.Layer) -> tuple[str, dict[str, paddle.Tensor
     """A file name and its tensors: all of a model's, or the trained ones alone if it has LoRA."""
     if not (lora_layers(model) or _is_paddlenlp_lora(model)):
         return MODEL_FILES[0], unique_weights(model)
-    weights = unique_weights(model.model if _is_paddlenlp_lora(model) else model)
-    return lora_folder.WEIGHTS_FILE, {name: tensor for name, tensor in weights.items() if not tensor.stop_gradient}
+    return lora_folder.WEIGHTS_FILE, adapter_weights(model.model if _is_paddlenlp_lora(model) else model)
 
 
 def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 from huggingface_hub import split_state_dict_into_shards_factory
 
-from paddle_trainers.adapters.lora import lora_config_of, lora_layers
 from paddle_trainers.adapters.manage import keep_only_lora
+from paddle_trainers.adapters.merge import merge_lora
 from paddle_trainers.checkpoint import manifest
-from paddle_trainers.checkpoint.adapters.lora_folder import PEFT_CONFIG_FILE, PEFT_PREFIX, PEFT_WEIGHTS_FILE
+from paddle_trainers.checkpoint.adapters.peft_files import write_peft
 from paddle_trainers.checkpoint.loading import load_model
 from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, torch_class_name, torch_head_layers, torch_head_names
@@ -24,7 +24,7 @@ from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight
 from paddle_trainers.models.head_spec import describe_heads, write_pooling
 from paddle_trainers.models.hub import at_revision
-from paddle_trainers.models.tensors import assign, to_array, unique_weights
+from paddle_trainers.models.tensors import to_array, unique_weights
 from paddle_trainers.models.weights import GENERATION_CONFIG_FILE, MODEL_FILES, write_weights
 from paddle_trainers.runners.task_model import TaskModel
 from paddle_trainers.storage import read_json_object, write_json
@@ -93,15 +93,6 @@ def _generation_token_ids(tokenizer: TextTokenizer, chat: bool | None) -> dict[s
         "eos_token_id": stops[0] if len(stops) == 1 else list(stops),
         "pad_token_id": tokenizer.pad_id,
     }
-
-
-def merge_lora(model: paddle.nn.Layer) -> None:
-    """Puts a plain linear layer with the weight W + scale A B in the place of each LoRA layer."""
-    layers = dict(model.named_sublayers(include_self=True))
-    for path, layer in lora_layers(model).items():
-        assign(layer.weight, layer.merged_weight())
-        parent, _, name = path.rpartition(".")
-        setattr(layers[parent], name, layer.without_lora())
 
 
 def write_transformers(model: paddle.nn.Layer, folder: Path, token_ids: Mapping[str, Any] | None = None) -> None:
@@ -196,46 +187,3 @@ def _write_head_files(model: TaskModel, folder: Path) -> None:
         notice(f"transformers has no class for this head, so it loads the backbone. The head is {HEAD_FILE}.")
     if model.heads and model.head.spec.kind == "embedding":
         write_pooling(folder, model.head.spec.pooling, model.config.hidden_size)
-
-
-def write_peft(model: paddle.nn.Layer, folder: Path) -> None:
-    """The adapter of a causal language model. peft stores A as [rank, in] and B as [out, rank]."""
-    family = family_of_model(model)
-    layers = lora_layers(model)
-    arrays = {}
-    for path, layer in layers.items():
-        peft_path = PEFT_PREFIX + family.torch_name(path)
-        arrays[f"{peft_path}.lora_A.weight"] = to_array(layer.lora_A).T
-        arrays[f"{peft_path}.lora_B.weight"] = to_array(layer.lora_B).T
-    write_weights(folder / PEFT_WEIGHTS_FILE, arrays, "pt")
-
-    lora = lora_config_of(model)
-    assert lora is not None, "the model has no LoRA"
-    alpha = lora.effective_alpha
-    settings = {
-        "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": model.base_name,
-        "r": lora.rank,
-        "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
-        "lora_dropout": lora.dropout,
-        "use_rslora": lora.rslora,
-        "target_modules": _peft_target_modules(model),
-        "bias": "none",
-        "inference_mode": True,
-    }
-    if model.base_revision:
-        settings["revision"] = model.base_revision
-    if not family.is_transposed(f"{next(iter(layers))}.weight", 2):
-        settings["fan_in_fan_out"] = True
-    write_json(folder / PEFT_CONFIG_FILE, settings)
-
-
-def _peft_target_modules(model: paddle.nn.Layer) -> list[str]:
-    """Short names, such as q_proj, if every layer of those names has LoRA; or else whole paths."""
-    family = family_of_model(model)
-    paths = {family.torch_name(path) for path in lora_layers(model)}
-    short_names = {path.rpartition(".")[2] for path in paths}
-    all_paths = [family.torch_name(path) for path, _ in model.named_sublayers()]
-    same_named = {path for path in all_paths if path.rpartition(".")[2] in short_names}
-    return sorted(short_names if same_named == paths else paths)

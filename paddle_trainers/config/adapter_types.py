@@ -139,6 +139,9 @@ class LoraConfig(_CheckedConfig):
     rslora: bool = False
     plus_scale: float = 1.0  # B learns at this multiple of the rate
     target_modules: tuple[str, ...] = ()  # layers' names or patterns; by default every linear layer but the head
+    use_dora: bool = False
+    rank_pattern: dict[str, int] | None = None  # the ranks of the layers that these patterns match
+    alpha_pattern: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,6 +152,13 @@ class LoraConfig(_CheckedConfig):
         self._require("plus_scale", _is_positive(self.plus_scale), "above 0")
         self._require("target_modules", _is_list_of(self.target_modules, str), "a list of names")
         object.__setattr__(self, "target_modules", tuple(self.target_modules))
+        for name in ("rank_pattern", "alpha_pattern"):
+            patterns = getattr(self, name) or None
+            object.__setattr__(self, name, patterns)
+            if patterns is not None:
+                is_valid = isinstance(patterns, dict) and all(map(_is_positive, patterns.values()))
+                self._require(name, is_valid, "an object with a number above 0 for each name")
+        self._require("rank_pattern", _is_list_of(list((self.rank_pattern or {}).values()), int), "whole numbers")
 
     @property
     def effective_alpha(self) -> float:

@@ -76,7 +76,7 @@ def finetune_key_groups() -> list[KeyGroup]:
         KeyGroup("Data", own_keys(DataSettings), "data.md"),
         KeyGroup("Training and evaluation", own_keys(TrainerSettings)),
         KeyGroup("Generation", own_keys(GenerationSettings), "seq2seq.md"),
-        KeyGroup("LoRA", own_keys(LoraSettings), "training.md"),
+        KeyGroup("LoRA", own_keys(LoraSettings), "lora.md"),
         KeyGroup("Adapters", own_keys(AdapterSettings), "adapters.md"),
         KeyGroup("Tasks with labelled rows", own_keys(TaskSettings), "tasks.md"),
         KeyGroup("PaddleNLP's keys with another default", own_keys(OverriddenSettings)),

@@ -20,12 +20,40 @@ class LoraSettings(Settings):
         needs="lora",
     )
     lora_target_modules: list[str] | None = key(
-        None, "Layer names or patterns. By default every linear layer but the head.", needs="lora"
+        None, "Layer names or patterns. By default all-linear: every linear layer but the head.", needs="lora"
     )
     rslora: bool = key(False, "Scale LoRA by alpha / sqrt(rank), not alpha / rank.", needs="lora")
     lora_plus_scale: float = key(
         1.0, "How many times the learning rate LoRA's B matrices get.", effects=Effect.CHANGES_TRAINING, needs="lora"
     )
+    use_dora: bool = key(False, "DoRA: also train the length of each output's weights.", needs="lora")
+    rank_pattern: dict[str, int] | None = key(
+        None, "Other ranks for some layers, as v_proj=16.", needs="lora", aliases=("lora_rank_pattern",)
+    )
+    alpha_pattern: dict[str, float] | None = key(
+        None, "Other alphas for some layers, as v_proj=32.", needs="lora", aliases=("lora_alpha_pattern",)
+    )
+    modules_to_save: list[str] | None = key(
+        None,
+        "Layers to train whole beside LoRA, such as norm or lm_head.",
+        needs="lora",
+        aliases=("lora_modules_to_save",),
+    )
+    trainable_token_indices: list[int] | None = key(
+        None, "Train these tokens' rows of the embedding and the head.", tasks=("causal_lm",), needs="lora"
+    )
+    train_untrained_tokens: bool = key(
+        True,
+        "With LoRA, train the rows of the data's special tokens that the model never learnt.",
+        tasks=("causal_lm",),
+        off_value=False,
+    )
+    additional_special_tokens: list[str] | None = key(
+        None, "Add these tokens to the tokenizer and the model, with LoRA or without.", tasks=("causal_lm",)
+    )
+    lora_rank_pattern: dict[str, int] | None = key(None, "Another name for rank_pattern.")
+    lora_alpha_pattern: dict[str, float] | None = key(None, "Another name for alpha_pattern.")
+    lora_modules_to_save: list[str] | None = key(None, "Another name for modules_to_save.")
 
     def check_together(self) -> None:
         if self.lora_path is not None:

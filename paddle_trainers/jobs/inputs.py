@@ -9,7 +9,7 @@ from paddle_trainers.data.batching.loaders import Collate, Dataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.hub import at_revision
+from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.parallel.ranks import together
 from paddle_trainers.trainers import selection
 from paddle_trainers.trainers.arguments import FinetuneArguments
@@ -37,7 +37,14 @@ def wanted_splits(args: FinetuneArguments) -> list[str]:
 
 
 def read_tokenizer(args: FinetuneArguments) -> TextTokenizer:
-    return TextTokenizer.from_folder(tokenizer_folder(args.tokenizer_name_or_path or model_name(args)))
+    """The model's, unless `lora_path` has one with more tokens."""
+    tokenizer = TextTokenizer.from_folder(tokenizer_folder(args.tokenizer_name_or_path or model_name(args)))
+    if args.lora_path and not args.tokenizer_name_or_path:
+        folder = model_folder(args.lora_path)
+        own = TextTokenizer.from_folder(folder) if (folder / "tokenizer.json").exists() else tokenizer
+        if own.vocab_size > tokenizer.vocab_size:
+            return own
+    return tokenizer
 
 
 def on_every_rank(read: Callable[[], Result]) -> Result:

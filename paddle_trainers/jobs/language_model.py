@@ -20,6 +20,7 @@ from paddle_trainers.jobs.inputs import (
     wanted_splits,
 )
 from paddle_trainers.jobs.model import build_model
+from paddle_trainers.jobs.tokens import add_tokens, starts_from_adapter, train_untrained_tokens
 from paddle_trainers.models.families import family_of
 from paddle_trainers.tasks.seq2seq import check_seq2seq_arguments
 from paddle_trainers.trainers.arguments import FinetuneArguments
@@ -32,16 +33,22 @@ def causal_lm_inputs(args: FinetuneArguments) -> JobInputs:
     if family.is_encoder_decoder:
         raise UserError(f"{args.model_name_or_path} is an encoder-decoder. Set task=seq2seq.")
     tokenizer = read_tokenizer(args)
+    added = add_tokens(args, tokenizer, family)
     settings = _data_settings(args, family.context_length(config))
     splits = wanted_splits(args)
     datasets = on_every_rank(
         lambda: prepare(settings, tokenizer, splits, seed=args.seed, generation=args.eval_with_do_generation)
     )
-    _check_vocabulary(datasets, config.get("vocab_size"))
+    if not (added.new or starts_from_adapter(args)):  # either may give the model more tokens than its config has
+        _check_vocabulary(datasets, config.get("vocab_size"))
     # PaddleNLP's pipeline and sequence parallelism need batches of one shape.
     is_fixed = args.pad_to_max_length or args.sequence_parallel or args.pipeline_parallel_degree > 1
     collator = Collator(tokenizer.pad_id, settings.max_length if is_fixed else None, args.pad_to_multiple_of or 1)
-    return JobInputs(build_model(args), tokenizer, collator, datasets)
+    model = build_model(args, added)
+    _check_vocabulary(datasets, getattr(model.config, "vocab_size", None))
+    if args.do_train:
+        train_untrained_tokens(model, args, tokenizer, datasets["train"])
+    return JobInputs(model, tokenizer, collator, datasets)
 
 
 def seq2seq_inputs(args: FinetuneArguments) -> JobInputs:

@@ -10,11 +10,12 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.jobs.adapters import with_adapters
 from paddle_trainers.jobs.inputs import model_name
 from paddle_trainers.jobs.lora import with_lora
+from paddle_trainers.jobs.tokens import AddedTokens
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.trainers.arguments import FinetuneArguments
 
 
-def build_model(args: FinetuneArguments) -> paddle.nn.Layer:
+def build_model(args: FinetuneArguments, tokens: AddedTokens | None = None) -> paddle.nn.Layer:
     """A language model, with the LoRA weights or the adapters that are to be trained."""
     mode = model_parallel_mode(args)
     if mode:
@@ -24,7 +25,7 @@ def build_model(args: FinetuneArguments) -> paddle.nn.Layer:
             reseed(args.seed)
             return load_part(args, _precision(args))
     model = load_starting_model(args, use_flash_attention=args.use_flash_attention)
-    return with_adapters(with_lora(model, args), args)
+    return with_adapters(with_lora(model, args, tokens), args)
 
 
 def load_starting_model(args: FinetuneArguments, **overrides: bool) -> paddle.nn.Layer:

@@ -21,14 +21,20 @@ def pin_revision(args: FinetuneArguments) -> None:
     args.revision = ranks.on_first_rank(lambda: commit_of(model_name(args)))
 
 
-def _revision_of_resumed_run(args: FinetuneArguments) -> str | None:
+def resumed_checkpoint(args: FinetuneArguments) -> Path | None:
+    """The checkpoint that the run is about to go on from, if any."""
+    if isinstance(args.resume_from_checkpoint, str):
+        return Path(args.resume_from_checkpoint)
     output_dir = Path(args.output_dir)
     steps = manifest.checkpoint_steps(output_dir)
-    if isinstance(args.resume_from_checkpoint, str):
-        checkpoint = Path(args.resume_from_checkpoint)
-    elif steps and not args.overwrite_output_dir:
-        checkpoint = manifest.checkpoint_folder(output_dir, steps[0])
-    else:
+    if steps and (args.resume_from_checkpoint or not args.overwrite_output_dir):
+        return manifest.checkpoint_folder(output_dir, steps[0])
+    return None
+
+
+def _revision_of_resumed_run(args: FinetuneArguments) -> str | None:
+    checkpoint = resumed_checkpoint(args)
+    if checkpoint is None:
         return None
     try:
         settings = read_json_object(checkpoint / manifest.SETTINGS_FILE)

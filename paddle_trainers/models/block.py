@@ -175,12 +175,16 @@ def weight_projection(weight: Tensor, *, transposed: bool, bias: Tensor | None =
 
 
 def describe_embedding(layer: Layer) -> EmbeddingSpec:
-    """A causal language model's table of tokens."""
-    return EmbeddingSpec(layer.weight)
+    """A causal language model's table of tokens. A layer that stands in for one describes itself."""
+    return layer.describe() if hasattr(layer, "describe") else EmbeddingSpec(layer.weight)
 
 
 def head_projection(lm_head: Layer) -> Projection:
     """A causal language model's head."""
+    from paddle_trainers.kernels.projection import ProjectionLayer
+
+    if isinstance(lm_head, ProjectionLayer):
+        return lm_head.projection()
     return weight_projection(lm_head.weight, transposed=getattr(lm_head, "transpose_y", False))
 
 

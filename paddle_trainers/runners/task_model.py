@@ -10,6 +10,7 @@ from paddle_trainers.config.adapter_types import check_name
 from paddle_trainers.data.batching.batches import as_array
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.projection import ProjectionLayer
 from paddle_trainers.models.decoder.layers import LMHead
 from paddle_trainers.models.families import family_of_model, model_types
 from paddle_trainers.models.family import ModelKind
@@ -161,6 +162,9 @@ class TaskModel(paddle.nn.Layer):
         if self.head.spec.kind != "yes_no":
             return x.astype("float32")
         assert self.lm_head is not None, "new_head refuses a yes_no head without one"
+        if isinstance(self.lm_head, ProjectionLayer):  # whose weight alone does not give its logits
+            logits = paddle.gather(self.lm_head(x), paddle.to_tensor(self.head.spec.tokens), 1).astype("float32")
+            return logits[:, :1] - logits[:, 1:]
         vocabulary_axis = 0 if getattr(self.lm_head, "transpose_y", False) else 1  # not every family's head has it
         tokens = paddle.to_tensor(self.head.spec.tokens)
         yes, no = paddle.gather(self.lm_head.weight, tokens, vocabulary_axis).unbind(vocabulary_axis)

@@ -1,5 +1,5 @@
 from paddle_trainers import add_head, add_lora, load_model
-from paddle_trainers.adapters.lora import LoraLinear
+from paddle_trainers.adapters.lora_layers import LoraLinear
 from paddle_trainers.framework import paddle
 from paddle_trainers.runners.choice import choose_path
 from tests import tiny

@@ -15,7 +15,7 @@ from paddle_trainers.adapters.sites import sites_of
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.adapters import index, lora_folder
 from paddle_trainers.checkpoint.adapters.saved import SavedAdapters
-from paddle_trainers.checkpoint.adapters.stored_forms import config_kind, config_to_json, setup_to_json
+from paddle_trainers.checkpoint.adapters.stored_forms import config_kind, config_to_json, format_version, setup_to_json
 from paddle_trainers.config.adapter_types import check_name
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError, nearest
@@ -167,7 +167,7 @@ def _write(
         active_head = model.active_head if model.active_head in heads else next(iter(heads))
         task_head = describe_heads({name: head.spec for name, head in heads.items()}, active_head)
     record = {
-        "format_version": index.FORMAT_VERSION,
+        "format_version": max((format_version(module.config) for module in modules.values()), default=1),
         "paddle_trainers_version": __version__,
         "base_model_name_or_path": getattr(model, "base_name", None),
         "backbone": _describe_backbone(model),

@@ -23,7 +23,7 @@ from paddle_trainers.storage import read_json_object
 if TYPE_CHECKING:
     from paddle.nn import Layer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX_FILE = "adapters.json"
 _FILE_PREFIXES = {"bottleneck": "adapter", "lora": "adapter", "fusion": "fusion", "head": "head"}
 

@@ -1,22 +1,40 @@
 """Describes the LoRA of `add_lora` for its folder, and puts a folder's LoRA on a model."""
 
 import re
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.adapters.lora import attach_lora, lora_config_of
+import numpy as np
+
+from paddle_trainers.adapters.layer_names import modules_named
+from paddle_trainers.adapters.lora import (
+    adapter_weights,
+    attach_lora,
+    check_takes_lora,
+    is_base_weight,
+    lora_config_of,
+    whole_weights,
+    widen,
+)
+from paddle_trainers.adapters.token_rows import put_rows, token_rows_of
+from paddle_trainers.adapters.vocabulary import HEAD, grow, is_tied, table_rows, tables_of, untie
 from paddle_trainers.checkpoint.adapters import lora_folder
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.models.families import family_of_model
+from paddle_trainers.models.family import LM_HEAD_WEIGHT
 from paddle_trainers.models.tensors import fill
+
+Arrays = dict[str, np.ndarray]
 
 
 def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
-    """The content of lora_config.json."""
+    """The content of lora_config.json. Keys that plain LoRA has no use for appear only when they are set."""
     config = lora_config_of(model)
     assert config is not None
     settings = {
+        "format_version": lora_folder.FORMAT_VERSION,
         "base_model_name_or_path": getattr(model, "base_name", None),
         "revision": getattr(model, "base_revision", None),
         "base_digest": getattr(model, "base_digest", None),
@@ -24,7 +42,7 @@ def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
     task_head = getattr(getattr(model, "config", None), "task_head", None)
     if task_head:
         settings["task_head"] = task_head
-    return settings | {
+    settings |= {
         "r": config.rank,
         "lora_alpha": config.alpha,
         "lora_dropout": config.dropout,
@@ -32,6 +50,16 @@ def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
         "lora_plus_scale": config.plus_scale,
         "target_modules": [re.escape(path) for path in config.target_modules],
     }
+    rows = token_rows_of(model)
+    optional = {
+        "use_dora": config.use_dora,
+        "rank_pattern": config.rank_pattern,
+        "alpha_pattern": config.alpha_pattern,
+        "trainable_modules": [re.escape(name) for name, each in whole_weights(model).items() if not each.stop_gradient],
+        "trainable_token_indices": {path: layer.ids for path, layer in rows.items()},
+        "untied": getattr(model, "is_untied_by_lora", False),
+    }
+    return settings | {key: value for key, value in optional.items() if value}
 
 
 def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
@@ -42,7 +70,6 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
             f"{lora_folder.PEFT_CONFIG_FILE}."
         )
     settings = lora_folder.read_settings(folder)
-    config = lora_folder.parse_config(folder, settings)
     digest = getattr(model, "base_digest", None)
     if digest and settings.get("base_digest") not in (None, digest):
         raise UserError(
@@ -50,12 +77,119 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
             f"Use the model that it was trained on: {settings.get('base_model_name_or_path')}, as it was then."
         )
     arrays = lora_folder.read_arrays(folder, model)
-    targets = lora_folder.targets_in(arrays)
-    if not targets:
+    config = lora_folder.parse_config(folder, settings, lora_folder.layer_names(folder, model, arrays))
+    if not config.target_modules:
         raise UserError(f"{folder} holds no LoRA weights. Name the folder of a LoRA run.")
-    attach_lora(model, replace(config, target_modules=targets))
-    trained = {name: parameter for name, parameter in model.named_parameters() if not parameter.stop_gradient}
-    unused = fill(trained, arrays.items(), folder)
+    check_takes_lora(model)
+
+    token_ids = _token_ids(model, settings, folder)
+    has_grown = _grow_tables(model, arrays, token_ids)
+    _untie_tables(model, settings, arrays)
+    trained_whole = _trained_whole(model, settings, arrays)
+    _set_base_weights(model, arrays, trained_whole, folder, has_grown=has_grown)
+    attach_lora(model, config, trained_whole=trained_whole)
+    shared = is_tied(model) and f"{HEAD}.token_rows" not in arrays
+    if shared and token_ids:
+        token_ids.setdefault(HEAD, next(iter(token_ids.values())))
+    put_rows(model, {path: ids for path, ids in token_ids.items() if path not in config.target_modules}, shared=shared)
+
+    added = {name: tensor for name, tensor in adapter_weights(model).items() if not is_base_weight(name)}
+    unused = fill(added, ((name, array) for name, array in arrays.items() if not is_base_weight(name)), folder)
     if unused:
-        raise UserError(f"{folder} holds {unused[0]}, which is no LoRA weight. Merge it with the tool that made it.")
+        raise _no_lora_weight(folder, unused[0])
     return model
+
+
+def _no_lora_weight(folder: Path, name: str) -> UserError:
+    return UserError(f"{folder} holds {name}, which is no LoRA weight. Merge it with the tool that made it.")
+
+
+def _token_ids(model: paddle.nn.Layer, settings: Mapping[str, Any], folder: Path) -> dict[str, list[int]]:
+    """`trainable_token_indices` by table. A plain list is the embedding's."""
+    given = settings.get("trainable_token_indices")
+    if not given:
+        return {}
+    family = family_of_model(model)
+    tables = list(tables_of(model))
+    by_name = given if isinstance(given, dict) else {"embed_tokens": given}
+    by_path = {}
+    for name, ids in by_name.items():
+        paths = [path for path in tables if path.endswith(name) or family.torch_name(path).endswith(name)]
+        if len(paths) != 1 or not isinstance(ids, list) or not all(type(index) is int for index in ids):
+            raise UserError(
+                f"{folder} has trainable_token_indices for {name}, and only lists of ids for a decoder's embedding or "
+                "head are supported. Merge it with the tool that made it."
+            )
+        by_path[paths[0]] = ids
+    return by_path
+
+
+def _grow_tables(model: paddle.nn.Layer, arrays: Arrays, token_ids: Mapping[str, list[int]]) -> bool:
+    """Gives the model as many tokens as the adapter has, and says whether those are more than it had."""
+    sizes = [index + 1 for ids in token_ids.values() for index in ids]
+    for path in tables_of(model):
+        if f"{path}.weight" in arrays:
+            sizes.append(arrays[f"{path}.weight"].shape[-1 if path == HEAD else 0])
+    if not sizes or max(sizes) <= model.config.vocab_size:
+        return False
+    grow(model, max(sizes))
+    return True
+
+
+def _untie_tables(model: paddle.nn.Layer, settings: Mapping[str, Any], arrays: Arrays) -> None:
+    """Unties the tables if the adapter's differ. If they stay tied, `arrays` keeps one for both."""
+    if not is_tied(model):
+        return
+    tables = tables_of(model)
+    embedding_weight = f"{next(iter(tables))}.weight"
+    embedding = arrays.get(embedding_weight)
+    head = arrays.get(LM_HEAD_WEIGHT)
+    # peft trains a copy of each table in modules_to_save, and the other table keeps the old weights.
+    copies = [layer for layer in _saved_modules(model, settings) if layer in tables.values()]
+    are_equal = embedding is not None and head is not None and np.array_equal(embedding, head.T)
+    has_lora = any(f"{path}.lora_A" in arrays for path in tables)
+    if settings.get("untied") or (copies and (has_lora or not are_equal)):
+        untie(model)
+        model.is_untied_by_lora = True
+    elif head is not None:
+        arrays[embedding_weight] = arrays.pop(LM_HEAD_WEIGHT).T
+
+
+def _saved_modules(model: paddle.nn.Layer, settings: Mapping[str, Any]) -> list[paddle.nn.Layer]:
+    """The layers of peft's `modules_to_save`, which may also list names that the model lacks."""
+    return modules_named(model, settings.get("modules_to_save") or (), required=False)
+
+
+def _trained_whole(model: paddle.nn.Layer, settings: Mapping[str, Any], arrays: Arrays) -> list[str]:
+    """The base model's weights that the adapter trained, by peft's key or by PaddleNLP's."""
+    saved = {id(parameter) for layer in _saved_modules(model, settings) for parameter in layer.parameters()}
+    patterns = settings.get("trainable_modules") or ()
+    return [
+        name
+        for name, parameter in model.named_parameters()
+        if name in arrays and is_base_weight(name)
+        if id(parameter) in saved or any(re.fullmatch(pattern, name) for pattern in patterns)
+    ]
+
+
+def _set_base_weights(
+    model: paddle.nn.Layer, arrays: Arrays, trained_whole: list[str], folder: Path, *, has_grown: bool
+) -> None:
+    """Beside the weights that were trained whole, a folder may hold frozen tables. peft often saves them unchanged."""
+    tables = {f"{path}.weight": path for path in tables_of(model)}
+    changed = {}
+    for name, array in arrays.items():
+        if name in tables and name not in trained_whole:
+            stored = table_rows(tables[name], tables_of(model)[tables[name]])
+            if np.array_equal(stored, array.T if name == LM_HEAD_WEIGHT else array) and not has_grown:
+                continue
+        elif not is_base_weight(name):
+            continue
+        elif name not in trained_whole:
+            raise _no_lora_weight(folder, name)
+        changed[name] = array
+    widen(model, list(changed))
+    weights = {name: parameter for name, parameter in model.named_parameters() if name in changed}
+    fill(weights, changed.items(), folder)
+    for parameter in weights.values():
+        parameter.is_changed = True

@@ -63,6 +63,11 @@ def config_to_json(config: AdapterConfig) -> dict[str, Any]:
     return options
 
 
+def format_version(config: AdapterConfig) -> int:
+    """The first that can hold the config. Version 2 added LoRA's `use_dora`, `rank_pattern` and `alpha_pattern`."""
+    return 1 if tuple(config_to_json(config)) == _CONFIG_FORMS[config_kind(config)].options else 2
+
+
 def config_from_json(kind: str, options: dict[str, Any]) -> AdapterConfig:
     return _CONFIG_FORMS[kind].config_class(**options)
 

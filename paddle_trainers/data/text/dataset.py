@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -80,6 +81,19 @@ class TokenDataset:
     def input_lengths(self) -> np.ndarray:
         """Of each row, whose last token is only a label."""
         return self.store.lengths("tokens")[self.rows] - 1
+
+    def uses_of(self, ids: Collection[int]) -> tuple[set[int], set[int]]:
+        """Which of these tokens are inputs in some row, and which are trained targets."""
+        tokens = self.store.column("tokens")
+        starts = offsets(self.store.lengths("tokens"))
+        positions = np.flatnonzero(np.isin(tokens, list(ids)))
+        positions = positions[np.isin(np.searchsorted(starts, positions, "right") - 1, self.rows)]
+        is_last = np.isin(positions + 1, starts)
+        # Each trained span adds its start and its end, so a position is in one if an odd number come up to it.
+        span_edges = self.store.column("trained") + np.repeat(starts[:-1], self.store.lengths("trained"))
+        is_trained = np.searchsorted(span_edges, positions, "right") % 2 == 1
+        is_target = is_trained & ~np.isin(positions, starts)
+        return set(tokens[positions[~is_last]].tolist()), set(tokens[positions[is_target]].tolist())
 
     def packed(self, capacity: int, greedy: bool) -> "TokenDataset":
         pack = pack_best_fit if greedy else pack_in_order

@@ -85,7 +85,7 @@ def drop_a_tensor(file):
         (drop_a_tensor("head-mix.safetensors"), "the head 'mix'. lacks 1 of"),
         (lambda folder: Path.unlink(folder / "adapter-b.safetensors"), "Cannot read the weights in .*adapter-b"),
         (edited(lambda index: {"parts": {"../a": index["parts"]["a"]}}), "'../a' cannot name"),
-        (edited(lambda index: {"format_version": 2}), "newer paddle-trainers"),
+        (edited(lambda index: {"format_version": 3}), "newer paddle-trainers"),
         (edited(lambda index: {"parts": 3}), "is damaged"),
         (lambda folder: Path.unlink(folder / "adapters.json"), "holds no adapter"),
     ],
