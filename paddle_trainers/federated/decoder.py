@@ -40,7 +40,13 @@ def copy_weights(source: paddle.nn.Layer, target: paddle.nn.Layer) -> None:
         assign(targets[name], to_array(tensor))
 
 
-class VocabularyHead(paddle.nn.Layer):
+class KernelLayer(paddle.nn.Layer):
+    """A layer that calls the kernels itself, in the precision that its trainer has set."""
+
+    precision = "float32"
+
+
+class VocabularyHead(KernelLayer):
     """BERT's prediction head. `table` is [vocabulary, width]."""
 
     def __init__(self, config: "BertConfig", table: Tensor, random: np.random.RandomState) -> None:
@@ -53,7 +59,7 @@ class VocabularyHead(paddle.nn.Layer):
         self.epsilon = config.layer_norm_eps
 
     def forward(self, states: Tensor) -> Tensor:
-        ops = kernels_for()
+        ops = kernels_for(self.precision)
         x = ops.linear(states, [projection_of(self.dense)])
         x = ops.activate(x, self.activation)
         _, x = ops.add_layer_norm(x, None, self.norm.weight, self.norm.bias, self.epsilon)
@@ -82,7 +88,7 @@ def _decoder_layer(
     return layer
 
 
-class ATCDecoder(paddle.nn.Layer):
+class ATCDecoder(KernelLayer):
     """The encoder's weights made causal, with new cross-attention and a head tied to its own embeddings."""
 
     def __init__(self, encoder: "BertModel", random: np.random.RandomState) -> None:
@@ -113,7 +119,7 @@ class ATCDecoder(paddle.nn.Layer):
             causal=True,
             norm_first=False,
         )
-        return TransformerStack(spec)
+        return TransformerStack(spec, self.precision)
 
     def forward(self, ids: np.ndarray, lengths: np.ndarray, memory: Tensor, memory_lengths: np.ndarray) -> Tensor:
         """The final states of rows laid end to end. Each attends to its own row of the encoder's states, `memory`."""

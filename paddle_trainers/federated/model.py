@@ -12,7 +12,14 @@ from paddle_trainers.checkpoint.export import write_transformers
 from paddle_trainers.checkpoint.loading import load_model
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.errors import UserError
-from paddle_trainers.federated.decoder import ATCDecoder, VocabularyHead, copy_weights, random_linear, random_weight
+from paddle_trainers.federated.decoder import (
+    ATCDecoder,
+    KernelLayer,
+    VocabularyHead,
+    copy_weights,
+    random_linear,
+    random_weight,
+)
 from paddle_trainers.federated.messages import Arrays
 from paddle_trainers.framework import nn, paddle
 from paddle_trainers.models.encoders import KeptPooler
@@ -35,7 +42,7 @@ def _random_for(part: str, seed: int) -> np.random.RandomState:
     return np.random.RandomState([seed, number])
 
 
-class ATCModel(paddle.nn.Layer):
+class ATCModel(KernelLayer):
     """`head` describes the classifier, if there is one. `parts` are those of PARTS that are built.
 
     `layers` keeps only so many of the encoder's first layers. A part's new weights depend on the seed alone, so all
@@ -104,9 +111,14 @@ class ATCModel(paddle.nn.Layer):
             random_linear(width, random),
         )
 
+    def use_precision(self, precision: str) -> None:
+        for layer in self.sublayers(include_self=True):
+            if isinstance(layer, KernelLayer):
+                layer.precision = precision
+
     def encode(self, rows: Sequences, wanted: np.ndarray | None = None) -> Tensor:
         """The encoder's final state of each token, or of the one `wanted` token of each sequence."""
-        return FastEncoder(self.encoder).encode(rows, wanted)
+        return FastEncoder(self.encoder, self.precision).encode(rows, wanted)
 
     def classify(self, rows: Sequences) -> Tensor:
         """Logits for each sequence, or with a span head for each token."""

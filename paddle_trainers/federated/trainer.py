@@ -23,6 +23,7 @@ from paddle_trainers.optim import factory
 from paddle_trainers.tasks.base import Task, TaskContext
 from paddle_trainers.trainers.base import BaseTrainer
 from paddle_trainers.trainers.feeding import make_plan
+from paddle_trainers.trainers.inherited import on_cpu
 from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 
 
@@ -72,11 +73,14 @@ class ATCTrainer(BaseTrainer):
         self._contrastive_losses: list[float] = []  # of this round's steps
         self._logged_losses = 0
         super().__init__(model, **trainer_kwargs)
-        for name in ("fp16", "bf16", "recompute", "neftune", "sortish_sampler"):
+        for name in ("fp16", "recompute", "neftune", "sortish_sampler"):
             if getattr(args, name):
                 raise UserError(f"ATCTrainer does not run with {name}. Go without.")
         if self.args.world_size > 1:
             raise UserError("ATCTrainer does not run with several ranks. Go without.")
+        if self.args.bf16 and not on_cpu():
+            raise UserError("ATCTrainer runs with bf16 only on a CPU. Go without.")
+        model.use_precision("bfloat16" if self.args.bf16 else "float32")
 
     def make_task(self, context: TaskContext) -> Task:
         return make_client_task(context, self.vocabulary, self.args.task)

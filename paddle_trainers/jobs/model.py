@@ -39,7 +39,7 @@ def load_starting_model(args: FinetuneArguments, **overrides: bool) -> paddle.nn
 
 def _precision(args: FinetuneArguments) -> str:
     """The weights' type: half only where PaddleNLP would cast them anyway."""
-    if args.fp16_opt_level == "O2" and args.bf16:
+    if args.fp16_opt_level == "O2" and args.bf16 and paddle.get_device() != "cpu":
         return "bfloat16"
     if args.fp16_opt_level == "O2" and args.fp16:
         return "float16"

@@ -1,6 +1,7 @@
 """Chooses each op's implementation: the device's fused one if it agrees with the reference, and else the reference."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cache
 from types import ModuleType
 
@@ -8,6 +9,7 @@ from paddle_trainers.console import notice
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import cpu, cuda, native, probes, reference
 from paddle_trainers.kernels.build import BuildError
+from paddle_trainers.kernels.cpu import bf16
 from paddle_trainers.kernels.projection import Projection
 
 
@@ -72,14 +74,30 @@ def _agrees_with_reference(op: str, candidate: probes.Implementation, dtype: str
 def _kernels(device: str, dtype: str) -> Kernels:
     if device == "gpu":
         return Kernels(cuda, dtype)
-    if device != "cpu" or dtype != "float32":
+    if device != "cpu" or dtype not in ("float32", "bfloat16"):
         return Kernels()
+    if dtype == "bfloat16":
+        return _cpu_bf16_kernels()
     try:
         native.functions()
     except BuildError as error:
         notice(f"The CPU kernels are not built ({error}). Plain Paddle operations run in their place, more slowly.")
         return Kernels()
     return Kernels(cpu, dtype)
+
+
+def _cpu_bf16_kernels() -> Kernels:
+    """Those of float32, but for the few that differ."""
+    kernels = copy(_kernels("cpu", "float32"))
+    if "linear" not in kernels.fused:
+        notice("bf16 needs the fused kernels on a CPU, so this run is in float32.")
+        return kernels
+    if not bf16.has_instructions():
+        notice("This processor has no bf16 instructions. bf16 saves memory here, and the products stay in float32.")
+    differing = Kernels(bf16, "bfloat16")
+    for op in differing.fused:
+        setattr(kernels, op, getattr(differing, op))
+    return kernels
 
 
 def kernels_for(dtype: str | paddle.dtype = "float32") -> Kernels:

@@ -1,142 +1,247 @@
-// Matrix products that add into their result and write into a slice of it, which Paddle's own cannot.
 // Weights come from main memory at every use, so the next piece is fetched while this one is multiplied.
-#include "tile.h"
+#include "matmul.h"
 
 namespace {
 
-constexpr Index PANEL = 64;                        // columns of b packed at a time
-constexpr Index DEPTH = LANES == 16 ? 768 : 384;   // and rows: the panel fits in the second-level cache twice
-constexpr Index BAND = 1536;                       // rows of a transposed `a` turned round at a time
-constexpr Index RUN = 4;
-constexpr Index THIN_ROWS = 24, THIN_DEPTH = 16;
+constexpr Index PANEL = 64;                       // columns of b expanded at a time
+constexpr Index DEPTH = LANES == 16 ? 768 : 384;  // and cells: the panel fits in the second-level cache twice
+constexpr Index UNIT_ROWS = 4 * TILE_ROWS;
+constexpr Index THIN_ROWS = 24;
+constexpr Index THIN_DEPTH = 32, TURNED_DEPTH = 128;  // values of a thin product's b that are expanded at a time
+constexpr Index TURNED_BYTES = 2048;                  // of each stored row that are fetched ahead
 
-// Fetches a block of memory into the cache in `steps` instalments.
-class Prefetcher {
-  const float* line = nullptr;
-  Index rows = 0, columns = 0, stride = 0, offset = 0, per_step = 0;
+INLINE Index cells_of(Index values, bool paired) { return paired ? ceil_div(values, 2) : values; }
+
+// One thread's part of a thin product's term: columns [first, last).
+struct ThinPart {
+  const Product& x;
+  const Term& term;
+  bool paired, add;
+  Index first, last;
+
+  void multiply_cells(Index p, Index depth, Index j, const float* b, Index ldb) const {
+    const Run run{term.a.from(0, cells_of(p, paired)), cells_of(depth, paired)};
+    multiply_runs(paired, 0, x.m, std::min<Index>(TILE_COLUMNS, last - j), &run, 1, b, ldb, x.c + j, x.ldc, add || p);
+  }
+
+  // b is stored as [k, n], and is read in the order in which it lies in memory.
+  void stream() const {
+    const Matrix& b = term.b;
+    const bool in_place = !paired && b.format == FLOAT32 && b.factor == 1 && b.columns % LANES == 0;
+    alignas(64) float cells[THIN_DEPTH * TILE_COLUMNS];
+    for (Index p = 0; p < b.rows; p += THIN_DEPTH) {
+      const Index depth = std::min(THIN_DEPTH, b.rows - p);
+      Prefetcher next(b, p + depth, THIN_DEPTH, first, last - first);
+      const Index lines = ceil_div(next.lines(), ceil_div(last - first, TILE_COLUMNS));
+      for (Index j = first; j < last; j += TILE_COLUMNS) {
+        next.fetch(lines / 2);
+        if (!in_place) expand_right(b, paired, p, depth, j, std::min<Index>(TILE_COLUMNS, last - j), cells, TILE_COLUMNS, next);
+        next.fetch(lines - lines / 2);
+        if (in_place) multiply_cells(p, depth, j, reinterpret_cast<const float*>(b.at(p, j)), b.stride);
+        else multiply_cells(p, depth, j, cells, TILE_COLUMNS);
+      }
+    }
+  }
+
+  // b is stored as [n, k]. A tile's width of its rows is read side by side, which keeps each sum in the order of k.
+  void stream_turned() const {
+    const Matrix& b = term.b;
+    const Index k = b.columns, stretch = round_up(ceil_div(k, ceil_div(k * b.bits(), 8 * TURNED_BYTES)), TURNED_DEPTH);
+    alignas(64) float cells[TURNED_DEPTH * TILE_COLUMNS];
+    for (Index j = first; j < last; j += TILE_COLUMNS)
+      for (Index start = 0; start < k; start += stretch) {
+        const Index end = std::min(k, start + stretch);
+        Prefetcher next = end < k ? Prefetcher(b, j, TILE_COLUMNS, end, stretch)
+                                  : Prefetcher(b, j + TILE_COLUMNS < last ? j + TILE_COLUMNS : b.rows, TILE_COLUMNS, 0, stretch);
+        if (x.m == 1 && has_whole_words(b)) {
+          with_format(b.format, [&](auto format) {
+            with_pairing(paired, [&](auto pairing) { multiply_one_row<format, pairing>(start, end - start, j, next); });
+          });
+          continue;
+        }
+        for (Index p = start; p < end; p += TURNED_DEPTH) {
+          const Index depth = std::min(TURNED_DEPTH, end - p);
+          expand_right(b, paired, p, depth, j, std::min<Index>(TILE_COLUMNS, last - j), cells, TILE_COLUMNS, next);
+          multiply_cells(p, depth, j, cells, TILE_COLUMNS);
+        }
+      }
+  }
+
+  // With one row a cell is used once, so it goes straight into the sum.
+  template <Format F, bool Paired>
+  void multiply_one_row(Index p, Index depth, Index j, Prefetcher& next) const {
+    const auto lanes = [&](int vector) { return int(std::clamp<Index>(last - j - vector * LANES, 0, LANES)); };
+    const Strided a = term.a.from(0, cells_of(p, Paired));
+    Vec sums[TILE_VECTORS];
+#pragma GCC unroll 4
+    for (int v = 0; v < TILE_VECTORS; ++v) sums[v] = add || p ? load(x.c + j + v * LANES, lanes(v)) : Vec{};
+    each_turned_cell<F, Paired>(term.b, j, p, depth, next, [&](Index cell, int v, Vec cells) ALWAYS {
+      sums[v] = multiply_add<Paired>(sums[v], broadcast(a.data + cell * a.column), cells);
+    });
+#pragma GCC unroll 4
+    for (int v = 0; v < TILE_VECTORS; ++v) store(x.c + j + v * LANES, sums[v], lanes(v));
+  }
+};
+
+// Few rows: b is used about once, so its speed is that of memory. Each thread takes one run of all the panels.
+void multiply_thin(const std::vector<Product>& products, bool paired, int thread, int threads) {
+  Index panels = 0;
+  for (const Product& x : products) panels += ceil_div(x.n, PANEL);
+  Index first = panels * thread / threads * PANEL, last = panels * (thread + 1) / threads * PANEL;
+  for (const Product& x : products) {
+    for (const Term& term : x.terms) {
+      const ThinPart part{x, term, paired, x.add || &term != &x.terms[0], std::max<Index>(first, 0), std::min(last, x.n)};
+      if (part.first < part.last) term.b.transposed ? part.stream_turned() : part.stream();
+    }
+    first -= round_up(x.n, PANEL), last -= round_up(x.n, PANEL);
+  }
+}
+
+// Rows [p, p + depth) of a term's b.
+struct Piece {
+  const Matrix* b;
+  Index p, depth;
+
+  Prefetcher prefetcher(Index j) const { return b->transposed ? Prefetcher(*b, j, PANEL, p, depth) : Prefetcher(*b, p, depth, j, PANEL); }
+};
+
+// About DEPTH cells of a product's sum, which a tile adds up in one go. LoRA's term rides along with its weight's.
+struct Slab {
+  const Product* x;
+  bool add;
+  Index cells = 0;
+  std::vector<Piece> pieces;
+  std::vector<Run> runs;
+};
+
+std::vector<Slab> slabs_of(const Product& x, bool paired) {
+  constexpr Index SLACK = 64;
+  Index total = 0;
+  for (const Term& term : x.terms) total += cells_of(term.b.height(), paired);
+  const Index even = ceil_div(total, ceil_div(total, DEPTH + SLACK));
+  std::vector<Slab> slabs{{&x, x.add}};
+  for (const Term& term : x.terms)
+    for (Index p = 0, k = term.b.height(); p < k;) {
+      if (slabs.back().cells >= even && cells_of(k - p, paired) > SLACK) slabs.push_back({&x, true});
+      Slab& slab = slabs.back();
+      const Index room = round_up(std::max(even - slab.cells, SLACK), SLACK), depth = std::min(k - p, paired ? 2 * room : room);
+      slab.pieces.push_back({&term.b, p, depth});
+      slab.runs.push_back({term.a.from(0, cells_of(p, paired)), cells_of(depth, paired)});
+      slab.cells += cells_of(depth, paired), p += depth;
+    }
+  return slabs;
+}
+
+// UNIT_ROWS rows against one panel of a slab.
+struct Unit {
+  const Slab* slab;
+  Index j, i;
+};
+
+// The same slab of each product. Their units are numbered by slab, then panel, then rows.
+struct Round {
+  std::vector<Slab> slabs;
+
+  static Index units_of(const Slab& slab) { return ceil_div(slab.x->n, PANEL) * ceil_div(slab.x->m, UNIT_ROWS); }
+
+  Index units() const {
+    Index count = 0;
+    for (const Slab& slab : slabs) count += units_of(slab);
+    return count;
+  }
+
+  Unit unit(Index number) const {
+    const Slab* slab = slabs.data();
+    while (number >= units_of(*slab)) number -= units_of(*slab++);
+    const Index per_panel = ceil_div(slab->x->m, UNIT_ROWS);
+    return {slab, number / per_panel * PANEL, number % per_panel * UNIT_ROWS};
+  }
+};
+
+// Fetches a panel's pieces in equal instalments.
+class PanelPrefetcher {
+  std::vector<Prefetcher> pieces;  // the first comes last
+  Index lines = 0;
 
  public:
-  Prefetcher() = default;
-  Prefetcher(const float* start, Index rows, Index columns, Index stride, Index steps)
-      : line(start), rows(rows), columns(columns), stride(stride), per_step(ceil_div(rows * ceil_div(columns, 16), steps)) {}
+  void start(const Unit* unit, Index instalments) {
+    pieces.clear(), lines = 0;
+    if (!unit) return;
+    for (auto piece = unit->slab->pieces.rbegin(); piece != unit->slab->pieces.rend(); ++piece) {
+      pieces.push_back(piece->prefetcher(unit->j));
+      lines += pieces.back().lines();
+    }
+    lines = ceil_div(lines, std::max<Index>(1, instalments - pieces.size()));
+  }
 
-  template <int Level>  // of the cache
   INLINE void step() {
-    for (Index n = per_step; n && rows; --n) {
-      __builtin_prefetch(line + offset, 0, 4 - Level);
-      if ((offset += 16) >= columns) offset = 0, line += stride, --rows;
-    }
+    if (pieces.empty()) return;
+    pieces.back().fetch(lines);
+    if (pieces.back().done()) pieces.pop_back();
   }
 };
 
-struct Product {
-  Index m, n, k;
-  Strided a;
-  const float* b;
-  Index ldb;
-  bool b_transposed;
-  float* c;
-  Index ldc;
-  float scale;
-  bool add;
-};
-
-// Few rows: b is used about once, so it is read in place, in the order in which it lies in memory.
-void multiply_thin(const Product& x, int thread, int threads) {
-  const Index vectors = x.n / LANES;
-  const Index first = vectors * thread / threads * LANES, last = vectors * (thread + 1) / threads * LANES;
-  if (first == last) return;
-  const Index tiles = ceil_div(x.m, TILE_ROWS) * ceil_div(last - first, TILE_COLUMNS);
-  for (Index p = 0; p < x.k; p += THIN_DEPTH) {
-    const Index depth = std::min(THIN_DEPTH, x.k - p);
-    Prefetcher next(x.b + (p + depth) * x.ldb + first, std::min(THIN_DEPTH, x.k - p - depth), last - first, x.ldb, tiles);
-    for (Index j = first; j < last; j += TILE_COLUMNS)
-      for (Index i = 0; i < x.m; i += TILE_ROWS) {
-        next.step<1>();
-        multiply_block(std::min<Index>(TILE_ROWS, x.m - i), std::min<Index>(TILE_COLUMNS, last - j), depth, x.a.from(i, p),
-                       x.b + p * x.ldb + j, x.ldb, x.c + i * x.ldc + j, x.ldc, x.add || p);
-      }
-  }
-}
-
-// Multiplies by rows [p, p + depth) of b. A unit of work is RUN tiles of rows against one panel.
-void multiply_slab(const Product& x, Index p, Index depth, Shares& shares, int thread) {
+void multiply_round(const Round& round, const Round* following, bool paired, Shares& shares, int thread, int threads) {
   static thread_local Scratch scratch;
-  float* packed = scratch.get(DEPTH * PANEL);
-  const Index tiles = ceil_div(x.m, TILE_ROWS), runs = ceil_div(tiles, RUN);
-  const auto corner = [&](Index p, Index j) { return x.b + (x.b_transposed ? j * x.ldb + p : p * x.ldb + j); };
-  Index packed_panel = -1;
-  Prefetcher next;
+  float* panel = nullptr;
+  Unit expanded{};
+  PanelPrefetcher next;
 
-  for (Index unit; shares.take(thread, unit);) {
-    const Index panel = unit / runs, j = panel * PANEL, width = std::min(PANEL, x.n - j), first_tile = unit % runs * RUN;
+  for (Index number; shares.take(thread, number);) {
+    const Unit unit = round.unit(number);
+    const Slab& slab = *unit.slab;
+    const Product& x = *slab.x;
+    const Index width = std::min(PANEL, x.n - unit.j), step = width <= LANES ? NARROW_TILE_ROWS : TILE_ROWS;
     const Index ld = std::min<Index>(TILE_COLUMNS, round_up(width, LANES));  // one strip per tile's width, each contiguous
-    if (panel != packed_panel) {
-      packed_panel = panel;
-      for (Index s = 0; s < width; s += TILE_COLUMNS) {
-        const Index columns = std::min<Index>(TILE_COLUMNS, width - s);
-        if (x.b_transposed)
-          pack_transposed(columns, depth, corner(p, j + s), x.ldb, packed + s * depth, ld, x.scale);
-        else
-          pack(depth, columns, corner(p, j + s), x.ldb, packed + s * depth, ld, x.scale);
-      }
-      // This thread's next panel is the one to the right, or its first one in the next slab.
-      const bool more = (panel + 1) * runs < shares.end(thread);
-      const Index next_p = more ? p : p + depth, next_j = (more ? panel + 1 : shares.begin(thread) / runs) * PANEL;
-      const Index rows = std::min(depth, x.k - next_p), columns = std::min(PANEL, x.n - next_j);
-      const Index steps = std::clamp<Index>((shares.end(thread) - unit) * RUN, 1, tiles - first_tile);
-      next = rows && columns > 0 ? Prefetcher(corner(next_p, next_j), x.b_transposed ? columns : rows,
-                                              x.b_transposed ? rows : columns, x.ldb, steps)
-                                 : Prefetcher();
-    }
-
-    for (Index t = first_tile; t < std::min(first_tile + RUN, tiles); ++t) {
-      const Index i = t * TILE_ROWS, rows = std::min<Index>(TILE_ROWS, x.m - i);
-      float* c = x.c + i * x.ldc + j;
-      for (Index r = rows; r < std::min<Index>(2 * TILE_ROWS, x.m - i); ++r)
-        for (Index s = 0; s < width; s += 16) __builtin_prefetch(c + r * x.ldc + s, 1, 2);
-      next.step<2>();
-      const Strided a = x.a.from(i, p);
+    if (unit.slab != expanded.slab || unit.j != expanded.j) {
+      expanded = unit, panel = scratch.get(slab.cells * PANEL);
+      Prefetcher none;
+      float* to = panel;
       for (Index s = 0; s < width; s += TILE_COLUMNS)
-        multiply_block(rows, std::min<Index>(TILE_COLUMNS, width - s), depth, a, packed + s * depth, ld, c + s, x.ldc, x.add || p);
+        for (const Piece& piece : slab.pieces) {
+          expand_right(*piece.b, paired, piece.p, piece.depth, unit.j + s, std::min<Index>(TILE_COLUMNS, width - s), to, ld, none);
+          to += cells_of(piece.depth, paired) * ld;
+        }
+      // This thread's next panel is the one after this, or its first one in the next round.
+      const Index after = number + ceil_div(x.m - unit.i, UNIT_ROWS), end = std::min(after, shares.end(thread));
+      const bool more = after < shares.end(thread), last = !more && !following;
+      const Unit ahead = more ? round.unit(after) : last ? unit : following->unit(following->units() * thread / threads);
+      next.start(last ? nullptr : &ahead, std::min((end - number) * UNIT_ROWS, x.m - unit.i) / step);
     }
-  }
-}
 
-void multiply_panels(const Product& x, Index work) {
-  const Index depth = round_up(ceil_div(x.k, ceil_div(x.k, DEPTH)), 16);
-  for (Index p = 0; p < x.k; p += depth) {
-    Shares shares(ceil_div(x.n, PANEL) * ceil_div(x.m, TILE_ROWS * RUN));
-    on_threads(work, [&](int thread, int) { multiply_slab(x, p, std::min(depth, x.k - p), shares, thread); });
+    for (Index i = unit.i; i < std::min(unit.i + UNIT_ROWS, x.m); i += step) {
+      const Index rows = std::min(step, x.m - i);
+      float* c = x.c + i * x.ldc + unit.j;
+      for (Index r = rows; r < std::min(2 * step, x.m - i); ++r)
+        for (Index s = 0; s < width + 15; s += 16) __builtin_prefetch(c + r * x.ldc + std::min(s, width - 1), 1, 2);
+      next.step();
+      for (Index s = 0; s < width; s += TILE_COLUMNS)
+        multiply_runs(paired, i, rows, std::min<Index>(TILE_COLUMNS, width - s), slab.runs.data(), slab.runs.size(),
+                      panel + s * slab.cells, ld, c + s, x.ldc, slab.add);
+    }
   }
 }
 
 }  // namespace
 
-// to[j][i] = from[i][j]. The rows of `to` are filled with zeros up to a whole number of vectors.
-EXPORT void transpose(Index rows, Index columns, const float* from, Index ld_from, float* to, Index ld_to) {
-  each_in_parallel(ceil_div(rows, LANES), LANES * columns, [&](Index block) {
-    const Index i = block * LANES;
-    pack_transposed(std::min<Index>(LANES, rows - i), columns, from + i * ld_from, ld_from, to + i, ld_to, 1);
-  });
-}
+void multiply(const std::vector<Product>& products, bool paired) {
+  Index work = 0, most_rows = 0;
+  for (const Product& x : products) {
+    for (const Term& term : x.terms) work += (x.m + 8) * x.n * term.b.height() / 8;
+    most_rows = std::max(most_rows, x.m);
+  }
+  if (!work) return;
+  if (most_rows <= THIN_ROWS) return on_threads(work, [&](int thread, int threads) { multiply_thin(products, paired, thread, threads); });
 
-// c[m, n] (+)= scale * a[m, k] b[k, n], where a transposed factor is stored the other way round. m, n, k > 0.
-EXPORT void matmul(Index m, Index n, Index k, const float* a, Index lda, Index a_transposed, const float* b, Index ldb,
-                   Index b_transposed, float* c, Index ldc, double scale, Index add) {
-  const Strided left = a_transposed ? Strided{a, 1, lda} : Strided{a, lda, 1};
-  Product x{m, n, k, left, b, ldb, b_transposed != 0, c, ldc, float(scale), add != 0};
-  const Index work = (m + 8) * n * k / 8;
-  if (m <= THIN_ROWS && !b_transposed && n % LANES == 0 && n >= PANEL && scale == 1)
-    return on_threads(work, [&](int thread, int threads) { multiply_thin(x, thread, threads); });
-  if (!a_transposed || n <= LANES) return multiply_panels(x, work);
-
-  static thread_local Scratch scratch;
-  const Index ld = round_up(k, LANES);
-  float* turned = scratch.get(std::min(m, BAND) * ld);
-  for (Index i = 0; i < m; i += BAND) {
-    x.m = std::min(BAND, m - i), x.a = {turned, ld, 1}, x.c = c + i * ldc;
-    transpose(k, x.m, a + i, lda, turned, ld);
-    multiply_panels(x, work);
+  std::vector<Round> rounds;
+  for (const Product& x : products) {
+    std::vector<Slab> slabs = slabs_of(x, paired);
+    rounds.resize(std::max(rounds.size(), slabs.size()));
+    for (size_t i = 0; i < slabs.size(); ++i) rounds[i].slabs.push_back(std::move(slabs[i]));
+  }
+  for (const Round& round : rounds) {
+    const Round* following = &round == &rounds.back() ? nullptr : &round + 1;
+    Shares shares(round.units());
+    on_threads(work, [&](int thread, int threads) { multiply_round(round, following, paired, shares, thread, threads); });
   }
 }

@@ -1,12 +1,12 @@
 """Calls into the compiled library. `address` is the only way from a tensor to a pointer, and checks it first."""
 
 import ctypes
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,6 @@ FLOAT_BYTES = 4
 _EXPORTED = re.compile(r"^EXPORT void (\w+)\(([^)]*)\)", re.MULTILINE)
 _in_profiler_mode = paddle.profiler.utils.in_profiler_mode
 _CPU = paddle.CPUPlace()
-_WIDEST_VECTOR = 16  # floats
 _threads = 1
 
 
@@ -126,6 +125,13 @@ def gradient_buffer(parameter: paddle.Tensor) -> paddle.Tensor:
     return parameter.grad
 
 
+def gradient_address(parameter: paddle.Tensor | None) -> int | None:
+    """Of `gradient_buffer`, if there is a parameter and it is trained."""
+    if parameter is None or parameter.stop_gradient:
+        return None
+    return address(gradient_buffer(parameter), *parameter.shape)
+
+
 def checked_indices(values: np.ndarray, count: int, bound: int) -> np.ndarray:
     """`values` as dense int64, once it is known to be `count` numbers in [0, bound)."""
     if values.shape != (count,) or values.dtype.kind != "i":
@@ -141,79 +147,47 @@ def checked_rate(rate: float) -> float:
     return rate
 
 
-class Matrix(NamedTuple):
-    """A checked float32 matrix, or a view of one, as `multiply` reads or writes it. Start with `matrix`."""
+class Format(IntEnum):
+    """As in matrix.h."""
 
-    owner: paddle.Tensor
-    pointer: int
-    rows: int
-    columns: int
-    stride: int
-    transposed: bool
-
-    def transpose(self) -> "Matrix":
-        owner, pointer, rows, columns, stride, transposed = self
-        return Matrix(owner, pointer, columns, rows, stride, not transposed)
-
-    def column_range(self, start: int, count: int) -> "Matrix":
-        """A view of `count` columns, from `start` on."""
-        owner, pointer, rows, columns, stride, transposed = self
-        if transposed or not 0 <= start < start + count <= columns:
-            raise ValueError(f"Cannot take {count} columns from {start} on, of this matrix of {columns}.")
-        return Matrix(owner, pointer + FLOAT_BYTES * start, rows, count, stride, False)
+    FLOAT32 = 0
+    BFLOAT16 = 1
+    INT8 = 2
+    NF4 = 3
 
 
-def matrix(tensor: paddle.Tensor, transposed: bool = False) -> Matrix:
-    """A vector counts as one row."""
-    shape = tensor.shape
-    rows, columns = shape if len(shape) == 2 else (1, *shape)
-    pointer = address(tensor, *shape)
-    if transposed:
-        return Matrix(tensor, pointer, columns, rows, columns, True)
-    return Matrix(tensor, pointer, rows, columns, columns, False)
+class Matrix(ctypes.Structure):
+    """A stored weight, with the same fields as Matrix in matrix.h."""
+
+    _fields_ = [
+        ("format", INTEGER),
+        ("rows", INTEGER),
+        ("columns", INTEGER),
+        ("stride", INTEGER),
+        ("transposed", INTEGER),
+        ("data", POINTER),
+        ("scales", POINTER),
+        ("levels", POINTER),
+        ("block_bits", INTEGER),
+        ("scale_codes", POINTER),
+        ("scale_levels", POINTER),
+        ("nested_bits", INTEGER),
+        ("offset", DOUBLE),
+        ("factor", DOUBLE),
+    ]
 
 
-def new_matrix(rows: int, columns: int) -> Matrix:
-    if rows < 1 or columns < 1:
-        raise ValueError(f"The kernel takes no matrix of {rows} rows and {columns} columns.")
-    tensor = empty(rows, columns)
-    return Matrix(tensor, tensor.data_ptr(), rows, columns, columns, False)
+def stored_matrix(stored_as: Format, rows: int, columns: int, data: int, transposed: bool) -> Matrix:
+    return Matrix(stored_as, rows, columns, columns, transposed, data, factor=1.0)
 
 
-def transposed_copy(source: Matrix) -> Matrix:
-    """The same values as `source.transpose()`. As the left factor of several products, it spares each its own copy."""
-    if source.transposed:
-        return source.transpose()
-    padded_rows = math.ceil(source.rows / _WIDEST_VECTOR) * _WIDEST_VECTOR
-    copy = new_matrix(source.columns, padded_rows)
-    call("transpose", source.rows, source.columns, source.pointer, source.stride, copy.pointer, copy.stride)
-    return copy.column_range(0, source.rows)
-
-
-def multiply(a: Matrix, b: Matrix, out: Matrix, *, add: bool = False, scale: float = 1.0) -> None:
-    """out = scale a b, or out += that."""
-    m = a.rows
-    k = a.columns
-    n = b.columns
-    if (b.rows, out.rows, out.columns, out.transposed) != (k, m, n, False):
-        raise ValueError(f"Cannot multiply [{m}, {k}] by [{b.rows}, {n}] into [{out.rows}, {out.columns}].")
-    call(
-        "matmul",
-        m,
-        n,
-        k,
-        a.pointer,
-        a.stride,
-        a.transposed,
-        b.pointer,
-        b.stride,
-        b.transposed,
-        out.pointer,
-        out.stride,
-        scale,
-        add,
-        flops=2 * m * n * k,
-    )
+def dense_matrix(tensor: paddle.Tensor, transposed: bool = False) -> Matrix:
+    """Of float32 or bfloat16."""
+    rows, columns = tensor.shape
+    if tensor.dtype == paddle.bfloat16:
+        data = address(tensor, rows, columns, dtype=paddle.bfloat16)
+        return stored_matrix(Format.BFLOAT16, rows, columns, data, transposed)
+    return stored_matrix(Format.FLOAT32, rows, columns, address(tensor, rows, columns), transposed)
 
 
 def c_array(values: Sequence[float], c_type: type[INTEGER | POINTER | DOUBLE]) -> ctypes.Array:

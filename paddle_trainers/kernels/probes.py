@@ -1,5 +1,6 @@
 """Runs an op on seeded inputs, so that two implementations of it can be compared."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -18,7 +19,8 @@ from paddle_trainers.kernels.operands import (
     Spans,
     TokenLosses,
 )
-from paddle_trainers.kernels.projection import LoraTerm, Projection
+from paddle_trainers.kernels.projection import LoraTerm, Projection, activation_dtype
+from paddle_trainers.kernels.quantized import Int8Projection, NF4Projection
 
 Tensor: TypeAlias = paddle.Tensor
 Implementation: TypeAlias = Callable[..., object]
@@ -43,7 +45,7 @@ class _Probe:
 
     def __init__(self, sizes: ProbeSizes, dtype: str) -> None:
         self.sizes = sizes
-        self.dtype = dtype
+        self.dtype = activation_dtype(dtype)
         self.spans = Spans(sizes.lengths)
         self.tokens = self.spans.tokens
         self.random = np.random.default_rng(0)
@@ -75,7 +77,21 @@ class _Probe:
             for dropout in (0.0, 0.25):
                 lora = LoraTerm(self.leaf(width, rank), self.leaf(rank, columns), 0.5, dropout, seed=columns)
                 projections.append(Projection(self.constant(width, columns), lora=lora))
-        return [op(self.leaf(self.tokens, width), projections), op(self.constant(3, width), projections)]
+        projections += self._frozen_formats(self.sizes.columns[0], width)
+        few_rows = [op(self.constant(rows, width), projections) for rows in (1, 3)]
+        return [op(self.leaf(self.tokens, width), projections), *few_rows]
+
+    def _frozen_formats(self, rows: int, columns: int) -> list[Projection]:
+        count = rows * columns
+        bytes_ = self.random.integers(256, size=count, dtype=np.uint8)
+        int8 = paddle.to_tensor(bytes_.view(np.int8).reshape(rows, columns))
+        nf4 = paddle.to_tensor(bytes_[: math.ceil(count / 2)])
+        return [
+            Projection(self.constant(columns, rows).astype("bfloat16")),
+            Projection(self.constant(rows, columns).astype("bfloat16"), transposed=True),
+            Int8Projection(int8, scales=self.constant(rows) / 64),
+            NF4Projection(nf4, shape=(rows, columns), scales=self.constant(math.ceil(count / 64))),
+        ]
 
     def add_rms_norm(self, op: _NormOp) -> list[Tensor]:
         x = self.leaf(self.tokens, self.sizes.width)

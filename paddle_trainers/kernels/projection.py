@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import Matrix, matrix, multiply
+from paddle_trainers.kernels.native import Matrix, dense_matrix
 
 Tensor: TypeAlias = paddle.Tensor
 
@@ -18,6 +18,11 @@ def compute_dtype(weight: Tensor) -> paddle.dtype:
     """Of the activations that a weight meets. On a CPU, bfloat16 is only a way to store a frozen one."""
     dtype = weight.dtype
     return paddle.float32 if dtype == paddle.bfloat16 and weight.place.is_cpu_place() else dtype
+
+
+def activation_dtype(precision: str) -> str:
+    """Of the activations under this mixed precision. On a CPU, bfloat16 stays within the kernels."""
+    return "float32" if precision == "bfloat16" and paddle.get_device() == "cpu" else precision
 
 
 class LoraTerm(NamedTuple):
@@ -65,18 +70,9 @@ class Projection:
             return paddle.matmul(x, self.weight, transpose_y=self.transposed)
         return _ExpandedProduct.apply(x, self)
 
-    def cpu_forward(self, x: Matrix, y: Matrix) -> None:
-        """y = x W, by the CPU kernel."""
-        multiply(x, self._matrix(), y)
-
-    def cpu_backward(self, dy: Matrix, dx: Matrix, *, add: bool) -> None:
-        """dx = dy W', or dx += that, by the CPU kernel."""
-        multiply(dy, self._matrix().transpose(), dx, add=add)
-
-    def _matrix(self) -> Matrix:
-        if self.weight.dtype == self.dtype:
-            return matrix(self.weight, self.transposed)
-        return matrix(self.dense_weight().contiguous())
+    def cpu_matrix(self) -> Matrix:
+        """W as the CPU kernel reads it."""
+        return dense_matrix(self.weight, self.transposed)
 
     def parameters(self) -> list[Tensor]:
         parameters = [self.weight]

@@ -1,9 +1,12 @@
 """Frozen weights in 8 and in 4 bits, as the `linear` op takes them. Both are stored as [out, in]."""
 
+import ctypes
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.native import Format, Matrix, address, stored_matrix
 from paddle_trainers.kernels.projection import Projection
 
 Tensor: TypeAlias = paddle.Tensor
@@ -27,6 +30,7 @@ NF4_LEVELS = (
     0.7229568362236023,
     1.0,
 )
+_LEVELS = (ctypes.c_float * len(NF4_LEVELS))(*NF4_LEVELS)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -43,6 +47,13 @@ class Int8Projection(Projection):
 
     def dense_weight(self) -> Tensor:
         return (self.weight.astype("float32") * self.scales.unsqueeze(1)).astype(self.dtype).T
+
+    def cpu_matrix(self) -> Matrix:
+        rows, columns = self.weight.shape
+        codes = address(self.weight, rows, columns, dtype=paddle.int8)
+        matrix = stored_matrix(Format.INT8, rows, columns, codes, transposed=True)
+        matrix.scales = address(self.scales, rows)
+        return matrix
 
 
 class NestedScales(NamedTuple):
@@ -90,6 +101,32 @@ class NF4Projection(Projection):
         scales = self.scales.expanded() if isinstance(self.scales, NestedScales) else self.scales
         values = _scaled_by_blocks(levels[: self.out_features * self.in_features], scales, self.block_size)
         return values.reshape(self.shape).astype(self.dtype).T
+
+    def cpu_matrix(self) -> Matrix:
+        rows, columns = self.shape
+        if self.weight.size != math.ceil(rows * columns / 2):
+            raise ValueError(f"{self.weight.size} bytes are not the codes of {rows} x {columns} weights.")
+        codes = address(self.weight, *self.weight.shape, dtype=paddle.uint8)
+        matrix = stored_matrix(Format.NF4, rows, columns, codes, transposed=True)
+        matrix.levels = ctypes.addressof(_LEVELS)
+        matrix.block_bits = _bits_of(self.block_size, least=32)
+        blocks = math.ceil(rows * columns / self.block_size)
+        scales = self.scales
+        if not isinstance(scales, NestedScales):
+            matrix.scales = address(scales, blocks)
+            return matrix
+        matrix.scales = address(scales.scales, math.ceil(blocks / scales.block_size))
+        matrix.scale_codes = address(scales.codes, blocks, dtype=paddle.uint8)
+        matrix.scale_levels = address(scales.levels, 256)
+        matrix.nested_bits = _bits_of(scales.block_size, least=1)
+        matrix.offset = scales.offset
+        return matrix
+
+
+def _bits_of(block_size: int, least: int) -> int:
+    if block_size < least or block_size.bit_count() != 1:
+        raise ValueError(f"The kernel takes blocks whose size is a power of two from {least} on, not {block_size}.")
+    return block_size.bit_length() - 1
 
 
 def _scaled_by_blocks(values: Tensor, scales: Tensor, block_size: int) -> Tensor:

@@ -6,7 +6,7 @@ from functools import cache
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
 from paddle_trainers.kernels.dispatch import kernels_for
-from paddle_trainers.kernels.projection import Projection
+from paddle_trainers.kernels.projection import Projection, activation_dtype
 
 _SIZES = (768, 2048, 4096, 8192)
 _LONG_ENOUGH_SECONDS = 0.002  # for a product to outweigh the cost of starting it
@@ -26,8 +26,8 @@ def matmul_rate(dtype: str) -> float:
 
 
 def _quickest_product(size: int, dtype: str) -> float:
-    x = paddle.ones([size, size], dtype)
-    projections = [Projection(paddle.ones([size, size], dtype))]
+    x = paddle.ones([size, size], activation_dtype(dtype))
+    projections = [Projection(paddle.ones_like(x))]
     seconds = []
     for linear in {reference.linear, kernels_for(dtype).linear}:
         for _ in range(10):

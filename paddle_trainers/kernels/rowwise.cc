@@ -164,24 +164,32 @@ EXPORT void scaled_sum(Index rows, Index width, const float* x, double factor, c
   });
 }
 
-// f(x); or with `gated`, where a row of x is a gate and then as many values, f(gate) values.
-EXPORT void activate(Index rows, Index width, Index kind, Index gated, const float* x, float* out) {
-  each_in_parallel(rows, 2 * width, [&](Index row) {
-    const float* source = x + row * width * (gated ? 2 : 1);
-    each_vector(width, [&](Index i, int n) {
-      const Vec y = activated(load(source + i, n), kind).value;
-      store(out + row * width + i, gated ? y * load(source + width + i, n) : y, n);
+// f(x); or with `gated`, where a row of x is a gate and then as many values, f(gate) values. `half_x` takes a copy of x,
+// and may be null.
+EXPORT void activate(Index rows, Index width, Index kind, Index gated, const float* x, float* out, Half* half_x) {
+  each_in_parallel(rows, 2 * width, [=](Index row) {
+    const Index at = row * width * (gated ? 2 : 1);
+    each_vector(width, [=](Index i, int n) ALWAYS {
+      const Vec first = load(x + at + i, n), second = gated ? load(x + at + width + i, n) : splat(1);
+      store(out + row * width + i, activated(first, kind).value * second, n);
+      if (half_x) store(half_x + at + i, first, n);
+      if (half_x && gated) store(half_x + at + width + i, second, n);
     });
   });
 }
 
-EXPORT void activate_backward(Index rows, Index width, Index kind, Index gated, const float* x, const float* d_out, float* d_x) {
-  each_in_parallel(rows, 2 * width, [&](Index row) {
+// `x` is the input, or with `bf16` the forward pass's `half_x`.
+EXPORT void activate_backward(Index rows, Index width, Index kind, Index gated, const void* x, Index bf16, const float* d_out,
+                              float* d_x) {
+  const auto input = [=](Index i, int n) ALWAYS {
+    return bf16 ? load(static_cast<const Half*>(x) + i, n) : load(static_cast<const float*>(x) + i, n);
+  };
+  each_in_parallel(rows, 2 * width, [=](Index row) {
     const Index at = row * width * (gated ? 2 : 1);
-    each_vector(width, [&](Index i, int n) {
-      const Activated y = activated(load(x + at + i, n), kind);
+    each_vector(width, [=](Index i, int n) ALWAYS {
+      const Activated y = activated(input(at + i, n), kind);
       const Vec dy = load(d_out + row * width + i, n);
-      store(d_x + at + i, gated ? dy * y.slope * load(x + at + width + i, n) : dy * y.slope, n);
+      store(d_x + at + i, gated ? dy * y.slope * input(at + width + i, n) : dy * y.slope, n);
       if (gated) store(d_x + at + width + i, dy * y.value, n);
     });
   });
@@ -248,13 +256,12 @@ EXPORT void add_rows(Index count, Index width, const Index* ids, const float* ro
   for (Index row = 0; row < count; ++row) add_row(table + ids[row] * width, rows + row * width, width);
 }
 
-EXPORT void dropout(Index rows, Index width, const float* x, double rate, Index seed, float* out, Index add) {
+EXPORT void dropout(Index rows, Index width, const float* x, double rate, Index seed, float* out) {
   const Dropout drop(rate, seed);
   each_in_parallel(rows, width, [&](Index row) {
     each_vector(width, [&](Index i, int n) {
       const Index at = row * width + i;
-      const Vec kept = drop(load(x + at, n), at);
-      store(out + at, add ? kept + load(out + at, n) : kept, n);
+      store(out + at, drop(load(x + at, n), at), n);
     });
   });
 }

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 #ifdef _OPENMP
@@ -15,6 +17,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define ALWAYS __attribute__((always_inline))  // the same for a lambda
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 using Index = int64_t;
@@ -29,6 +32,14 @@ constexpr int LANES = 4;
 
 typedef float Vec __attribute__((vector_size(LANES * 4)));
 typedef int32_t IntVec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t Bits __attribute__((vector_size(LANES * 4)));
+
+using Half = uint16_t;  // a bfloat16: the upper half of a float
+typedef Half HalfVec __attribute__((vector_size(LANES * 2)));
+
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+#define WIDE_MASKS  // loads and stores of some of a vector's bytes
+#endif
 
 INLINE Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 INLINE Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
@@ -69,6 +80,37 @@ INLINE void store(float* p, Vec v, int count = LANES) {
 #else
   std::memcpy(p, &v, count * sizeof(float));
 #endif
+}
+
+INLINE Vec load(const Half* p, int count = LANES) {
+#ifdef WIDE_MASKS
+  return (Vec)((Bits)_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16((1u << count) - 1, p)) << 16);
+#else
+  HalfVec halves{};
+  if (count == LANES) std::memcpy(&halves, p, sizeof halves);
+  else std::memcpy(&halves, p, count * sizeof(Half));
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return (Vec)((Bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#else
+  return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+#endif
+#endif
+}
+
+// To the nearest, and from half way to the even one.
+INLINE HalfVec to_halves(Vec v) {
+#ifdef __AVX512BF16__
+  return (HalfVec)_mm512_cvtneps_pbh(v);
+#else
+  const Bits bits = (Bits)v, nearest = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return __builtin_convertvector(v == v ? nearest : 0x7fc0 + Bits{}, HalfVec);
+#endif
+}
+
+INLINE void store(Half* p, Vec v, int count = LANES) {
+  const HalfVec halves = to_halves(v);
+  if (count == LANES) std::memcpy(p, &halves, sizeof halves);
+  else std::memcpy(p, &halves, count * sizeof(Half));
 }
 
 // `v` in the first `count` lanes, and `rest` in the others.
@@ -189,12 +231,21 @@ struct Dropout {
 
   // `x`, whose first lane has this counter, with the dropped lanes zero and the others scaled up.
   INLINE Vec operator()(Vec x, Index counter) const {
-    typedef uint32_t Bits __attribute__((vector_size(LANES * 4)));
     if (!threshold) return x;
     Bits h = (Bits)lane_numbers() + uint32_t(counter);
     for (uint32_t salt : {0u, seed, 0u}) h = (h ^ h >> 16 ^ salt) * 0x45d9f3bu;
     return (h ^ h >> 16) >= threshold ? x * scale : Vec{};
   }
+};
+
+// Floats that start on a cache line, and are not set.
+class Buffer {
+  std::unique_ptr<float[]> storage;
+
+ public:
+  Buffer() = default;
+  explicit Buffer(Index n) : storage(new float[n + 16]) {}
+  float* data() const { return reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage.get()) + 63) & ~uintptr_t(63)); }
 };
 
 // A buffer that starts on a cache line, and only grows.

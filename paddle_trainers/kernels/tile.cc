@@ -2,41 +2,42 @@
 
 namespace {
 
-template <int Rows, int Vectors>
-void tile(Index k, const Strided& a, const float* b, Index ldb, float* c, Index ldc, int last_lanes, bool add) {
+template <bool Paired, int Rows, int Vectors>
+void tile(Index first_row, const Run* runs, Index count, const float* b, Index ldb, float* c, Index ldc, int last_lanes, bool add) {
   Vec sum[Rows][Vectors];
-#pragma GCC unroll 8
+#pragma GCC unroll 12
   for (int i = 0; i < Rows; ++i)
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j)
       sum[i][j] = add ? load(c + i * ldc + j * LANES, j == Vectors - 1 ? last_lanes : LANES) : Vec{};
 
-  const float* left = a.data;
-  const Index row = a.row, column = a.column;
-#pragma GCC unroll 2
-  for (Index p = 0; p < k; ++p, left += column, b += ldb) {
-    Vec right[Vectors];
+  for (const Run* run = runs; run < runs + count; ++run) {
+    const Index row = run->a.row, column = run->a.column;
+    const float* left = run->a.data + first_row * row;
+    for (Index p = run->k; p; --p, left += column, b += ldb) {
+      Vec right[Vectors];
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) right[j] = load(b + j * LANES);
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
-      const Vec factor = splat(left[i * row]);
+      for (int j = 0; j < Vectors; ++j) right[j] = load(b + j * LANES);
+#pragma GCC unroll 12
+      for (int i = 0; i < Rows; ++i) {
+        const Vec factor = broadcast(left + i * row);
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sum[i][j] += factor * right[j];
+        for (int j = 0; j < Vectors; ++j) sum[i][j] = multiply_add<Paired>(sum[i][j], factor, right[j]);
+      }
     }
   }
 
-#pragma GCC unroll 8
+#pragma GCC unroll 12
   for (int i = 0; i < Rows; ++i)
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j)
       store(c + i * ldc + j * LANES, sum[i][j], j == Vectors - 1 ? last_lanes : LANES);
 }
 
-template <int... I>
+template <bool Paired, int... I>
 INLINE auto tile_for(Index rows, Index vectors, std::integer_sequence<int, I...>) {
-  static constexpr decltype(&tile<1, 1>) table[] = {tile<I / TILE_VECTORS + 1, I % TILE_VECTORS + 1>...};
-  return table[(rows - 1) * TILE_VECTORS + vectors - 1];
+  static constexpr decltype(&tile<Paired, 1, 1>) table[] = {tile<Paired, I / TILE_VECTORS + 1, I % TILE_VECTORS + 1>...};
+  return rows == NARROW_TILE_ROWS ? tile<Paired, NARROW_TILE_ROWS, 1> : table[(rows - 1) * TILE_VECTORS + vectors - 1];
 }
 
 // Interleaving row i with row i + LANES / 2, log2(LANES) times over, transposes a square.
@@ -54,25 +55,39 @@ INLINE void transpose(Vec (&square)[LANES]) {
   }
 }
 
+INLINE void read_turned(int rows, int columns, const float* from, Index ld_from, Vec (&square)[LANES]) {
+#pragma GCC unroll 16
+  for (int i = 0; i < LANES; ++i) square[i] = i < rows ? load(from + i * ld_from, columns) : Vec{};
+  transpose(square);
+}
+
 INLINE void transpose_square(int rows, int columns, const float* from, Index ld_from, float* to, Index ld_to, float scale) {
   Vec square[LANES];
-#pragma GCC unroll 16
-  for (int i = 0; i < LANES; ++i) square[i] = i < rows ? load(from + i * ld_from, columns) * scale : Vec{};
-  transpose(square);
+  read_turned(rows, columns, from, ld_from, square);
 #pragma GCC unroll 16
   for (int j = 0; j < LANES; ++j)
-    if (j < columns) store(to + j * ld_to, square[j]);
+    if (j < columns) store(to + j * ld_to, scale == 1 ? square[j] : square[j] * scale);
 }
 
 }  // namespace
 
-void multiply_block(Index m, Index n, Index k, Strided a, const float* b, Index ldb, float* c, Index ldc, bool add) {
-  for (Index i = 0; i < m; i += TILE_ROWS)
+void multiply_runs(bool paired, Index first_row, Index m, Index n, const Run* runs, Index count, const float* b, Index ldb,
+                   float* c, Index ldc, bool add) {
+  constexpr auto shapes = std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{};
+  for (Index i = 0, rows; i < m; i += rows) {
+    const Index left = m - i;  // the last two tiles share their rows evenly, since a low one waits for its own sums
+    rows = n <= LANES && left >= NARROW_TILE_ROWS ? NARROW_TILE_ROWS : left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left;
     for (Index j = 0; j < n; j += TILE_COLUMNS) {
       const Index columns = std::min<Index>(TILE_COLUMNS, n - j), vectors = ceil_div(columns, LANES);
-      tile_for(std::min<Index>(TILE_ROWS, m - i), vectors, std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{})(
-          k, a.from(i), b + j, ldb, c + i * ldc + j, ldc, int(columns - (vectors - 1) * LANES), add);
+      const auto run_tile = paired ? tile_for<HAS_PAIRS>(rows, vectors, shapes) : tile_for<false>(rows, vectors, shapes);
+      run_tile(first_row + i, runs, count, b + j, ldb, c + i * ldc + j, ldc, int(columns - (vectors - 1) * LANES), add);
     }
+  }
+}
+
+void turn_square(int rows, int columns, const float* from, Index ld_from, Vec* to) {
+  if (rows == LANES && columns == LANES) return transpose_square(LANES, LANES, from, ld_from, reinterpret_cast<float*>(to), LANES, 1);
+  transpose_square(rows, columns, from, ld_from, reinterpret_cast<float*>(to), LANES, 1);
 }
 
 void pack(Index rows, Index columns, const float* from, Index ld_from, float* to, Index ld_to, float scale) {

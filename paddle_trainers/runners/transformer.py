@@ -20,7 +20,7 @@ from paddle.distributed.fleet.utils import recompute as paddle_recompute
 
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans, causal_pairs
-from paddle_trainers.kernels.projection import compute_dtype, token_flops
+from paddle_trainers.kernels.projection import activation_dtype, compute_dtype, token_flops
 from paddle_trainers.models.block import AttentionSpec, MLPSpec, NormSpec, RotaryTables, StackSpec
 from paddle_trainers.models.rope import Rope
 from paddle_trainers.runners.dropout_seeds import BlockSeeds, SeedSource
@@ -62,8 +62,8 @@ class TransformerStack:
 
     def __init__(self, spec: StackSpec, dtype: str | None = None, first_layer: int = 0) -> None:
         self.spec = spec
-        self.dtype = dtype or compute_dtype(spec.embedding.tokens)
-        self.ops = kernels_for(self.dtype)
+        self.dtype = activation_dtype(dtype) if dtype else compute_dtype(spec.embedding.tokens)
+        self.ops = kernels_for(dtype or self.dtype)
         self.heads = AttentionHeads(spec.num_heads, spec.num_kv_heads, spec.head_dim)
         self.scale = spec.head_dim**-0.5 if spec.attention_scale is None else spec.attention_scale
         self.first_layer = first_layer

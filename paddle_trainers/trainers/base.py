@@ -54,6 +54,7 @@ from paddle_trainers.tasks.base import Prediction, Task, TaskContext
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers import feeding, gradients, selection, startup
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation
+from paddle_trainers.trainers.inherited import on_cpu
 from paddle_trainers.trainers.interruption import Interruption, exit_for
 from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 
@@ -189,6 +190,13 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     # Setting up a run
 
+    def _wrap_amp_model(self, args: TrainingArguments, model: paddle.nn.Layer) -> None:
+        """On a CPU, bf16 is a matter of our kernels alone: no weight is cast, and Paddle's autocast stays off."""
+        if on_cpu():
+            self.amp_dtype = "bfloat16"
+        else:
+            super()._wrap_amp_model(args, model)
+
     def _choose_path(self) -> None:
         """Looks at the model as it is now, and says once what runs."""
         context = self.task.context
@@ -205,7 +213,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         """How the model runs here, in training and in evaluation."""
         return ForwardOptions(
             fast=self.task.context.path.fast,
-            dtype=self.amp_dtype if self.enable_autocast_context_manager else None,
+            dtype=self.amp_dtype if self.args.bf16 or self.args.fp16 else None,
             autocast=self.autocast_smart_context_manager,
             sequence_group=self.sequence_group,
         )

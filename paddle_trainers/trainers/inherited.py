@@ -46,10 +46,10 @@ def _is_off(args: TrainingArguments, name: str) -> bool:
 def fall_back_on_cpu(args: TrainingArguments, also: Sequence[str] = ()) -> None:
     """Turns off what a CPU cannot do and the result does not depend on, and says so in one notice with `also`."""
     changes = list(also)
-    names = [name for name in ("bf16", "fp16", "use_flash_attention") if getattr(args, name, False)]
+    names = [name for name in ("fp16", "use_flash_attention") if getattr(args, name, False)]
     if names and on_cpu():
         for name in names:
             setattr(args, name, False)
-        changes.insert(0, f"{' and '.join(names)} (this is a CPU, so it trains in float32)")
+        changes.insert(0, f"{' and '.join(names)} (this is a CPU)")
     if changes:
         notice(f"Running without {', and without '.join(changes)}.")

@@ -10,6 +10,7 @@ import pytest
 
 from paddle_trainers.cli import finetune as command
 from paddle_trainers.cli.main import main
+from paddle_trainers.kernels.cpu import bf16
 from tests import tiny
 from tests.runs import ROOT, SCRIPT, curve, finetune, flags, json_lines, launch, results, scores, weight_gap
 
@@ -27,8 +28,9 @@ def test_the_stock_configs_run_with_one_notice_and_no_warning(job, config, more)
     ]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    (notice,) = done.stderr.splitlines()
-    assert notice.startswith("notice: Running without bf16") and "sharding=stage" in notice
+    (notice,) = [line for line in done.stderr.splitlines() if "bf16" not in line]
+    assert notice.startswith("notice: Running without") and "sharding=stage" in notice
+    assert len(done.stderr.splitlines()) == (1 if bf16.has_instructions() and not more else 2)
     run = job["output_dir"]
     assert results(run)["eval_ppl"] == pytest.approx(math.exp(results(run)["eval_loss"]))
     assert results(run)["eval_accuracy"] == max(curve(run, "eval_accuracy"))

@@ -217,3 +217,13 @@ def test_misuse_is_refused(make, bert):
         make("paint", sortish_sampler=True)
     with pytest.raises(UserError, match="tasks are classification, mlm, denoise"):
         make("paint").train_round(1, "span_qa")
+
+
+@pytest.mark.parametrize("task", ["classification", "mlm", "denoise"])
+def test_bf16_follows_float32(make, task):
+    trained = []
+    for bf16 in (False, True):
+        trainer = make("paint", bf16=bf16, learning_rate=1e-4)
+        trainer.train_round(1, task)
+        trained.append(np.concatenate([array.ravel() for array in trainer.model.arrays().values()]))
+    assert 0 < np.abs(trained[0] - trained[1]).mean() < 1e-6

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from paddle_trainers.kernels import build, dispatch, native
+from paddle_trainers.kernels import build, dispatch
+from tests.kernels.conftest import forget_kernels
 from tests.runs import curve, finetune
 
 
@@ -13,13 +14,8 @@ from tests.runs import curve, finetune
 def rebuilt(monkeypatch, tmp_path):
     """The next use of the kernels builds and checks them anew."""
     monkeypatch.setenv("PADDLE_TRAINERS_CACHE", str(tmp_path / "cache"))
-
-    def forget():
-        native.functions.cache_clear()
-        dispatch._kernels.cache_clear()
-
-    yield forget
-    forget()
+    yield forget_kernels
+    forget_kernels()
 
 
 def test_ranks_that_start_together_compile_once(tmp_path):

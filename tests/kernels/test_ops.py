@@ -38,25 +38,6 @@ def test_cuda_values_and_gradients_equal_the_references(op, dtype):
     probes.compare(op, getattr(cuda, op), getattr(reference, op), dtype, ProbeSizes())
 
 
-def test_random_products_equal_numpys_and_touch_only_their_columns():
-    random = np.random.RandomState(0)
-    for _ in range(150):
-        m, n, k = (
-            int(random.choice([1, 5, 6, 16, 24, 25, 64, 97, 128, 200, 900, 1700], p=[0.096] * 10 + [0.02] * 2))
-            for _ in range(3)
-        )
-        flip_a, flip_b, add = (bool(flag) for flag in random.randint(2, size=3))
-        a, b, c = (random.normal(size=shape).astype("float32") for shape in [(m, k), (k, n), (m, n + 5)])
-        out, scale = paddle.to_tensor(c), float(random.choice([1, 1, 0.5]))
-        left, right = (
-            native.matrix(paddle.to_tensor(x.T.copy() if flip else x), flip) for x, flip in [(a, flip_a), (b, flip_b)]
-        )
-        native.set_threads(int(random.randint(1, 4)))
-        native.multiply(left, right, native.matrix(out).column_range(2, n), add=add, scale=scale)
-        c[:, 2 : n + 2] = c[:, 2 : n + 2] * add + scale * (a.astype("float64") @ b)
-        np.testing.assert_allclose(out.numpy(), c, atol=1e-5 * k + 1e-5)
-
-
 def test_a_rows_product_does_not_depend_on_its_batch_or_the_threads():
     x, weight = paddle.randn([100, 900]), [Projection(paddle.randn([900, 192]))]
     alone = cpu.linear(x[:1], weight).numpy()
@@ -112,6 +93,7 @@ def test_extreme_logits_stay_finite_and_a_nan_is_not_hidden():
         lambda x: cpu.linear(x, [Projection(paddle.ones([5, 3]))]),
         lambda x: cpu.linear(x.astype("float64"), [Projection(paddle.ones([6, 3]))]),
         lambda x: cpu.linear(x, [Projection(paddle.ones([3, 6]).T)]),
+        lambda x: cpu.linear(x, [Projection(paddle.ones([6, 3], "float16"))]),
         lambda x: cpu.linear(x, [Projection(paddle.ones([6, 3]), bias=paddle.ones([4]))]),
         lambda x: cpu.add_rms_norm(x, None, paddle.ones([5]), 1e-6),
         lambda x: cpu.add_rms_norm(x, x[:2], paddle.ones([6]), 1e-6),

@@ -216,5 +216,5 @@ def test_a_bad_batch_is_explained(tiny_llama, tmp_path, row, message):
 def test_stock_arguments_are_never_silently_ignored(tiny_llama, tmp_path, capsys):
     with pytest.raises(UserError, match="skip_data_intervals"):
         make_trainer(tiny_llama, tmp_path, ROWS, skip_data_intervals=[[1, 2]])
-    trainer, _ = make_trainer(tiny_llama, tmp_path, ROWS, bf16=True, fp16_opt_level="O2", report_to="visualdl")
-    assert math.isfinite(trainer.train().training_loss) and "without bf16" in capsys.readouterr().err
+    trainer, _ = make_trainer(tiny_llama, tmp_path, ROWS, fp16=True, fp16_opt_level="O2", report_to="visualdl")
+    assert math.isfinite(trainer.train().training_loss) and "without fp16" in capsys.readouterr().err

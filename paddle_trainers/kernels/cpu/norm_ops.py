@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import FLOAT_BYTES, address, call, empty, gradient_buffer
+from paddle_trainers.kernels.native import FLOAT_BYTES, address, call, empty, gradient_address
 from paddle_trainers.kernels.operands import AttentionHeads
 
 Tensor: TypeAlias = paddle.Tensor
@@ -32,12 +32,6 @@ def _add_norm(
     return total, normed
 
 
-def _gradient_address(parameter: Tensor | None, width: int) -> int | None:
-    if parameter is None or parameter.stop_gradient:
-        return None
-    return address(gradient_buffer(parameter), width)
-
-
 def _add_norm_backward(
     ctx: PyLayerContext, d_normed: Tensor, d_total: Tensor | None, *, with_copy: bool
 ) -> tuple[Tensor, Tensor]:
@@ -62,8 +56,8 @@ def _add_norm_backward(
         None if d_total is None else address(d_total, rows, width),
         dx.data_ptr(),
         d_copy.data_ptr() if with_copy else None,
-        _gradient_address(ctx.weight, width),
-        _gradient_address(ctx.bias, width),
+        gradient_address(ctx.weight),
+        gradient_address(ctx.bias),
     )
     return dx, d_copy
 
@@ -171,7 +165,7 @@ class _QKNorm(paddle.autograd.PyLayer):
         source = address(dy, *qkv.shape)
         dx = dy.clone()
         for weight, start, operands in ctx.parts:
-            d_weight = _gradient_address(weight, weight.shape[0])
+            d_weight = gradient_address(weight)
             call("norm_runs_backward", *operands, source + start, dx.data_ptr() + start, d_weight)
         return dx if ctx.needs_dx else None, None, None
 

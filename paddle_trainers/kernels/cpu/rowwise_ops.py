@@ -11,23 +11,26 @@ Tensor: TypeAlias = paddle.Tensor
 PyLayerContext: TypeAlias = paddle.autograd.PyLayerContext
 
 
-def _activate(x: Tensor, kind: str, is_gated: bool) -> Tensor:
+def _activate(x: Tensor, kind: str, is_gated: bool, half_x: Tensor | None = None) -> Tensor:
     shape = x.shape
     rows = shape[0]
     width = shape[1] // 2 if is_gated else shape[1]
     source = address(x, rows, 2 * width if is_gated else width)
     out = empty(rows, width)
-    call("activate", rows, width, ACTIVATIONS.index(kind), is_gated, source, out.data_ptr())
+    copy = None if half_x is None else half_x.data_ptr()
+    call("activate", rows, width, ACTIVATIONS.index(kind), is_gated, source, out.data_ptr(), copy)
     return out
 
 
 class _Activation(paddle.autograd.PyLayer):
     @staticmethod
-    def forward(ctx: PyLayerContext, x: Tensor, kind: str, is_gated: bool) -> Tensor:
+    def forward(ctx: PyLayerContext, x: Tensor, kind: str, is_gated: bool, bf16: bool) -> Tensor:
         ctx.kind = kind
         ctx.is_gated = is_gated
-        ctx.save_for_backward(x)
-        return _activate(x, kind, is_gated)
+        ctx.bf16 = bf16
+        half_x = empty(*x.shape, dtype=paddle.bfloat16) if bf16 else None
+        ctx.save_for_backward(half_x if bf16 else x)
+        return _activate(x, kind, is_gated, half_x)
 
     @staticmethod
     def backward(ctx: PyLayerContext, dy: Tensor) -> Tensor:
@@ -42,21 +45,23 @@ class _Activation(paddle.autograd.PyLayer):
             width,
             ACTIVATIONS.index(ctx.kind),
             ctx.is_gated,
-            address(x, rows, input_width),
+            address(x, rows, input_width, dtype=x.dtype),
+            ctx.bf16,
             address(dy, rows, width),
             dx.data_ptr(),
         )
         return dx
 
 
-def activate(x: Tensor, kind: str) -> Tensor:
-    run = _Activation.apply if paddle.is_grad_enabled() else _activate
-    return run(x.contiguous(), kind, False)
+def activate(x: Tensor, kind: str, bf16: bool = False, is_gated: bool = False) -> Tensor:
+    """With `bf16`, the backward pass keeps x in bfloat16."""
+    if not paddle.is_grad_enabled():
+        return _activate(x.contiguous(), kind, is_gated)
+    return _Activation.apply(x.contiguous(), kind, is_gated, bf16)
 
 
-def gated(gate_up: Tensor, kind: str) -> Tensor:
-    run = _Activation.apply if paddle.is_grad_enabled() else _activate
-    return run(gate_up.contiguous(), kind, True)
+def gated(gate_up: Tensor, kind: str, bf16: bool = False) -> Tensor:
+    return activate(gate_up, kind, bf16, is_gated=True)
 
 
 def swiglu(gate_up: Tensor) -> Tensor:
@@ -77,13 +82,10 @@ def scaled_sum(x: Tensor, factor: float, addend: Tensor | None = None) -> Tensor
     return out
 
 
-def apply_dropout_mask(x: Tensor, rate: float, seed: int, add_to: Tensor | None = None) -> Tensor:
-    """dropout(x) outside autograd, as a new tensor or added to `add_to`."""
+def _masked(x: Tensor, rate: float, seed: int) -> Tensor:
     rows, width = x.shape
-    out = empty(rows, width) if add_to is None else add_to
-    source = address(x, rows, width)
-    target = address(out, rows, width)
-    call("dropout", rows, width, source, checked_rate(rate), seed, target, add_to is not None)
+    out = empty(rows, width)
+    call("dropout", rows, width, address(x, rows, width), checked_rate(rate), seed, out.data_ptr())
     return out
 
 
@@ -92,11 +94,11 @@ class _Dropout(paddle.autograd.PyLayer):
     def forward(ctx: PyLayerContext, x: Tensor, rate: float, seed: int) -> Tensor:
         ctx.rate = rate
         ctx.seed = seed
-        return apply_dropout_mask(x, rate, seed)
+        return _masked(x, rate, seed)
 
     @staticmethod
     def backward(ctx: PyLayerContext, dy: Tensor) -> Tensor:
-        return apply_dropout_mask(dy.contiguous(), ctx.rate, ctx.seed)
+        return _masked(dy.contiguous(), ctx.rate, ctx.seed)
 
 
 def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
