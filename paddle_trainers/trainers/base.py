@@ -205,6 +205,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         context.path = self.task.choose_path()
         if self.sequence_group and not context.path.fast:
             raise UserError(f"sequence_parallel_size needs the fast path, and {context.path.stock_reason}. Remove it.")
+        if not context.path.fast:
+            startup.adapt_to_stock_path(self.args)
         if self.announces_path and not self._path_chosen:
             say(startup.describe_path(context.path, self.forward_options(), self.threads))
         self._path_chosen = True

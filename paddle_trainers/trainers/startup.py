@@ -28,11 +28,15 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     args.unified_checkpoint = args.unified_checkpoint and bool(model_parallel_mode(args))
 
 
+def adapt_to_stock_path(args: TrainingArguments) -> None:
+    if args.bf16 and on_cpu():
+        notice("bf16 needs the fast path on a CPU, so this run is in float32.")
+        args.bf16 = False
+
+
 def describe_path(path: ExecutionPath, options: ForwardOptions, threads: int) -> str:
     place = f"{threads} CPU thread(s)" if paddle.get_device() == "cpu" else paddle.get_device()
     if not path.fast:
-        if options.dtype and on_cpu():
-            notice("bf16 needs the fast path on a CPU, so this run is in float32.")
         return f"Running the stock path on {place}: {path.stock_reason}."
     fused = kernels_for(options.dtype or "float32").fused
     split = f" Each sequence is split over {options.sequence_group.size} ranks." if options.sequence_group else ""
