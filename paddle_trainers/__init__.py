@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 # The public names, by the module that defines them.
 _EXPORTS = {
     "errors": ["UserError"],
+    "config.quantization": ["Quantization"],
     "models.tokenizer": ["load_tokenizer"],
     "adapters.composition": ["Average", "Fuse", "Parallel", "Stack"],
     "adapters.lora": ["add_lora"],

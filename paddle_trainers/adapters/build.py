@@ -10,6 +10,7 @@ from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, backbone_of,
 from paddle_trainers.config.adapter_types import AdapterConfig, BottleneckConfig, FusionConfig, LoraConfig
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import nn, paddle
+from paddle_trainers.kernels.projection import compute_dtype
 from paddle_trainers.models.families import family_of_model
 
 
@@ -20,7 +21,7 @@ def build_module(
     backbone = backbone_of(model)
     if isinstance(config, LoraConfig):
         return LoraModule(config, backbone, new_lora_layers(backbone, config, random))
-    dtype = backbone.parameters()[0].dtype
+    dtype = compute_dtype(backbone.parameters()[0])
     if isinstance(config, FusionConfig):
         assert fuse is not None
         return AdapterModule(config, _fusions(model, adapters, fuse, config, dtype, random), fuse)

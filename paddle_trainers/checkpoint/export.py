@@ -11,7 +11,13 @@ from paddle_trainers.adapters.merge import merge_lora
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.adapters.peft_files import write_peft
 from paddle_trainers.checkpoint.loading import load_model
-from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
+from paddle_trainers.checkpoint.model_folders import (
+    base_model_of,
+    config_of,
+    find_model,
+    recorded_quantization,
+    tokenizer_folder,
+)
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, torch_class_name, torch_head_layers, torch_head_names
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.tasks import PROBLEM_TYPES
@@ -20,6 +26,7 @@ from paddle_trainers.data.text.prompts import stop_ids
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.models.config import stored_quantization
 from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight
 from paddle_trainers.models.head_spec import describe_heads, write_pooling
@@ -52,7 +59,7 @@ def export_run(
 
     tokenizer = TextTokenizer.from_folder(tokenizer_folder(name))
     # In half precision, the sum of a weight and its LoRA term would lose the term's small values.
-    model = load_model(name, dtype="float32" if has_base_model else _stored_dtype(run))
+    model = load_model(name, dtype="float32" if has_base_model else _stored_dtype(run), quantization="none")
     keep_only_lora(model)
     tokenizer.save_pretrained(folder)
     if is_causal_lm:
@@ -67,6 +74,7 @@ def export_run(
         _mention_base_run(str(model.base_name))
     else:
         merge_lora(model)
+        _mention_quantization(name)
         write_transformers(model, folder, token_ids)
     if is_causal_lm:
         write_json(folder / GENERATION_CONFIG_FILE, token_ids)
@@ -75,6 +83,19 @@ def export_run(
 def _mention_base_run(base_name: str) -> None:
     if (Path(base_name) / manifest.MANIFEST).exists():
         notice(f"The adapter's base model is the run {printable(base_name)}. Export that too, for peft to load.")
+
+
+def _mention_quantization(name: str) -> None:
+    folder, base_name = find_model(name)
+    base = folder if base_name is None else find_model(base_name)[0]
+    trained_with = recorded_quantization(folder)
+    if stored_quantization(base):
+        notice(f"{printable(str(base))} holds only NF4 weights, so the export has their values in float32.")
+    elif trained_with:
+        notice(
+            f"The run trained on a quantized base ({trained_with}). Its LoRA is merged into the unquantized base, so "
+            "the export's outputs differ a little from the run's."
+        )
 
 
 def _stored_dtype(run: Path) -> str:

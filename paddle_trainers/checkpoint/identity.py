@@ -19,6 +19,7 @@ from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.data.batching.loaders import Dataset, is_stream
+from paddle_trainers.models.frozen.layers import quantization_of
 
 _SECRETS = ("wandb_api_key", "wandb_http_proxy")
 # What a model computes depends on these keys of its config, beyond its weights.
@@ -61,6 +62,7 @@ def model_identity(model: paddle.nn.Layer) -> dict[str, object]:
     return {
         **as_json({f"model_{key}": getattr(config, key, None) or "unset" for key in _MODEL_CONFIG_KEYS}),
         "lora": lora_identity(model),
+        "quantization": str(quantization_of(model) or "off"),
         "trained_parameters": sum(math.prod(shape) for _, shape, frozen in shapes if not frozen),
         "model_shape": hashlib.sha256(repr(shapes).encode()).hexdigest()[:16],
         "model_starting_weights": getattr(model, "base_digest", None),

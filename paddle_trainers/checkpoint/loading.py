@@ -9,9 +9,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from paddle_trainers.framework import paddle
 
@@ -19,19 +22,25 @@ from paddle_trainers.framework import paddle
 from paddlenlp.transformers import PretrainedConfig, PretrainedModel
 from paddlenlp.transformers.model_utils import dtype_guard, no_init_weights
 
+from paddle_trainers.adapters.lora import freeze_all_but_heads
 from paddle_trainers.checkpoint.adapters.files import load_all
 from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
-from paddle_trainers.checkpoint.model_folders import find_model, saved_heads
+from paddle_trainers.checkpoint.model_folders import find_model, recorded_quantization, saved_heads
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
+from paddle_trainers.config.quantization import NF4, Quantization
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
-from paddle_trainers.models.config import read_model_config
-from paddle_trainers.models.families import family_of
+from paddle_trainers.models.config import declared_dtype, read_model_config, stored_quantization
+from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily
+from paddle_trainers.models.frozen.bitsandbytes import with_nf4_matrices
+from paddle_trainers.models.frozen.quantize import NF4Matrix
+from paddle_trainers.models.frozen.store import WeightStore
 from paddle_trainers.models.head_spec import HeadSpec, heads_in, own_pooling
 from paddle_trainers.models.hub import at_revision, commit_of, is_local, split_revision
-from paddle_trainers.models.tensors import all_weights, fill, unique_weights
+from paddle_trainers.models.patches import patch_layer_norms
+from paddle_trainers.models.tensors import all_weights, fill_with, unique_weights
 from paddle_trainers.models.weights import NamedArray, StoredWeights, read_weights, sample_digest
 from paddle_trainers.runners.task_model import TaskModel, with_heads
 
@@ -44,6 +53,8 @@ def load_model(
     dtype: str = "float32",
     pretrained: bool = True,
     revision: str | None = None,
+    frozen: bool = False,
+    quantization: Quantization | str | None = None,
     **overrides: object,
 ) -> PretrainedModel | TaskModel:
     """A PaddleNLP model, in evaluation mode, with every weight accounted for.
@@ -52,20 +63,39 @@ def load_model(
     adapters gives its base model with those on it. With `pretrained=False` the weights are random, and the folder needs
     only config.json. `revision` is a branch, a tag or a commit of a model on the Hub, or of a local adapter's base.
     `overrides` are set on the config, as `use_flash_attention=True`.
+
+    A `frozen` model is for LoRA, adapters, evaluation and generation. It computes the same, and on a CPU its matrices
+    stay in bfloat16 if the files have them so. `quantization` freezes it too, and holds its linear layers in 4 or 8
+    bits: "nf4", "weight_only_int8" or a `Quantization`. By default that is as the folder was trained or stored, and
+    "none" gives the unquantized base of such a folder.
     """
-    return _load(at_revision(name_or_path, revision), dtype, pretrained, overrides)
-
-
-def _load(
-    name_or_path: str | os.PathLike[str], dtype: str, pretrained: bool, overrides: Mapping[str, object]
-) -> paddle.nn.Layer:
-    folder, base_name = find_model(name_or_path, weights=pretrained)
-    if base_name is not None:
-        return _add_adapters(_load(base_name, dtype, True, overrides), folder)
     if dtype not in ("float32", "float16", "bfloat16"):
         raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
+    expand = quantization == "none"
+    if isinstance(quantization, str):
+        quantization = None if expand else Quantization(quantization)
+    request = _Request(pretrained, frozen, quantization, expand, {**overrides, "dtype": dtype})
+    return _load(at_revision(name_or_path, revision), request)
 
-    model = _load_whole_model(folder, pretrained, {**overrides, "dtype": dtype})
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `load_model`."""
+
+    pretrained: bool
+    frozen: bool
+    quantization: Quantization | None
+    expand: bool  # whether to disregard the quantization that a folder records or has
+    overrides: Mapping[str, object]
+
+
+def _load(name_or_path: str | os.PathLike[str], request: _Request) -> paddle.nn.Layer:
+    folder, base_name = find_model(name_or_path, weights=request.pretrained)
+    if base_name is not None:
+        quantization = None if request.expand else request.quantization or recorded_quantization(folder)
+        return _add_adapters(_load(base_name, replace(request, pretrained=True, quantization=quantization)), folder)
+
+    model = _load_whole_model(folder, request)
     # With `base_digest`, this is how a LoRA result and a resumed run find and recognise the weights they started from.
     name, _ = split_revision(name_or_path)
     model.base_name = str(folder.resolve()) if is_local(name) else name
@@ -84,30 +114,56 @@ def _add_adapters(base: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     return load_lora(base, folder)
 
 
-def _load_whole_model(folder: Path, pretrained: bool, overrides: Mapping[str, object]) -> paddle.nn.Layer:
+def _load_whole_model(folder: Path, request: _Request) -> paddle.nn.Layer:
     settings = read_model_config(folder)
     family = family_of(settings)
-    is_task_model = family.is_task_model(settings)
-    family.check_loadable(folder, with_heads=is_task_model, pretrained=pretrained)
-    if is_task_model:
-        specs, active = _stored_heads(settings, folder)
-        overrides = {**overrides, "task_head": None}
-    else:
-        overrides = {**overrides, "architectures": [family.architecture]}
-    config = family.paddle_config(settings, folder, overrides)
+    family.check_loadable(folder, with_heads=family.is_task_model(settings), pretrained=request.pretrained)
+    quantization = None if request.expand else choose_quantization(folder, request.quantization)
+    is_frozen = request.frozen or quantization is not None
+    config = _config(settings, folder, request.overrides)
 
     config_says_tied = config.tie_word_embeddings
-    stored = StoredWeights.find(folder) if pretrained else None
+    stored = StoredWeights.find(folder) if request.pretrained else None
     arrays = family.read_weights(stored, config) if stored else iter(())
-    model = _build(family, config, random=not pretrained)
-    if is_task_model:
-        model = with_heads(TaskModel(model) if family.is_encoder else model, specs, active)
-        if stored:
-            arrays = _with_head_weights(model, arrays, stored, saved_by_us=bool(settings.get("task_head")))
+    lazy = (is_frozen and family.is_supported) or (stored is not None and family.builds_lazily)
+    model = _build(settings, config, folder, lazy=lazy, random=not (stored or lazy))
+    if stored and isinstance(model, TaskModel):
+        arrays = _with_head_weights(model, arrays, stored, saved_by_us=bool(settings.get("task_head")))
+
+    is_prequantized = stored is not None and stored_quantization(folder) is not None
+    store = WeightStore(model, frozen=is_frozen, quantization=quantization, prequantized=is_prequantized)
     # A run that took a stored head for the embedding, as its config said, has a digest without that head.
     undigested = [LM_HEAD_WEIGHT] if config_says_tied and family.is_decoder else []
-    model.base_digest = _fill(model, family, arrays, folder, undigested) if stored else None
+    model.base_digest = _fill(store, arrays, folder, undigested) if stored else None
+    if lazy and not stored:
+        store.put_random(declared_dtype(folder))
+    if is_frozen:
+        freeze_all_but_heads(model)
+        patch_layer_norms(model)
     return model
+
+
+def empty_model(folder: Path) -> paddle.nn.Layer:
+    """The model of a folder's config, with its layers and their shapes, and with no memory for its weights."""
+    settings = read_model_config(folder)
+    return _build(settings, _config(settings, folder, {"dtype": "float32"}), folder, lazy=True, random=False)
+
+
+def choose_quantization(folder: Path, wanted: Quantization | None) -> Quantization | None:
+    """What is `wanted`, or else what the folder's weights already have. Refuses what cannot be had."""
+    stored = stored_quantization(folder)
+    if stored and wanted not in (None, Quantization(NF4), stored):
+        raise UserError(f"{folder} is already quantized, and not to {wanted}. Remove that, or use the original model.")
+    settings = read_model_config(folder)
+    if (wanted or stored) and not family_of(settings).is_supported:
+        raise UserError(f"A {settings['model_type']!r} model cannot be quantized. Choose one of docs/models.md.")
+    return wanted or stored
+
+
+def _config(settings: Mapping[str, Any], folder: Path, overrides: Mapping[str, object]) -> PretrainedConfig:
+    family = family_of(settings)
+    own = {"task_head": None} if family.is_task_model(settings) else {"architectures": [family.architecture]}
+    return family.paddle_config(settings, folder, {**overrides, **own})
 
 
 def _stored_heads(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, HeadSpec], str]:
@@ -124,11 +180,17 @@ def _stored_heads(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, 
     return specs, active
 
 
-def _build(family: ModelFamily, config: PretrainedConfig, *, random: bool) -> PretrainedModel:
-    """Unless they are to stay `random`, no time is spent on drawing the weights, and no memory until each is filled."""
-    lazy = paddle.LazyGuard() if family.builds_lazily and not random else nullcontext()
-    with dtype_guard(config.dtype), no_init_weights(not random), lazy:
-        return family.build(config)
+def _build(
+    settings: Mapping[str, Any], config: PretrainedConfig, folder: Path, *, lazy: bool, random: bool
+) -> paddle.nn.Layer:
+    """Only `random` weights are drawn as the model's class says. `lazy` ones have no memory until each is filled."""
+    family = family_of(settings)
+    with dtype_guard(config.dtype), no_init_weights(not random), paddle.LazyGuard() if lazy else nullcontext():
+        model = family.build(config)
+    if not family.is_task_model(settings):
+        return model
+    specs, active = _stored_heads(settings, folder)
+    return with_heads(TaskModel(model) if family.is_encoder else model, specs, active)
 
 
 def _with_head_weights(
@@ -141,21 +203,20 @@ def _with_head_weights(
     return chain(arrays, read_weights([head_file])) if head_file.exists() else arrays
 
 
-def _fill(
-    model: paddle.nn.Layer, family: ModelFamily, arrays: Iterable[NamedArray], folder: Path, undigested: list[str]
-) -> str:
+def _fill(store: WeightStore, arrays: Iterable[NamedArray], folder: Path, undigested: list[str]) -> str:
     """Sets the model's weights, and returns their digest."""
+    family = family_of_model(store.model)
     digests: dict[str, bytes] = {}
 
-    def digested() -> Iterator[NamedArray]:
-        for name, array in arrays:
-            digests[name] = sample_digest(array)
+    def digested() -> Iterator[tuple[str, np.ndarray | NF4Matrix]]:
+        for name, array in with_nf4_matrices(arrays, folder) if store.prequantized else arrays:
+            digests[name] = sample_digest(array.packed if isinstance(array, NF4Matrix) else array)
             yield name, array
 
-    targets = unique_weights(model)
+    targets = unique_weights(store.model)
     optional = [name for name in targets if family.is_optional(name)]
-    left_over = fill(targets, digested(), folder, optional)
-    _check_left_over(left_over, model, family, folder)
+    left_over = fill_with(store.put, targets, digested(), folder, optional)
+    _check_left_over(left_over, store.model, family, folder)
     in_order = [digests[name] for name in sorted(targets) if name in digests and name not in undigested]
     return hashlib.sha256(b"".join(in_order)).hexdigest()[:16]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from paddle_trainers.checkpoint.adapters.index import INDEX_FILE, base_of_adapters, is_adapter_folder, read_saved
 from paddle_trainers.checkpoint.adapters.lora_folder import CONFIG_FILE, base_of, is_lora_folder, read_settings
+from paddle_trainers.config.quantization import Quantization
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.head_spec import describe_heads
@@ -35,6 +36,14 @@ def find_model(name_or_path: str | os.PathLike[str], *, weights: bool = False) -
     if base_name is None:
         raise UserError(f"The revision {revision!r} is for a model on the Hub, and {folder} is a folder. Remove it.")
     return folder, at_revision(base_name, revision)
+
+
+def recorded_quantization(folder: Path) -> Quantization | None:
+    """How the base model was quantized while the folder's LoRA weights or adapters were trained, if it was."""
+    for name in (INDEX_FILE, CONFIG_FILE):
+        if (folder / name).exists():
+            return Quantization.of_run(read_json_object(folder / name), folder)
+    return None
 
 
 def saved_heads(folder: Path) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def _without_script_keys(given: dict[str, options.GivenValue]) -> dict[str, opti
         elif name in SCRIPT_KEYS_WITHOUT_EFFECT:
             if each.value is not None:
                 options.typed_value(name, each, bool)
-        else:
+        elif name != "weight_quantize_algo" or _is_on(each.value):  # which may be off in any of those words
             kept[name] = each
     return kept
 

@@ -13,6 +13,7 @@ from paddle_trainers.config.inherited import INHERITED_KEYS
 from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of, own_keys
 from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.config.model import ModelSettings
+from paddle_trainers.config.quantization import QuantizationSettings
 from paddle_trainers.config.task_names import FINETUNE_TASKS, refuse_keys_of_other_tasks
 from paddle_trainers.config.tasks import TaskSettings, refuse_split_model
 from paddle_trainers.config.trainer import TrainerSettings
@@ -50,6 +51,7 @@ class FinetuneSettings(
     AdapterSettings,
     TaskSettings,
     LoraSettings,
+    QuantizationSettings,
     ModelSettings,
     TrainerSettings,
     DataSettings,
@@ -77,6 +79,7 @@ def finetune_key_groups() -> list[KeyGroup]:
         KeyGroup("Training and evaluation", own_keys(TrainerSettings)),
         KeyGroup("Generation", own_keys(GenerationSettings), "seq2seq.md"),
         KeyGroup("LoRA", own_keys(LoraSettings), "lora.md"),
+        KeyGroup("Quantization", own_keys(QuantizationSettings), "quantization.md"),
         KeyGroup("Adapters", own_keys(AdapterSettings), "adapters.md"),
         KeyGroup("Tasks with labelled rows", own_keys(TaskSettings), "tasks.md"),
         KeyGroup("PaddleNLP's keys with another default", own_keys(OverriddenSettings)),

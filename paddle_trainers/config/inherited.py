@@ -105,7 +105,7 @@ REFUSED = (
 # Switches of run_finetune.py. What they ask for always happens, or cannot change the result.
 SCRIPT_KEYS_WITHOUT_EFFECT = ("save_generation_output", "flash_mask", "fuse_attention_qkv", "fuse_attention_ffn")
 # Its methods that we do not offer. They are accepted while they are off.
-SCRIPT_KEYS_NOT_OFFERED = ("pissa", "vera", "lokr", "prefix_tuning", "reft", "use_mora", "weight_quantize_algo")
+SCRIPT_KEYS_NOT_OFFERED = ("pissa", "vera", "lokr", "prefix_tuning", "reft", "use_mora")
 
 
 def model_parallel_mode(args: object) -> str | None:

@@ -48,7 +48,7 @@ def print_generations(request: GenerationRequest) -> None:
     stop_ids = prompts.stop_ids(request.data, tokenizer, chat=chat)
 
     process.use_threads(request.settings.threads)
-    generator = Generator(load_model(request.model), request.settings, request.seed)
+    generator = Generator(load_model(request.model, frozen=True), request.settings, request.seed)
     with progress("Generating", len(examples), "row") as bar:
         for batch in chunks(examples, request.batch_size):
             generated = generator.generate([example.prompt_ids for example in batch], stop_ids)

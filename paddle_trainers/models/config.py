@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from paddle_trainers.config.quantization import Quantization
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import family_of
-from paddle_trainers.models.family import unsupported_feature
 from paddle_trainers.storage import read_json_object
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _RUN_KEYS = (
     "dtype",
     "torch_dtype",
+    "quantization_config",
     "auto_map",
     "transformers_version",
     "_name_or_path",
@@ -42,11 +43,21 @@ def read_model_config(folder: Path) -> dict[str, Any]:
     settings = read_json_object(path)
     if not isinstance(settings.get("model_type"), str):
         raise UserError(f'{path} has no model_type. Add it, such as "model_type": "llama".')
-    quantization = settings.pop("quantization_config", None) or {}
-    if quantization.get("quant_method") or quantization.get("weight_quantize_algo"):
-        raise unsupported_feature(path, "quantized weights (quantization_config)")
+    Quantization.of_model(settings, path)
     settings = family_of(settings).read_settings(settings, path)
     return {key: value for key, value in settings.items() if key not in _RUN_KEYS}
+
+
+def stored_quantization(folder: Path) -> Quantization | None:
+    """How the folder's own weights are quantized, if they are."""
+    path = folder / "config.json"
+    return Quantization.of_model(read_json_object(path), path)
+
+
+def declared_dtype(folder: Path) -> str:
+    """The type that the config says its weights have, for when the files are not at hand."""
+    settings = read_json_object(folder / "config.json")
+    return str(settings.get("dtype") or settings.get("torch_dtype") or "float32")
 
 
 def context_length(settings: Mapping[str, Any]) -> int | None:

@@ -1,8 +1,9 @@
 """Moves arrays into and out of a model's parameters."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -10,10 +11,17 @@ import numpy as np
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.safetensors_file import is_stored_transposed, strips
-from paddle_trainers.models.weights import NamedArray
 
 _NUMPY_TYPES = {paddle.float32: np.float32, paddle.float16: np.float16, paddle.bfloat16: ml_dtypes.bfloat16}
 _TRANSPOSED_ROWS = 32
+
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+Stored = TypeVar("Stored", bound=_Shaped)
 
 
 class _HostMemory:
@@ -55,11 +63,11 @@ def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:
     is_matrix = array.ndim == 2 and array.size > 0 and tensor.dtype in _NUMPY_TYPES
     if is_matrix and isinstance(place, paddle.CPUPlace):
         if not (on_host and tensor.is_contiguous() and tuple(tensor.shape) == array.shape):
-            _take_memory(tensor, paddle._C_ops.empty(array.shape, tensor.dtype, place))
+            allocate(tensor, array.shape, tensor.dtype)
         _copy_matrix(array, host_view(tensor))
     elif is_matrix and is_stored_transposed(array):  # the device transposes it
-        stored = paddle.to_tensor(_for_paddle(array.T, tensor.dtype), place=place)
-        tensor.get_tensor()._copy_from(stored.t().contiguous().get_tensor(), place)
+        transposed = paddle.to_tensor(_for_paddle(array.T, tensor.dtype), place=place).t().contiguous()
+        tensor.get_tensor()._copy_from(transposed.get_tensor(), place)
     else:
         tensor.get_tensor().set(_for_paddle(array, tensor.dtype), place)
 
@@ -69,8 +77,10 @@ def _for_paddle(array: np.ndarray, dtype: paddle.dtype) -> np.ndarray:
     return array.view(np.uint16) if dtype == paddle.bfloat16 else array
 
 
-def _take_memory(tensor: paddle.Tensor, source: paddle.Tensor) -> None:
-    tensor.get_tensor()._share_data_with(source.get_tensor())
+def allocate(tensor: paddle.Tensor, shape: Sequence[int], dtype: paddle.dtype) -> None:
+    """Gives the tensor new memory on the CPU, with no values in it yet."""
+    memory = paddle._C_ops.empty(shape, dtype, paddle.CPUPlace())  # `get_tensor` does not keep it alive
+    tensor.get_tensor()._share_data_with(memory.get_tensor())
 
 
 def _copy_matrix(source: np.ndarray, target: np.ndarray) -> None:
@@ -101,9 +111,23 @@ def unique_weights(model: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
 
 
 def fill(
-    targets: Mapping[str, paddle.Tensor], arrays: Iterable[NamedArray], source: Path, optional: Collection[str] = ()
+    targets: Mapping[str, paddle.Tensor],
+    arrays: Iterable[tuple[str, np.ndarray]],
+    source: Path,
+    optional: Collection[str] = (),
 ) -> list[str]:
-    """Sets the targets from `arrays`, and returns the names of the arrays that had no target.
+    """`fill_with` plain arrays."""
+    return fill_with(assign, targets, arrays, source, optional)
+
+
+def fill_with(
+    put: Callable[[paddle.Tensor, Stored], None],
+    targets: Mapping[str, paddle.Tensor],
+    arrays: Iterable[tuple[str, Stored]],
+    source: Path,
+    optional: Collection[str] = (),
+) -> list[str]:
+    """Gives `put` each target and its array, and returns the names of the arrays that had no target.
 
     Raises UserError for a wrong shape, and for a target that is not `optional` and got no array.
     """
@@ -118,7 +142,7 @@ def fill(
                 f"{source}: {name} has shape {list(array.shape)}, but the model needs {list(targets[name].shape)}. "
                 "Use weights and a config that belong together."
             )
-        assign(targets[name], array)
+        put(targets[name], array)
         filled.add(name)
     missing = [name for name in targets if name not in filled and name not in optional]
     if missing:

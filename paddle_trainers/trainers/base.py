@@ -278,6 +278,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         """`resume_from_checkpoint` is a checkpoint's folder, or True for the newest in output_dir if there is one."""
         if adapters_of(self.model) is not None and not self.trains_adapters:
             raise UserError("The model has named adapters. Train it with AdapterTrainer or Seq2SeqAdapterTrainer.")
+        startup.check_quantized_model(self.model)
         self._choose_path()
         with folder.exclusive(self.output_dir), self.interruption.listening():
             resumed = self.checkpointer.begin(resume_from_checkpoint or self.args.resume_from_checkpoint)

@@ -5,11 +5,14 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainingArguments
 
+from paddle_trainers.adapters.lora import lora_layers
+from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.reporters import check_reporters
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.kernels.dispatch import kernels_for
+from paddle_trainers.models.frozen.layers import quantization_of
 from paddle_trainers.runners.choice import ExecutionPath
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, on_cpu
@@ -20,8 +23,8 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     check_inherited(args)
     check_reporters(args.report_to)
     fall_back_on_cpu(args)
-    if on_cpu() and any(parameter.dtype in (paddle.float16, paddle.bfloat16) for parameter in model.parameters()):
-        raise UserError('The model is in half precision, which a CPU cannot run. Load it with dtype="float32".')
+    if on_cpu():
+        _check_half_weights(model)
     if args.greater_is_better and args.metric_for_best_model.endswith("ppl"):
         notice("A lower perplexity is taken as better, whatever greater_is_better says.")
         args.greater_is_better = False
@@ -32,6 +35,21 @@ def adapt_to_stock_path(args: TrainingArguments) -> None:
     if args.bf16 and on_cpu():
         notice("bf16 needs the fast path on a CPU, so this run is in float32.")
         args.bf16 = False
+
+
+def _check_half_weights(model: paddle.nn.Layer) -> None:
+    """On a CPU, half precision is only a way to store the frozen matrices of a float32 model."""
+    half = [parameter for parameter in model.parameters() if parameter.dtype in (paddle.float16, paddle.bfloat16)]
+    if any(parameter.dtype == paddle.float16 or parameter.ndim == 1 for parameter in half):
+        raise UserError('The model is in half precision, which a CPU cannot run. Load it with dtype="float32".')
+    if not all(parameter.stop_gradient for parameter in half):
+        raise UserError("A CPU cannot train a weight that is stored in bfloat16. Load the model without frozen=True.")
+
+
+def check_quantized_model(model: paddle.nn.Layer) -> None:
+    """Without LoRA or adapters a run would save the whole model, and quantized weights are never saved."""
+    if quantization_of(model) and not lora_layers(model) and adapters_of(model) is None:
+        raise UserError("A quantized model trains only with LoRA or an adapter. Call add_lora(model) first.")
 
 
 def describe_path(path: ExecutionPath, options: ForwardOptions, threads: int) -> str:

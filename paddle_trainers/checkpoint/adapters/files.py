@@ -21,6 +21,7 @@ from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import nn, paddle
 from paddle_trainers.models.families import family_of_model
+from paddle_trainers.models.frozen.layers import quantization_record
 from paddle_trainers.models.head_spec import describe_heads
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import fill, to_array
@@ -174,6 +175,7 @@ def _write(
         "active": setup_to_json(active),
         "parts": entries,
         "task_head": task_head,
+        **quantization_record(model),
     }
     if getattr(model, "base_revision", None):
         record["revision"] = model.base_revision

@@ -24,6 +24,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT
+from paddle_trainers.models.frozen.layers import quantization_record
 from paddle_trainers.models.tensors import fill
 
 Arrays = dict[str, np.ndarray]
@@ -38,6 +39,7 @@ def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
         "base_model_name_or_path": getattr(model, "base_name", None),
         "revision": getattr(model, "base_revision", None),
         "base_digest": getattr(model, "base_digest", None),
+        **quantization_record(model),
     }
     task_head = getattr(getattr(model, "config", None), "task_head", None)
     if task_head:
