@@ -14,6 +14,7 @@ from paddle_trainers.adapters.lora import (
     check_takes_lora,
     is_base_weight,
     lora_config_of,
+    lora_layers,
     whole_weights,
     widen,
 )
@@ -90,10 +91,7 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     trained_whole = _trained_whole(model, settings, arrays)
     _set_base_weights(model, arrays, trained_whole, folder, has_grown=has_grown)
     attach_lora(model, config, trained_whole=trained_whole)
-    shared = is_tied(model) and f"{HEAD}.token_rows" not in arrays
-    if shared and token_ids:
-        token_ids.setdefault(HEAD, next(iter(token_ids.values())))
-    put_rows(model, {path: ids for path, ids in token_ids.items() if path not in config.target_modules}, shared=shared)
+    _put_rows(model, token_ids, arrays)
 
     added = {name: tensor for name, tensor in adapter_weights(model).items() if not is_base_weight(name)}
     unused = fill(added, ((name, array) for name, array in arrays.items() if not is_base_weight(name)), folder)
@@ -124,6 +122,19 @@ def _token_ids(model: paddle.nn.Layer, settings: Mapping[str, Any], folder: Path
             )
         by_path[paths[0]] = ids
     return by_path
+
+
+def _put_rows(model: paddle.nn.Layer, token_ids: dict[str, list[int]], arrays: Arrays) -> None:
+    """A tied head shares the embedding's rows unless the folder has others for it. peft may store shared ones twice."""
+    embedding = next(iter(tables_of(model)), "")
+    shared = is_tied(model) and embedding in token_ids and HEAD not in lora_layers(model)
+    if shared and f"{HEAD}.token_rows" in arrays:
+        has_same_ids = token_ids.get(HEAD) in (None, token_ids[embedding])
+        shared = has_same_ids and np.array_equal(arrays[f"{HEAD}.token_rows"], arrays.get(f"{embedding}.token_rows", []))
+    if shared:
+        arrays.pop(f"{HEAD}.token_rows", None)
+        token_ids = {**token_ids, HEAD: token_ids[embedding]}
+    put_rows(model, token_ids, shared=shared)
 
 
 def _grow_tables(model: paddle.nn.Layer, arrays: Arrays, token_ids: Mapping[str, list[int]]) -> bool:

@@ -156,7 +156,11 @@ def read_arrays(folder: Path, model: Layer) -> dict[str, np.ndarray]:
         return dict(read_weights(weight_files(folder, (WEIGHTS_FILE, "lora_model_state.pdparams"))))
     family = family_of_model(model)
     stored = read_weights(weight_files(folder, (PEFT_WEIGHTS_FILE,)))
-    return dict(_from_peft(family, name.removeprefix(PEFT_PREFIX), array) for name, array in stored)
+    return dict(
+        _from_peft(family, name.removeprefix(PEFT_PREFIX), array)
+        for name, array in stored
+        if ".original_module." not in name  # a layer as it was before modules_to_save took its place
+    )
 
 
 def _from_peft(family: ModelFamily, peft_name: str, array: np.ndarray) -> NamedArray:
