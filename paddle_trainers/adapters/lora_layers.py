@@ -131,7 +131,8 @@ class LoraEmbedding(LoraLayer, ProjectionLayer):
         return spec
 
     def _adapted(self, inverse_lengths: Tensor | None, ids: np.ndarray | Tensor, rows: Tensor) -> Tensor:
-        low_rank = nn.functional.embedding(paddle.to_tensor(ids), self.lora_A) * self.own.scale
+        indices = ids if isinstance(ids, paddle.Tensor) else paddle.to_tensor(ids)
+        low_rank = nn.functional.embedding(indices, self.lora_A) * self.own.scale
         rows = rows + (low_rank @ self.lora_B).astype(rows.dtype)
         return rows if inverse_lengths is None else self._rescaled(rows, inverse_lengths)
 

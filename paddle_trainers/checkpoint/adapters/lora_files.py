@@ -130,7 +130,9 @@ def _put_rows(model: paddle.nn.Layer, token_ids: dict[str, list[int]], arrays: A
     shared = is_tied(model) and embedding in token_ids and HEAD not in lora_layers(model)
     if shared and f"{HEAD}.token_rows" in arrays:
         has_same_ids = token_ids.get(HEAD) in (None, token_ids[embedding])
-        shared = has_same_ids and np.array_equal(arrays[f"{HEAD}.token_rows"], arrays.get(f"{embedding}.token_rows", []))
+        shared = has_same_ids and np.array_equal(
+            arrays[f"{HEAD}.token_rows"], arrays.get(f"{embedding}.token_rows", [])
+        )
     if shared:
         arrays.pop(f"{HEAD}.token_rows", None)
         token_ids = {**token_ids, HEAD: token_ids[embedding]}
