@@ -23,7 +23,7 @@ from paddle_trainers.data.batching.batches import as_array, real_positions
 from paddle_trainers.kernels.rate import matmul_rate
 from paddle_trainers.parallel.process import peak_resident_mb
 from paddle_trainers.parallel.ranks import gather
-from paddle_trainers.timing import StepClock, StepSample
+from paddle_trainers.timing import HostMoment, Moment, StepClock, StepSample
 from paddle_trainers.totals import Totals, perplexity
 
 _BYTES_PER_MB = 2**20
@@ -39,7 +39,7 @@ class BenchmarkCallback(TrainerCallback):
     def __init__(self, benchmark: bool = True, profiler_options: str | None = None) -> None:
         self.benchmark = benchmark
         self.profiler = StepProfiler(profiler_options) if profiler_options else None
-        self.clock = StepClock(wait=_wait_for_device)
+        self.clock = StepClock(_now)
         self.steps: list[StepSample] = []  # merged over the ranks
         self.record: BenchmarkRecord | None = None  # the content of benchmark.json, after training
         self._trainer: BenchmarkedTrainer | None = None
@@ -274,9 +274,25 @@ def _device_name() -> str:
     return paddle.device.cuda.get_device_name() if _device_type() == "gpu" else _device_type()
 
 
-def _wait_for_device() -> None:
-    if _device_type() != "cpu":
+class _GpuMoment:
+    """An event in the GPU's queue of work. The host goes on, and waits only when it asks for the time."""
+
+    def __init__(self) -> None:
+        self.event = paddle.device.Event(enable_timing=True)
+        self.event.record()
+
+    def seconds_until(self, later: Moment) -> float:
+        assert isinstance(later, _GpuMoment)
+        later.event.synchronize()
+        return self.event.elapsed_time(later.event) / 1000
+
+
+def _now() -> Moment:
+    if _device_type() == "gpu":
+        return _GpuMoment()
+    if _device_type() != "cpu":  # the events of other accelerators cannot tell the time
         paddle.device.synchronize()
+    return HostMoment()
 
 
 def _peak_memory_mb() -> float:

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 Phase = Literal["reader", "forward", "backward", "optimizer", "communication"]
 PHASES: tuple[Phase, ...] = ("reader", "forward", "backward", "optimizer", "communication")
@@ -37,30 +37,43 @@ class StepSample:
     slowest_rank: int
 
 
-class StepClock:
-    """Adds up the time spent in each phase. `wait` returns once the device has done the work that was queued."""
+class Moment(Protocol):
+    """A point in a device's work."""
 
-    def __init__(self, wait: Callable[[], None] = lambda: None, now: Callable[[], float] = time.perf_counter) -> None:
-        self.wait = wait
+    def seconds_until(self, later: "Moment") -> float: ...
+
+
+@dataclass(frozen=True)
+class HostMoment:
+    seconds: float = field(default_factory=time.perf_counter)
+
+    def seconds_until(self, later: Moment) -> float:
+        assert isinstance(later, HostMoment)
+        return later.seconds - self.seconds
+
+
+class StepClock:
+    """Adds up the time spent in each phase. It only notes the moments that `now` gives until it is read."""
+
+    def __init__(self, now: Callable[[], Moment] = HostMoment) -> None:
         self.now = now
         self.restart()
 
     def restart(self) -> None:
         """Forget the time so far. A step begins with reading."""
-        self.wait()
-        self._seconds = dict.fromkeys(PHASES, 0.0)
-        self._phase: Phase = "reader"
-        self._phase_started = self.now()
+        self._starts: list[tuple[Phase, Moment]] = [("reader", self.now())]
 
     def switch(self, phase: Phase) -> None:
         """End the current phase, and begin `phase`."""
-        self.wait()
-        now = self.now()
-        self._seconds[self._phase] += now - self._phase_started
-        self._phase = phase
-        self._phase_started = now
+        current, _ = self._starts[-1]
+        if phase != current:
+            self._starts.append((phase, self.now()))
 
     def read(self) -> dict[Phase, float]:
         """Seconds in each phase since the restart."""
-        self.switch(self._phase)
-        return dict(self._seconds)
+        seconds = dict.fromkeys(PHASES, 0.0)
+        end = self.now()
+        for phase, start in reversed(self._starts):
+            seconds[phase] += start.seconds_until(end)
+            end = start
+        return seconds

@@ -1,12 +1,15 @@
 """Sums and counts. Every reported mean is one of these divided by another, after all batches and ranks are added."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Totals:
-    """Checkpoints store these fields, so their names and their order stay."""
+    """Checkpoints store these fields, so their names and their order stay.
+
+    Until a step or a batch has been added up, a field may hold a scalar on the device: see sums.py.
+    """
 
     rows: float = 0
     real_tokens: float = 0
@@ -23,7 +26,7 @@ class Totals:
         return Totals(**sums)
 
     def values(self) -> tuple[float, ...]:
-        return astuple(self)
+        return tuple(vars(self).values())
 
     @property
     def loss(self) -> float:

@@ -100,7 +100,9 @@ class _Probe:
         total, normed = op(x, update, weight, 1e-2)
         _, without_update = op(x, None, weight, 1e-2)
         _, with_offset = op(x, update, weight, 1e-2, 1.0)
-        return [total, normed, without_update, with_offset]
+        _, frozen = op(x, None, weight.detach(), 1e-2)
+        _, in_float32 = op(x.astype("float32"), None, weight.astype("float32"), 1e-2)  # as at the O1 level
+        return [total, normed, without_update, with_offset, frozen, in_float32]
 
     def scaled_sum(self, op: _TensorOp) -> list[Tensor]:
         x = self.constant(self.tokens, self.sizes.width)
@@ -148,7 +150,8 @@ class _Probe:
         heads = self.sizes.heads
         qkv = self.leaf(self.tokens, heads.qkv_width)
         plain = AttentionOptions(heads.head_dim**-0.5, causal=True)
-        return [op(qkv, self.spans, heads, options) for options in (plain, self._windowed_and_capped())]
+        capped = self._windowed_and_capped()
+        return [op(qkv, self.spans, heads, options) for options in (plain, capped, capped._replace(cap=None))]
 
     def _windowed_and_capped(self) -> AttentionOptions:
         return AttentionOptions(0.2, causal=True, window=max(self.sizes.lengths) // 3 + 1, cap=2.0)
@@ -158,13 +161,14 @@ class _Probe:
         keys = Spans(self.spans.lengths + np.arange(len(self.sizes.lengths)) * 7)
         q = self.leaf(self.tokens, heads.query_width)
         kv = self.leaf(keys.tokens, heads.kv_width)
+        dropout = 0.3 if q.place.is_cpu_place() else 0.0  # elsewhere the seed does not decide the mask
         outputs = []
         for causal in (False, True):
-            options = AttentionOptions(0.2, causal, dropout=0.3, seed=7)
+            outputs.append(op(q, kv, self.spans, keys, heads, AttentionOptions(0.1, causal), None))
+            options = AttentionOptions(0.2, causal, dropout, seed=7)
             bias = self.leaf(heads.num_heads, _BIAS_COLUMNS)
             outputs.append(op(q, kv, self.spans, keys, heads, options, bias))
-        outputs.append(op(q, kv, self.spans, keys, heads, AttentionOptions(0.1), None))
-        options = self._windowed_and_capped()._replace(dropout=0.3, seed=7)
+        options = self._windowed_and_capped()._replace(dropout=dropout, seed=7)
         outputs.append(op(q, kv, self.spans, keys, heads, options, bias))
         return outputs
 
@@ -185,14 +189,14 @@ class _Probe:
     def cross_entropy(self, op: Callable[..., TokenLosses]) -> list[Tensor]:
         classes = sum(self.sizes.columns)
         outputs = []
-        for smoothing, scale, cap in [(0.1, 2, None), (0, None, None), (0.1, 2, 40.0)]:
+        for smoothing, scale, cap in [(0.1, 2, None), (0, 2, None), (0, None, None), (0.1, 2, 40.0)]:
             losses = op(self.constant(self.tokens, classes) * 9, self.ids(classes), smoothing, scale, cap)
             outputs += [tensor for tensor in losses if tensor is not None]
         return outputs
 
     def sum_of_squares(self, op: Callable[..., float]) -> list[Tensor]:
         tensors = [self.constant(self.sizes.width, columns) for columns in self.sizes.columns]
-        return [paddle.to_tensor(op(tensors))]
+        return [paddle.to_tensor(float(op(tensors)))]
 
     def adafactor(self, op: Callable[..., None]) -> list[Tensor]:
         rows = self.sizes.width
@@ -228,7 +232,7 @@ def _outputs_and_gradients(op: str, implementation: Implementation, sizes: Probe
     with paddle.set_grad_enabled(True), paddle.amp.auto_cast(False):
         outputs = getattr(probe, op)(implementation)
         if probe.leaves:
-            paddle.autograd.backward(outputs, [probe.constant(*output.shape) for output in outputs])
+            paddle.autograd.backward(outputs, [probe.constant(*each.shape).astype(each.dtype) for each in outputs])
     gradients = [leaf.grad for leaf in probe.leaves]
     return [tensor.astype("float32").numpy() for tensor in outputs + gradients]
 

@@ -3,23 +3,26 @@
 Activations are [tokens, width], with no padding. Paddle's autograd supplies the gradients.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from paddle_trainers import sums
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.adafactor import adafactor as adafactor
 from paddle_trainers.kernels.operands import (
     AdamState,
     AdamStep,
     AttentionHeads,
-    AttentionOptions,
-    CacheCursor,
-    Spans,
     TokenLosses,
 )
+from paddle_trainers.kernels.plain_attention import attention as attention
+from paddle_trainers.kernels.plain_attention import cached_attention as cached_attention
+from paddle_trainers.kernels.plain_attention import general_attention as general_attention
+from paddle_trainers.kernels.plain_attention import hashed_dropout
+from paddle_trainers.kernels.plain_attention import soft_cap as soft_cap
 from paddle_trainers.kernels.projection import Projection, compute_dtype
 
 Tensor: TypeAlias = paddle.Tensor
@@ -35,19 +38,8 @@ def embedding(table: Tensor, ids: Tensor) -> Tensor:
     return rows.reshape([*ids.shape, table.shape[1]])
 
 
-def _hashed_dropout(x: Tensor, rate: float, seed: int, make_counters: Callable[[], np.ndarray]) -> Tensor:
-    """On a CPU a hash of (seed, counter) is the mask, so that a backward pass can make it again without storing it."""
-    if not rate or not x.place.is_cpu_place():
-        return F.dropout(x, rate)
-    bits = make_counters().astype(np.uint32)
-    for salt in (0, seed, 0):
-        bits = (bits ^ (bits >> 16) ^ np.uint32(salt)) * np.uint32(0x45D9F3B)
-    kept = (bits ^ (bits >> 16)) >= int(rate * 2**32)
-    return x * paddle.to_tensor(kept.reshape(x.shape) * np.float32(1 / (1 - rate)), dtype=x.dtype)
-
-
 def dropout(x: Tensor, rate: float, seed: int) -> Tensor:
-    return _hashed_dropout(x, rate, seed, lambda: np.arange(x.size, dtype=np.uint32))
+    return hashed_dropout(x, rate, seed, lambda: np.arange(x.size, dtype=np.uint32))
 
 
 def linear(x: Tensor, projections: Sequence[Projection]) -> Tensor:
@@ -147,138 +139,6 @@ def rotary(qkv: Tensor, cos: Tensor, sin: Tensor, heads: AttentionHeads, interle
     return paddle.concat([qk, v], axis=1).reshape([tokens, -1])
 
 
-def soft_cap(x: Tensor, cap: float | None) -> Tensor:
-    return x if cap is None else paddle.tanh(x / cap) * cap
-
-
-def _attention_weights(
-    q: Tensor, k: Tensor, distances: np.ndarray, options: AttentionOptions, bias: Tensor | None
-) -> Tensor:
-    """softmax(cap(scale q k') + bias). `distances` has each key's position minus its query's: [..., queries, keys].
-
-    q is [..., kv heads, query heads of each x queries, head_dim], and the result [..., heads, queries, keys].
-    """
-    scores = paddle.matmul(q * options.scale, k, transpose_y=True).astype("float32")
-    scores = soft_cap(scores, options.cap).reshape([*distances.shape[:-2], -1, *distances.shape[-2:]])
-    if bias is not None:
-        reach = bias.shape[1] // 2
-        columns = paddle.gather(bias.T, paddle.to_tensor(distances.clip(-reach, reach).ravel() + reach))
-        scores = scores + columns.reshape([*distances.shape, -1]).moveaxis(-1, -3).astype("float32")
-    if options.causal:
-        hidden = distances > 0
-        if options.window is not None:
-            hidden |= distances <= -options.window
-        mask = np.where(hidden, np.float32("-inf"), np.float32(0))
-        scores = scores + paddle.to_tensor(mask).unsqueeze(-3)
-    return F.softmax(scores).astype(k.dtype)
-
-
-class _Tile(NamedTuple):
-    """Some queries of one row, and the keys that any of them sees."""
-
-    q: Tensor
-    kv: Tensor
-    tokens: np.ndarray  # the queries' numbers among all tokens
-    query_positions: np.ndarray
-    key_positions: np.ndarray
-
-
-def _tiles(q: Tensor, kv: Tensor, queries: Spans, keys: Spans, options: AttentionOptions) -> Iterator[_Tile]:
-    """Whole rows; or a window's length of queries at a time, which keeps the work in proportion to the window."""
-    q_rows = q.split(queries.lengths.tolist())
-    kv_rows = kv.split(keys.lengths.tolist())
-    for row_q, row_kv, first_token in zip(q_rows, kv_rows, queries.offsets, strict=False):
-        numbers = np.arange(row_q.shape[0])
-        key_count = row_kv.shape[0]
-        first_position = key_count - len(numbers) if options.causal else 0
-        if options.window is None or options.window >= key_count:
-            yield _Tile(row_q, row_kv, first_token + numbers, first_position + numbers, np.arange(key_count))
-            continue
-        runs = np.split(numbers, numbers[options.window :: options.window])
-        for run, run_q in zip(runs, row_q.split([len(run) for run in runs]), strict=True):
-            positions = first_position + run
-            start = max(0, int(positions[0]) + 1 - options.window)
-            end = int(positions[-1]) + 1
-            yield _Tile(run_q, row_kv[start:end], first_token + run, positions, np.arange(start, end))
-
-
-def general_attention(
-    q: Tensor,
-    kv: Tensor,
-    queries: Spans,
-    keys: Spans,
-    heads: AttentionHeads,
-    options: AttentionOptions,
-    bias: Tensor | None = None,
-) -> Tensor:
-    """Each row's queries attend to that row's keys; a group of query heads shares one key head and one value head.
-
-    `kv` holds a token's key heads, then its value heads. `bias` [heads, 2 x reach + 1] is added to the scores, by
-    reach + the key's position minus the query's; beyond the reach its outermost column counts.
-    """
-    num_heads, num_kv_heads, head_dim = heads
-    most_keys = int(keys.lengths.max())
-    outputs = []
-    for tile in _tiles(q, kv, queries, keys, options):
-        query_count = tile.q.shape[0]
-        key_count = tile.kv.shape[0]
-        k, v = tile.kv.reshape([key_count, 2, num_kv_heads, head_dim]).transpose([1, 2, 0, 3]).unbind()
-        grouped_q = tile.q.reshape([query_count, -1, head_dim]).transpose([1, 0, 2])
-        grouped_q = grouped_q.reshape([num_kv_heads, -1, head_dim])
-        distances = tile.key_positions - tile.query_positions[:, None]
-        weights = _attention_weights(grouped_q, k, distances, options, bias)
-
-        # A weight's dropout counter is its index in [tokens, heads, most_keys], as in attention.cc.
-        first_counters = (tile.tokens[:, None] * num_heads + np.arange(num_heads)[:, None, None]) * most_keys
-        make_counters = partial(np.add, first_counters, tile.key_positions)
-        weights = _hashed_dropout(weights, options.dropout, options.seed, make_counters)
-
-        out = weights.reshape([num_kv_heads, -1, key_count]) @ v
-        out = out.reshape([num_heads, query_count, head_dim]).transpose([1, 0, 2])
-        outputs.append(out.reshape([query_count, -1]))
-    return paddle.concat(outputs)
-
-
-def attention(qkv: Tensor, spans: Spans, heads: AttentionHeads, options: AttentionOptions) -> Tensor:
-    """Self-attention within each row."""
-    q, kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
-    return general_attention(q, kv, spans, spans, heads, options)
-
-
-def cached_attention(
-    qkv: Tensor,
-    cache: Tensor,
-    cursor: CacheCursor,
-    heads: AttentionHeads,
-    options: AttentionOptions,
-    bias: Tensor | None = None,
-) -> Tensor:
-    """One new token a row: stores its key and value at the cursor, and attends to its sequence up to there.
-
-    `options` are causal, and their dropout is not applied.
-    """
-    _, num_kv_heads, head_dim = heads
-    rows = qkv.shape[0]
-    q, new_kv = qkv.split([heads.query_width, heads.kv_width], axis=1)
-    _, new_entries = cursor.on_device
-    paddle.scatter_(cache, new_entries, new_kv.astype(cache.dtype))
-
-    entries, mask = cursor.view(options.window)
-    key_count = entries.shape[1]
-    kv = paddle.gather(cache, entries.flatten())
-    k, v = kv.reshape([rows, key_count, 2, num_kv_heads, head_dim]).transpose([2, 0, 3, 1, 4]).unbind()
-
-    grouped_q = q.reshape([rows, num_kv_heads, -1, head_dim])
-    scores = paddle.matmul(grouped_q * options.scale, k, transpose_y=True).astype("float32")
-    scores = soft_cap(scores, options.cap).reshape([rows, -1, key_count])
-    if bias is not None:
-        reach = bias.shape[1] // 2
-        columns = paddle.arange(reach + 1 - key_count, reach + 1, dtype="int64").clip(min=0)
-        scores = scores + paddle.gather(bias, columns, axis=1).astype("float32")
-    weights = F.softmax(scores + mask.unsqueeze(1)).astype(k.dtype)
-    return (weights.reshape([rows, num_kv_heads, -1, key_count]) @ v).reshape([rows, -1])
-
-
 def _log_sum_exp(logits: Tensor) -> Tensor:
     """On a CPU, F.log_softmax is quadratic in the class count, and logsumexp loses the small terms of a long row."""
     if not logits.place.is_cpu_place():
@@ -317,8 +177,8 @@ def cross_entropy(
     return TokenLosses(losses.objective.detach(), losses.nll.detach(), losses.best, gradient)
 
 
-def sum_of_squares(tensors: Sequence[Tensor]) -> float:
-    return float(sum(tensor.astype("float32").square().sum().astype("float64") for tensor in tensors))
+def sum_of_squares(tensors: Sequence[Tensor]) -> sums.Sum:
+    return sum(sums.total(tensor.astype("float32").square().sum()) for tensor in tensors)
 
 
 def adamw(states: Sequence[AdamState], step: AdamStep) -> None:

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import AdamState, AdamStep
+from paddle_trainers.sums import Sum
+
+
+def squared_norm(parameters: Sequence[paddle.Tensor]) -> Sum:
+    """Of their gradients."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    half_types = [gradient.dtype for gradient in gradients if gradient.dtype != paddle.float32]
+    return kernels_for(half_types[0] if half_types else "float32").sum_of_squares(gradients)
 
 
 def gradient_norm(parameters: Sequence[paddle.Tensor]) -> float:
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    all_float32 = all(gradient.dtype == paddle.float32 for gradient in gradients)
-    ops = kernels_for("float32" if all_float32 else "float16")
-    return ops.sum_of_squares(gradients) ** 0.5
+    return float(squared_norm(parameters)) ** 0.5
 
 
 class FusedAdamW(paddle.optimizer.AdamW):

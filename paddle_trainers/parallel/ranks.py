@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+from paddle_trainers import sums
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 
@@ -13,11 +14,11 @@ T = TypeVar("T")
 dist = paddle.distributed
 
 
-def add_up(values: Sequence[float]) -> list[float]:
+def add_up(values: Sequence[sums.Sum]) -> list[float]:
     """Each value summed over the ranks."""
     if dist.get_world_size() == 1:
-        return list(values)
-    tensor = paddle.to_tensor(values, dtype="float64")
+        return sums.read(values)
+    tensor = sums.as_tensor(values)
     dist.all_reduce(tensor)
     return tensor.tolist()
 

@@ -68,7 +68,8 @@ def run_stock(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> 
     """Through the model's own `forward`."""
     inputs = stock_inputs(batch)
     real = real_positions(batch)
-    labels = as_array(inputs.pop("labels")).astype(np.int64).ravel()
+    del inputs["labels"]
+    labels = as_array(batch["labels"]).astype(np.int64).ravel()
     wanted = np.flatnonzero((labels != IGNORE_INDEX) | (real.ravel() & options.predict))
     with options.autocast():
         if options.noise or (options.recompute and model.get_input_embeddings().weight.stop_gradient):
@@ -82,7 +83,9 @@ def run_stock(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> 
     if options.scale is not None:
         work += Totals(flops=_stock_training_flops(model, batch))
     totals, predictions = loss_from_logits(logits, labels, wanted, options)
-    return work + totals, predictions[real.ravel()[wanted]]
+    if options.read_likeliest:
+        predictions = predictions[real.ravel()[wanted]]
+    return work + totals, predictions
 
 
 def _stock_training_flops(model: paddle.nn.Layer, batch: Batch) -> int:

@@ -20,6 +20,7 @@ class ForwardOptions:
     noise: float = 0.0  # NEFTune's alpha
     recompute: bool = False  # keep only each block's input, and run the block again in the backward pass
     predict: bool = False  # also find the most likely token at every real position
+    read_likeliest: bool = True  # otherwise no tokens are returned, and the host need not wait for the device
     dtype: str | None = None  # of mixed precision
     autocast: Callable[[], AbstractContextManager[object]] = nullcontext
     clock: StepClock = field(default_factory=StepClock)

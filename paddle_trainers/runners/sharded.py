@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from paddle_trainers import sums
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.data.batching.unpadded import UnpaddedBatch
@@ -23,7 +24,10 @@ Tensor: TypeAlias = paddle.Tensor
 def sharded_loss(
     model: FastLanguageModel, rows: UnpaddedBatch, options: ForwardOptions, group: SequenceParallelGroup
 ) -> tuple[Totals, np.ndarray]:
-    """The whole group's sums and predictions. The labels were shifted before the rows are split."""
+    """The whole group's sums and predictions. The labels were shifted before the rows are split.
+
+    Without `read_likeliest` the ranks exchange neither, and the sums are the whole group's once they are averaged.
+    """
     shard = SequenceShard(rows.lengths, group, options.clock)
     labels = rows.labels[shard.tokens]
     wanted = np.flatnonzero(shard.real & ((labels != IGNORE_INDEX) | options.predict))
@@ -47,6 +51,9 @@ def sharded_loss(
             # The other ranks' gradients pass through this rank's keys and values.
             paddle.autograd.backward(hidden, paddle.zeros_like(hidden))
 
+    if not options.read_likeliest:
+        return Totals(*(value * group.size for value in totals.values())), predictions
+    totals = Totals(*sums.read(totals.values()))
     by_rank = group.gather(((totals, predictions), shard.tokens[wanted]))
     totals, predictions = combine([result for result, _ in by_rank])
     token_numbers = np.concatenate([tokens for _, tokens in by_rank])

@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from paddle_trainers import sums
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
@@ -48,14 +49,18 @@ def run_in_chunks(
     return results
 
 
-def _totals(losses: TokenLosses, labels: np.ndarray) -> Totals:
-    counted = labels != IGNORE_INDEX
-    return Totals(
-        objective=float(losses.objective.numpy()[counted].sum(dtype=np.float64)),
-        nll=float(losses.nll.numpy()[counted].sum(dtype=np.float64)),
-        judged=int(counted.sum()),
-        correct=int((losses.best.numpy() == labels).sum()),
-    )
+def _results(
+    losses: TokenLosses, labels: np.ndarray, classes: Tensor, options: ForwardOptions
+) -> tuple[Totals, np.ndarray]:
+    """The sums over the tokens that have a label, and the likeliest tokens. `classes` are the labels on the device."""
+    labelled = np.flatnonzero(labels != IGNORE_INDEX)
+    columns = [losses.objective, losses.nll, losses.best == classes]
+    if len(labelled) < len(labels):
+        index = paddle.to_tensor(labelled)
+        columns = [paddle.gather(column.detach().astype("float32"), index) for column in columns]
+    objective, nll, correct = map(sums.total, columns)
+    likeliest = losses.best.numpy() if options.read_likeliest else labels[:0]
+    return Totals(objective=objective, nll=nll, judged=len(labelled), correct=correct), likeliest
 
 
 def loss_from_hidden(
@@ -70,11 +75,10 @@ def loss_from_hidden(
             logits = model.uncapped_logits(states)
         classes = paddle.to_tensor(targets.clip(0))
         losses = ops.cross_entropy(logits, classes, options.smoothing, options.scale, model.head.cap)
-        totals = _totals(losses, targets)
         if options.scale is not None:
             options.clock.switch("backward")
             paddle.autograd.backward(logits, losses.gradient)
-        return totals, losses.best.numpy()
+        return _results(losses, targets, classes, options)
 
     limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
     chunk_count = min(len(labels), math.ceil(len(labels) * model.head.projection.out_features / limit))
@@ -89,12 +93,12 @@ def loss_from_logits(
     if not len(wanted):
         return Totals(), wanted
     logits = paddle.gather(logits.reshape([-1, logits.shape[-1]]), paddle.to_tensor(wanted))
-    losses = reference.token_losses(logits, paddle.to_tensor(labels[wanted].clip(0)), options.smoothing)
-    totals = _totals(losses, labels[wanted])
+    classes = paddle.to_tensor(labels[wanted].clip(0))
+    losses = reference.token_losses(logits, classes, options.smoothing)
     if options.scale is not None:
         options.clock.switch("backward")
         (losses.objective.sum() * options.scale).backward()
-    return totals, losses.best.numpy()
+    return _results(losses, labels[wanted], classes, options)
 
 
 def combine(results: Sequence[tuple[Totals, np.ndarray]]) -> tuple[Totals, np.ndarray]:

@@ -13,6 +13,7 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer import TrainingArguments
 from paddlenlp.transformers.tokenizer_utils_base import PretrainedTokenizerBase
 
+from paddle_trainers import sums
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch
@@ -56,6 +57,7 @@ class Prediction(tuple[paddle.Tensor | None, paddle.Tensor | None, paddle.Tensor
         labels: paddle.Tensor | np.ndarray | None = None,
     ) -> "Prediction":
         """With the loss that the sums give."""
+        totals = Totals(*sums.read(totals.values()))
         loss = paddle.to_tensor(totals.nll / totals.supervised) if totals.supervised else None
         parts = [paddle.to_tensor(part) if isinstance(part, np.ndarray) else part for part in (predictions, labels)]
         return cls.with_totals(totals, loss, *parts)

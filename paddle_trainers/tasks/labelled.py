@@ -21,6 +21,7 @@ from paddle_trainers.runners import labelled
 from paddle_trainers.runners.choice import ExecutionPath
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.runners.task_model import TaskModel
+from paddle_trainers.sums import total
 from paddle_trainers.tasks.base import Prediction, PredictionStep, Task, TaskContext
 from paddle_trainers.tasks.objectives.base import RowExample
 from paddle_trainers.tasks.objectives.choice import choose_objective
@@ -111,15 +112,18 @@ class LabelledTask(Task):
         return labelled.run(self.model, rows, options, width)
 
     def _loss(self, outputs: paddle.Tensor, rows: Sequences) -> tuple[paddle.Tensor, Totals]:
-        total, sums = self.objective.loss(outputs, rows)
-        value = float(total)
-        return total, replace(sums, objective=value, nll=sums.nll if self.settings.label_smoothing else value)
+        loss, sums = self.objective.loss(outputs, rows)
+        value = total(loss)
+        return loss, replace(sums, objective=value, nll=sums.nll if self.settings.label_smoothing else value)
 
     def run_batch(self, batch: Batch, options: ForwardOptions) -> Totals:
-        if self.objective.batch_wide:
+        if self.objective.batch_wide and self.args.world_size > 1:
             return self._run_with_other_ranks(batch, options)
         totals = Totals()
-        for rows in labelled.groups(self._sequences(batch), options):
+        if not batch:
+            return totals
+        sequences = self._sequences(batch)
+        for rows in [sequences] if self.objective.batch_wide else labelled.groups(sequences, options):
             if not self.objective.units(rows):
                 continue
             outputs, work = self._forward(rows, batch, options)

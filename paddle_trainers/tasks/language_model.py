@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paddle_trainers import sums
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.data.batching.batches import Batch, as_array, real_positions
 from paddle_trainers.data.batching.loaders import Dataset
@@ -87,7 +88,8 @@ class LanguageModelTask(Task):
         if self.context.custom_loss:
             return self._run_custom_loss(batch, options)
         noise = self.settings.neftune_noise_alpha if self.settings.neftune else 0.0
-        options = replace(options, smoothing=self.settings.label_smoothing, noise=noise)
+        judges_rows = self.settings.accuracy_unit != "token"
+        options = replace(options, smoothing=self.settings.label_smoothing, noise=noise, read_likeliest=judges_rows)
         totals, likeliest = self.run_model(batch, options)
         return self._with_accuracy(batch, totals, likeliest)
 
@@ -97,12 +99,13 @@ class LanguageModelTask(Task):
         if not supervised:
             return Totals()
         with options.autocast():
-            total = self.context.custom_loss(self.model, self.model_inputs(batch)).mean() * supervised
+            total = self.context.custom_loss(self.model, self.model_inputs(batch)).astype("float32").mean() * supervised
         if options.scale is not None:
             options.clock.switch("backward")
             (total * options.scale).backward()
         padding = int((~real_positions(batch)).sum())
-        return Totals(objective=float(total), nll=float(total), padded_tokens=padding)
+        loss = sums.total(total)
+        return Totals(objective=loss, nll=loss, padded_tokens=padding)
 
     def _with_accuracy(self, batch: Batch, totals: Totals, likeliest: np.ndarray) -> Totals:
         """The sums, with the accuracy's counts in the unit that was asked for."""

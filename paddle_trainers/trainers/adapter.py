@@ -133,7 +133,7 @@ class AdapterTrainer(BaseTrainer):
         if terms:
             total = paddle.add_n(terms)
             total.backward(paddle.full_like(total, self.loss_scale()))
-            self.step_extras = {"fusion_penalty": float(total)}
+            self.step_extras = {"fusion_penalty": total.detach()}
 
     def before_update(self) -> None:
         super().before_update()

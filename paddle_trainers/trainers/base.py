@@ -29,6 +29,7 @@ from paddlenlp.trainer import (
 )
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput, TrainOutput
 
+from paddle_trainers import sums
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.benchmark import BenchmarkCallback
 from paddle_trainers.callbacks.progress import TerminalProgress
@@ -50,6 +51,7 @@ from paddle_trainers.optim.adamw import FusedAdamW
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.parallel.sequence import sequence_parallel_group
 from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.sums import Sum
 from paddle_trainers.tasks.base import Prediction, Task, TaskContext
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers import feeding, gradients, selection, startup
@@ -85,7 +87,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     step_totals: Totals
     step_rate: float
     step_norm: float | None
-    step_extras: Mapping[str, float] = {}
+    step_extras: Mapping[str, Sum] = {}
 
     @shows_trainer_kwargs
     def __init__(self, model: paddle.nn.Layer | None = None, **trainer_kwargs: Unpack[KwargsAfterModel]) -> None:
@@ -103,6 +105,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.interruption = Interruption()
         self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
         self._path_chosen = False
+        self._loss_scale: float | None = None
         super().__init__(model, **{**trainer_kwargs, "args": args})
 
         self.task = self.make_task(self._task_context())
@@ -329,7 +332,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         supervised = self.step_totals.supervised
         if self.model_parallel:
             mean = super().training_step(model, self.task.model_inputs(inputs))
-            total = float(mean) * supervised / self.args.dataset_world_size
+            total = sums.total(mean) * supervised / self.args.dataset_world_size
             self._own_sums += Totals(objective=total, nll=total)
         elif supervised and (inputs or self.task.runs_empty_batches):
             # Ranks average their gradients, hence the factor.
@@ -345,23 +348,30 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             model.train()
         self.task.begin_step(batches)
         self._own_sums = Totals()
-        self.step_totals = self._over_ranks(sum(map(self.task.count, batches), Totals()))
+        self.step_totals, _ = self._over_ranks(sum(map(self.task.count, batches), Totals()))
 
     def _end_backward(self) -> None:
-        self.step_totals += self._over_ranks(self._own_sums)
-        self._require_finite("loss", self.step_totals.objective)
         if self.args.world_size > 1 and not self.model_parallel:
+            self.clock.switch("communication")
             gradients.exchange_gradients(self.model, self.args)
 
-    def _over_ranks(self, totals: Totals) -> Totals:
-        if self.args.world_size == 1:
-            return totals
-        self.clock.switch("communication")
+    def _over_ranks(self, totals: Totals, *others: Sum) -> tuple[Totals, list[float]]:
+        """Adds up both over the ranks, with one read from the device."""
+        if self.args.world_size > 1:
+            self.clock.switch("communication")
+        values = ranks.add_up([*others, *totals.values()])
         copies = self.args.world_size // self.args.dataset_world_size  # ranks that read the same rows
-        return Totals(*(value / copies for value in ranks.add_up(totals.values())))
+        summed = [value / copies if copies > 1 else value for value in values[len(others) :]]
+        return Totals(*summed), values[: len(others)]
 
     def loss_scale(self) -> float:
-        return float(self.scaler.scale(paddle.ones([1]))) if self.do_grad_scaling else 1.0
+        """The factor by which fp16 training multiplies this step's loss."""
+        if self._loss_scale is None:
+            self._loss_scale = float(self.scaler.scale(paddle.ones([1]))) if self.do_grad_scaling else 1.0
+        return self._loss_scale
+
+    def _check_loss_valid(self, loss: paddle.Tensor) -> None:
+        """`before_update` checks the step's real loss. This one would cost a read."""
 
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):
@@ -371,16 +381,25 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             )
 
     def before_update(self) -> None:
-        """Notes the step's rate, and its gradient's norm where this rank can know it."""
+        """Reads the step's sums, and its gradient's norm where the ranks can know it. Notes the step's rate."""
         self.step_rate = self.optimizer.get_lr()
         self.step_norm = None
-        if self.model_parallel or (self.args.use_hybrid_parallel and self.do_grad_scaling):
-            return
-        norm = gradients.global_gradient_norm(self.optimizer, self.args)
-        if self.do_grad_scaling and not math.isfinite(norm):  # the scaler skips this step and tries a lower scale
+        loss_scale = self.loss_scale()
+        self._loss_scale = None  # the update may change it
+        knows_norm = not (self.model_parallel or (self.args.use_hybrid_parallel and self.do_grad_scaling))
+        own_squares = gradients.share_of_squared_norm(self.optimizer, self.args) if knows_norm else 0.0
+        totals, (squares, *signal_counts) = self._over_ranks(self._own_sums, own_squares, *self.interruption.votes())
+        self.clock.switch("optimizer")
+        self.interruption.agree(signal_counts)
+        self.step_totals += totals
+        self._require_finite("loss", self.step_totals.objective)
+
+        norm = math.sqrt(squares)
+        overflows = self.do_grad_scaling and not math.isfinite(norm)  # the scaler skips the step, and lowers its scale
+        if overflows or not knows_norm:
             return
         self._require_finite("gradient norm", norm)
-        self.step_norm = norm / self.loss_scale()
+        self.step_norm = norm / loss_scale
         if isinstance(self.optimizer, FusedAdamW):
             self.optimizer.known_norm = norm
 
@@ -405,7 +424,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if self.control.should_evaluate and self.metrics_at(step) is None:
             metrics = self._evaluate_all(ignore_keys)
             self._note_best(metrics)
-        signal = max(ranks.gather(self.interruption.signal))
+        if metrics is not None or self.args.world_size == 1:  # otherwise the step's own exchange is recent enough
+            self.interruption.agree(ranks.add_up(self.interruption.votes()))
+        signal = self.interruption.agreed_signal
         should_save = self.control.should_save or (signal and not self.settings.benchmark)
         if should_save and self._saved_step != step:
             self._save_step(model, metrics)
@@ -439,7 +460,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def _log_steps(self, callback_kwargs: Mapping[str, object]) -> None:
         logs = {
             **self.task.scores(self.progress.unlogged),
-            **self.step_extras,
+            **{name: float(value) for name, value in self.step_extras.items()},
             "learning_rate": self.step_rate,
             "grad_norm": self.step_norm,
             "global_step": self.state.global_step,

@@ -1,15 +1,14 @@
 """What happens to a step's gradients between the last backward pass and the update."""
 
-import math
-
 from paddle_trainers.framework import paddle
 
 # isort: split
 from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.checkpoint.contents import own_parameters
-from paddle_trainers.optim.adamw import gradient_norm
+from paddle_trainers.optim.adamw import squared_norm
 from paddle_trainers.parallel import ranks
+from paddle_trainers.sums import Sum
 
 
 def exchange_gradients(model: paddle.nn.Layer, args: TrainingArguments) -> None:
@@ -22,10 +21,8 @@ def exchange_gradients(model: paddle.nn.Layer, args: TrainingArguments) -> None:
         ranks.average_gradients(trained)
 
 
-def global_gradient_norm(optimizer: paddle.optimizer.Optimizer, args: TrainingArguments) -> float:
-    norm = gradient_norm(own_parameters(optimizer))
-    if not args.use_hybrid_parallel:
-        return norm
-    # With sharding each rank has a part of the parameters, and the data-parallel copies of a part count once.
-    (squares,) = ranks.add_up([norm**2])
-    return math.sqrt(squares / args.data_parallel_degree)
+def share_of_squared_norm(optimizer: paddle.optimizer.Optimizer, args: TrainingArguments) -> Sum:
+    """Summed over the ranks, the square of the gradient's norm."""
+    # With sharding each rank has a part of the parameters. Otherwise every rank has a copy of all.
+    copies = args.data_parallel_degree if args.use_hybrid_parallel else args.world_size
+    return squared_norm(own_parameters(optimizer)) / copies

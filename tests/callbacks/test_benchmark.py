@@ -8,6 +8,7 @@ import pytest
 from paddle_trainers import load_model
 from paddle_trainers.callbacks import AverageStatistical, BenchmarkCallback
 from paddle_trainers.callbacks.step_line import step_line
+from paddle_trainers.timing import HostMoment
 from tests import tiny
 from tests.runs import curve, finetune
 from tests.trainers.support import collate, make_trainer
@@ -45,7 +46,7 @@ def timed_trainer(model, folder, **arguments):
 
     options = {"callbacks": [Slow()], "data_collator": slow_collate}
     trainer, _ = make_trainer(model, folder, ROWS, trainer=options, **arguments)
-    trainer.clock.now = lambda: now[0]
+    trainer.clock.now = lambda: HostMoment(now[0])
     return trainer
 
 

@@ -51,6 +51,15 @@ def _add_cuda_operations() -> None:
     for operation in cuda_ops.OPERATIONS:
         setattr(paddle._C_ops, operation.__name__, operation)
 
+    cuda_flags = {"FLAGS_cudnn_deterministic": False, "FLAGS_flash_attn_version": 2}
+    get_flags = paddle.get_flags
+
+    def with_cuda_flags(names):
+        names = [names] if isinstance(names, str) else names
+        return {name: cuda_flags[name] if name in cuda_flags else get_flags(name)[name] for name in names}
+
+    _replace_everywhere(get_flags, with_cuda_flags)
+
     def attention_backend(parameters):
         return "math" if parameters.dtype[0] == paddle.float32 else "flash_attn"
 

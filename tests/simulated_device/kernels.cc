@@ -53,8 +53,13 @@ const std::set<std::string> kAlwaysWidened = {
 const std::set<std::type_index> kDenseArguments = {
     typeid(Tensor), typeid(Optional<Tensor>), typeid(Inputs), typeid(Optional<Inputs>), typeid(Tensor*), typeid(Outputs)};
 
-// AdamW's inputs, by their numbers. A GPU takes the powers of beta and the flag from the host too.
+// AdamW's inputs, by their numbers.
 enum AdamWInput { kParameter = 0, kBeta1Power = 6, kBeta2Power = 7, kMasterWeight = 8, kSkipUpdate = 9 };
+
+// The inputs that a GPU's kernel takes from the host too, with no copy.
+const std::multimap<std::string, int> kInputsFromTheHost = {
+    {"adamw", kBeta1Power}, {"adamw", kBeta2Power}, {"adamw", kSkipUpdate},
+    {"arange_tensor", 0},   {"arange_tensor", 1},   {"arange_tensor", 2}};
 
 struct CpuKernel {
   std::string name;
@@ -214,10 +219,8 @@ void register_kernels() {
       if (registered.count(key)) continue;
       if (!declare_on_device(kernel.args_def_.input_defs(), type, found.widens)) continue;
       if (!declare_on_device(kernel.args_def_.output_defs(), type, found.widens)) continue;
-      if (name == "adamw") {
-        for (int input : {kBeta1Power, kBeta2Power, kSkipUpdate}) {
-          kernel.InputAt(input).backend = phi::Backend::ALL_BACKEND;
-        }
+      for (auto [first, last] = kInputsFromTheHost.equal_range(name); first != last; ++first) {
+        kernel.InputAt(first->second).backend = phi::Backend::ALL_BACKEND;
       }
       kernel.variadic_fn_ = entry_points + kEntryPointBytes * cpu_kernels.size();
       CpuKernel* cpu = &cpu_kernels.emplace_back(found);

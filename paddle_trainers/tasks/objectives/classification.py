@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, softmax
 
+from paddle_trainers import sums
 from paddle_trainers.data.batching.sequences import Sequences
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.reference import token_losses
@@ -79,10 +80,9 @@ class SingleLabel(_Classification):
 
     def loss(self, outputs: paddle.Tensor, rows: Sequences) -> tuple[paddle.Tensor, Totals]:
         labelled = has_label(rows.labels)
-        labels = rows.labels[labelled].ravel().astype(np.int64)
-        losses = token_losses(select_rows(outputs, labelled), paddle.to_tensor(labels), self.smoothing)
-        counts = accuracy_counts(losses.best.numpy() == labels)
-        return losses.objective.sum(), counts + Totals(nll=float(losses.nll.sum()))
+        labels = paddle.to_tensor(rows.labels[labelled].ravel().astype(np.int64))
+        losses = token_losses(select_rows(outputs, labelled), labels, self.smoothing)
+        return losses.objective.sum(), accuracy_counts(losses.best == labels) + Totals(nll=sums.total(losses.nll))
 
     def _predict(self, output: np.ndarray) -> OutputRecord:
         return {"prediction": self.names[output.argmax()], "probability": float(softmax(output).max())}
@@ -111,7 +111,7 @@ class MultiLabel(_Classification):
         labelled = has_label(rows.labels)
         logits = select_rows(outputs, labelled)
         labels = rows.labels[labelled].reshape(logits.shape)
-        is_correct = ((logits.numpy() > 0) == (labels > 0.5)).all(axis=1)
+        is_correct = ((logits > 0) == paddle.to_tensor(labels > 0.5)).all(axis=1)
         return binary_cross_entropy(logits, labels).sum() / len(self.names), accuracy_counts(is_correct)
 
     def _predict(self, output: np.ndarray) -> OutputRecord:

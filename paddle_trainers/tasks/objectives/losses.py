@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from paddle_trainers import sums
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.reference import token_losses
 from paddle_trainers.totals import Totals
@@ -19,8 +20,8 @@ def float_tensor(values: np.ndarray) -> paddle.Tensor:
     return paddle.to_tensor(values.astype(np.float32))
 
 
-def accuracy_counts(is_correct: np.ndarray) -> Totals:
-    return Totals(judged=len(is_correct), correct=int(is_correct.sum()))
+def accuracy_counts(is_correct: paddle.Tensor) -> Totals:
+    return Totals(judged=len(is_correct), correct=sums.total(is_correct))
 
 
 def binary_cross_entropy(logits: paddle.Tensor, labels: np.ndarray) -> paddle.Tensor:
@@ -30,11 +31,11 @@ def binary_cross_entropy(logits: paddle.Tensor, labels: np.ndarray) -> paddle.Te
 
 def masked_cross_entropy(
     scores: paddle.Tensor, allowed: np.ndarray, targets: np.ndarray
-) -> tuple[paddle.Tensor, np.ndarray]:
+) -> tuple[paddle.Tensor, paddle.Tensor]:
     """The summed cross-entropy of picking `targets` among the `allowed` columns, and where each beats all others."""
     logits = scores + float_tensor(_MASKED_LOGIT * ~allowed)
-    values = logits.numpy()
-    target_values = np.take_along_axis(values, targets[:, None], axis=1)
-    is_correct = (values >= target_values).sum(axis=1) == 1
-    losses = token_losses(logits, paddle.to_tensor(targets), 0.0)
+    classes = paddle.to_tensor(targets)
+    values = logits.detach()
+    is_correct = (values >= paddle.index_sample(values, classes.unsqueeze(1))).sum(axis=1) == 1
+    losses = token_losses(logits, classes, 0.0)
     return losses.nll.sum(), is_correct

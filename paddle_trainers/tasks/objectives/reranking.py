@@ -13,6 +13,7 @@ from paddle_trainers.tasks.objectives.labels import has_label, require_labels
 from paddle_trainers.tasks.objectives.losses import (
     accuracy_counts,
     binary_cross_entropy,
+    float_tensor,
     masked_cross_entropy,
     select_rows,
 )
@@ -87,7 +88,8 @@ class Pointwise(_Reranking):
         labelled = has_label(rows.labels)
         scores = select_rows(outputs.flatten(), labelled)
         labels = rows.labels[labelled]
-        return binary_cross_entropy(scores, labels).sum(), accuracy_counts((scores.numpy() > 0) == labels)
+        is_correct = (scores > 0).astype("float32") == float_tensor(labels)
+        return binary_cross_entropy(scores, labels).sum(), accuracy_counts(is_correct)
 
 
 class Listwise(_Reranking):

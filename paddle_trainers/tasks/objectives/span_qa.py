@@ -61,7 +61,7 @@ class SpanQa(Objective):
         scores = logits.transpose([2, 0, 1]).reshape([-1, len(positions)])
         targets = rows.labels[labelled].T.ravel().astype(np.int64)
         total, is_correct = masked_cross_entropy(scores, np.tile(real, (2, 1)), targets)
-        both_correct = is_correct.reshape(2, -1).all(axis=0)
+        both_correct = is_correct.reshape([2, -1]).all(axis=0)
         return total / 2, accuracy_counts(both_correct)
 
     def records(self, outputs: np.ndarray, rows: Sequences, examples: Sequence[RowExample]) -> list[OutputRecord]:

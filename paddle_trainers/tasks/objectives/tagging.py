@@ -45,8 +45,9 @@ class Tagging(Objective):
     def loss(self, outputs: paddle.Tensor, rows: Sequences) -> tuple[paddle.Tensor, Totals]:
         tags = _token_tags(rows)
         labelled = tags != IGNORE_INDEX
-        losses = token_losses(select_rows(outputs, labelled), paddle.to_tensor(tags[labelled]), 0.0)
-        return losses.nll.sum(), accuracy_counts(losses.best.numpy() == tags[labelled])
+        labels = paddle.to_tensor(tags[labelled])
+        losses = token_losses(select_rows(outputs, labelled), labels, 0.0)
+        return losses.nll.sum(), accuracy_counts(losses.best == labels)
 
     def records(self, outputs: np.ndarray, rows: Sequences, examples: Sequence[RowExample]) -> list[OutputRecord]:
         predicted_by_row = rows.by_sequence(outputs.argmax(axis=1))
