@@ -90,6 +90,8 @@ class _Request:
 
 
 def _load(name_or_path: str | os.PathLike[str], request: _Request) -> paddle.nn.Layer:
+    if not is_local(name_or_path):
+        _check_before_download(name_or_path)
     folder, base_name = find_model(name_or_path, weights=request.pretrained)
     if base_name is not None:
         quantization = None if request.expand else request.quantization or recorded_quantization(folder)
@@ -102,6 +104,15 @@ def _load(name_or_path: str | os.PathLike[str], request: _Request) -> paddle.nn.
     model.base_revision = commit_of(name_or_path)
     model.eval()
     return model
+
+
+def _check_before_download(name: str | os.PathLike[str]) -> None:
+    """Refuses what the config alone rules out, since the weights may be many gigabytes."""
+    folder, base_name = find_model(name)
+    if base_name is None:
+        settings = read_model_config(folder)
+        family = family_of(settings)
+        family.check_loadable(folder, with_heads=family.is_task_model(settings), pretrained=False)
 
 
 def _add_adapters(base: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:

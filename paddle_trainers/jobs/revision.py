@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from paddle_trainers.checkpoint import manifest
+from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.inputs import model_name
-from paddle_trainers.models.hub import commit_of, is_local, split_revision
+from paddle_trainers.models.hub import commit_of, is_commit, is_local, split_revision
 from paddle_trainers.parallel import ranks
 from paddle_trainers.storage import read_json_object
 from paddle_trainers.trainers.arguments import FinetuneArguments
@@ -16,8 +17,10 @@ def pin_revision(args: FinetuneArguments) -> None:
     if is_local(model_name(args)):
         return
     _, revision = split_revision(model_name(args))
-    if revision is None:
-        args.revision = ranks.on_first_rank(lambda: _revision_of_resumed_run(args))
+    recorded = None if is_commit(revision) else ranks.on_first_rank(lambda: _revision_of_resumed_run(args))
+    if recorded and revision and ranks.on_first_rank(lambda: commit_of(model_name(args))) != recorded:
+        notice(f"The run resumes on the commit that it began with, {recorded}. {revision} is another one now.")
+    args.revision = recorded or args.revision
     args.revision = ranks.on_first_rank(lambda: commit_of(model_name(args)))
 
 

@@ -69,10 +69,20 @@ class Repository:
         missing = [file for file in self._wanted(files, weights) if not (snapshot / file).exists()]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(partial(self._download, commit), missing))
-        # A branch moves on only with its weights, so that those in the cache stay within reach offline.
-        if commit not in (cached, branch) and (weights or cached is None):
-            write_text(self.cache / "refs" / branch, commit)
+        self._move_branches(commit, has_weights=weights)
         return snapshot
+
+    def _move_branches(self, commit: str, *, has_weights: bool) -> None:
+        """Those that were found to stand for this commit, which a run then fetches by its hash.
+
+        A branch moves on only with its weights, so that those in the cache stay within reach offline.
+        """
+        for (cache, branch), found in list(_asked.items()):
+            if cache != self.cache or found != commit:
+                continue
+            cached = self.cached_commit(branch)
+            if cached != commit and (has_weights or cached is None):
+                write_text(self.cache / "refs" / branch, commit)
 
     def _snapshot(self, commit: str) -> Path:
         return self.cache / "snapshots" / commit

@@ -12,6 +12,7 @@ from paddle_trainers.errors import UserError, nearest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def model_folder(name_or_path: str | os.PathLike[str], *, weights: bool = True) -> Path:
@@ -64,6 +65,10 @@ def at_revision(name_or_path: str | os.PathLike[str], revision: str | None) -> s
 def is_local(name_or_path: str | os.PathLike[str]) -> bool:
     name, _ = split_revision(name_or_path)
     return Path(name).expanduser().is_dir()
+
+
+def is_commit(revision: str | None) -> bool:
+    return revision is not None and _COMMIT.fullmatch(revision) is not None
 
 
 def commit_of(name_or_path: str | os.PathLike[str]) -> str | None:

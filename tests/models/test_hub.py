@@ -120,6 +120,23 @@ def test_a_refusal_keeps_its_reason(hub, first, monkeypatch, name, faults, messa
         load_model(name)
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "qwen3_moe", "num_experts": 4}, "a mixture of experts"),
+        ({"model_type": "falcon"}, "'falcon' model.*Choose a model of one of these types"),
+        ({"hidden_act": "xielu"}, "asks for hidden_act='xielu'"),
+    ],
+)
+def test_a_model_is_refused_before_its_weights_are_fetched(hub, tmp_path, settings, message):
+    folder = tiny.write_model(tmp_path / "other")
+    (folder / "config.json").write_text(json.dumps({**tiny.CONFIG, **settings, "transformers_version": "5.0"}))
+    hub.push(NAME, folder)
+    with pytest.raises(UserError, match=message):
+        load_model(NAME)
+    assert not any(path.endswith(".safetensors") for path in hub.requests)
+
+
 def test_a_mistyped_local_path_does_not_go_to_the_hub(hub, tiny_llama, tmp_path):
     commit = hub.push("output/mnie", tiny_llama)
     (tmp_path / "output" / "mine").mkdir(parents=True)
@@ -170,6 +187,23 @@ def test_a_run_resumes_on_its_own_commit_on_another_machine(hub, first, push_sec
     push_second()
     shutil.rmtree(constants.HF_HUB_CACHE)
     assert_same_run(runs.finetune(job), whole)
+
+
+def test_a_run_of_a_branch_resumes_on_its_own_commit(hub, first, push_second, job, tmp_path, capsys):
+    job |= {"model_name_or_path": NAME, "revision": "main", "lora": True}
+    whole = runs.finetune(job, output_dir=tmp_path / "whole")
+    stop_at(2, job)
+    push_second()
+    assert_same_run(runs.finetune(job), whole)
+    assert f"resumes on the commit that it began with, {first}. main is another" in capsys.readouterr().err
+    assert load_model(NAME).base_revision == first
+
+
+def test_a_run_of_a_branch_moves_the_cache_to_its_newest_commit(hub, first, push_second, job):
+    load_model(NAME)
+    second = push_second()
+    runs.finetune(job, model_name_or_path=NAME, revision="main", max_steps=1)
+    assert load_model(NAME).base_revision == second
 
 
 def test_revision_names_the_base_of_a_lora_run_that_records_none(hub, first, push_second, job, tmp_path):

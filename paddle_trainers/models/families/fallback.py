@@ -82,6 +82,7 @@ class FallbackFamily(ModelFamily):
                 f"{folder} holds Hugging Face weights of a {self.model_type!r} model. Those are read for {decoders}; "
                 "any other architecture needs a folder saved by PaddleNLP."
             )
+        self.model_class()  # which refuses a type that PaddleNLP does not define
 
     def check_exportable(self, settings: Mapping[str, Any]) -> None:
         raise self._not_exportable()
