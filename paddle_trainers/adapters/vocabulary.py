@@ -1,4 +1,4 @@
-"""A causal language model's two tables of tokens, the embedding and the head: finding, growing and untying them."""
+"""A causal language model's two tables of tokens, the embedding and the head: finding, resizing and untying them."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -91,13 +91,17 @@ def set_table(model: nn.Layer, path: str, rows: np.ndarray, dtype: paddle.dtype 
 
 
 def grow(model: nn.Layer, size: int, new_ids: Sequence[int] = ()) -> None:
-    """Gives the tables at least `size` rows. Added rows, and spare ones among `new_ids`, become the mean row."""
+    """Gives the tables at least `size` rows."""
+    resize(model, max(size, model.config.vocab_size), new_ids)
+
+
+def resize(model: nn.Layer, size: int, new_ids: Sequence[int] = ()) -> None:
+    """Gives the tables `size` rows. Added rows, and spare ones among `new_ids`, become the mean row."""
     tables = require_tables(model, "A larger vocabulary")
     if is_tied(model):
         del tables[HEAD]
-    size = max(size, model.config.vocab_size)
     for path, layer in tables.items():
-        old = table_rows(path, layer)
+        old = table_rows(path, layer)[:size]
         mean = old[: min(new_ids, default=len(old))].mean(axis=0, dtype=np.float64)
         rows = np.empty((size, old.shape[1]), old.dtype)
         rows[: len(old)] = old

@@ -54,6 +54,17 @@ def test_an_adapter_from_peft_goes_back_to_it(case, tmp_path):
     assert record["adapter_loss"] == pytest.approx(record["loss"], abs=1e-4)
 
 
+@pytest.mark.parametrize("case", ["grown saved tables", "grown with lora"])
+def test_an_adapter_from_peft_may_have_cut_off_spare_rows(case, tmp_path):
+    """The adapter holds its tables, so it computes the same on a base model whose own are longer."""
+    adapter = peft_folder(tmp_path, case)
+    base = family_cases.recorded()[cases.FROM_PEFT[case][0]]
+    shapes = {name: [300 if size == 258 else size for size in shape] for name, shape in base["shapes"].items()}
+    family_cases.write_folder(tmp_path / "base", {**base["config"], "vocab_size": 300}, shapes)
+    assert load_model(adapter).config.vocab_size == cases.GROWN_SIZE
+    assert_exported_as_recorded(adapter, RECORDED["from_peft"][case], tmp_path)
+
+
 @pytest.mark.parametrize("case", cases.TO_PEFT)
 def test_a_run_is_exported_to_peft(case, tmp_path, capsys):
     run = cases.train(case, tmp_path)

@@ -19,7 +19,7 @@ from paddle_trainers.adapters.lora import (
     widen,
 )
 from paddle_trainers.adapters.token_rows import put_rows, token_rows_of
-from paddle_trainers.adapters.vocabulary import HEAD, grow, is_tied, table_rows, tables_of, untie
+from paddle_trainers.adapters.vocabulary import HEAD, is_tied, resize, table_rows, tables_of, untie
 from paddle_trainers.checkpoint.adapters import lora_folder
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -86,10 +86,10 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     check_takes_lora(model)
 
     token_ids = _token_ids(model, settings, folder)
-    has_grown = _grow_tables(model, arrays, token_ids)
+    is_resized = _resize_tables(model, arrays, token_ids)
     _untie_tables(model, settings, arrays)
     trained_whole = _trained_whole(model, settings, arrays)
-    _set_base_weights(model, arrays, trained_whole, folder, has_grown=has_grown)
+    _set_base_weights(model, arrays, trained_whole, folder, is_resized=is_resized)
     attach_lora(model, config, trained_whole=trained_whole)
     _put_rows(model, token_ids, arrays)
 
@@ -139,15 +139,23 @@ def _put_rows(model: paddle.nn.Layer, token_ids: dict[str, list[int]], arrays: A
     put_rows(model, token_ids, shared=shared)
 
 
-def _grow_tables(model: paddle.nn.Layer, arrays: Arrays, token_ids: Mapping[str, list[int]]) -> bool:
-    """Gives the model as many tokens as the adapter has, and says whether those are more than it had."""
-    sizes = [index + 1 for ids in token_ids.values() for index in ids]
-    for path in tables_of(model):
-        if f"{path}.weight" in arrays:
-            sizes.append(arrays[f"{path}.weight"].shape[-1 if path == HEAD else 0])
-    if not sizes or max(sizes) <= model.config.vocab_size:
+def _resize_tables(model: paddle.nn.Layer, arrays: Arrays, token_ids: Mapping[str, list[int]]) -> bool:
+    """Gives the model as many tokens as the adapter has, and says whether it had another number.
+
+    They may be fewer: `resize_token_embeddings(len(tokenizer))` cuts off the spare rows of a table such as Qwen's.
+    """
+    stored_sizes = [
+        arrays[f"{path}.weight"].shape[-1 if path == HEAD else 0]
+        for path in tables_of(model)
+        if f"{path}.weight" in arrays
+    ]
+    needed_sizes = [index + 1 for ids in token_ids.values() for index in ids]
+    if not (stored_sizes or needed_sizes):
         return False
-    grow(model, max(sizes))
+    size = max((stored_sizes or [model.config.vocab_size]) + needed_sizes)
+    if size == model.config.vocab_size:
+        return False
+    resize(model, size)
     return True
 
 
@@ -188,7 +196,7 @@ def _trained_whole(model: paddle.nn.Layer, settings: Mapping[str, Any], arrays: 
 
 
 def _set_base_weights(
-    model: paddle.nn.Layer, arrays: Arrays, trained_whole: list[str], folder: Path, *, has_grown: bool
+    model: paddle.nn.Layer, arrays: Arrays, trained_whole: list[str], folder: Path, *, is_resized: bool
 ) -> None:
     """Beside the weights that were trained whole, a folder may hold frozen tables. peft often saves them unchanged."""
     tables = {f"{path}.weight": path for path in tables_of(model)}
@@ -196,7 +204,7 @@ def _set_base_weights(
     for name, array in arrays.items():
         if name in tables and name not in trained_whole:
             stored = table_rows(tables[name], tables_of(model)[tables[name]])
-            if np.array_equal(stored, array.T if name == LM_HEAD_WEIGHT else array) and not has_grown:
+            if np.array_equal(stored, array.T if name == LM_HEAD_WEIGHT else array) and not is_resized:
                 continue
         elif not is_base_weight(name):
             continue
