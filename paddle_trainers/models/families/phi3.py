@@ -1,12 +1,17 @@
 """Phi-3, Phi-4 and Phi-4-mini: a Llama with joined weights, and perhaps LongRoPE on a part of each head."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.rope import ORIGINAL_LENGTH
+
+if TYPE_CHECKING:
+    from paddlenlp.transformers import PretrainedConfig
 
 
 class Phi3Family(DecoderFamily):
@@ -37,6 +42,15 @@ class Phi3Family(DecoderFamily):
         if scaling and scaling["rope_type"] in ("su", "yarn"):  # the first releases' names for it
             scaling["rope_type"] = "longrope"
         return found
+
+    def torch_settings(self, config: PretrainedConfig, tied: bool) -> dict[str, Any]:
+        """transformers 4 wants `rope_scaling` as the released models have it: a `type` and the two lists."""
+        settings = super().torch_settings(config, tied)
+        scaling = settings["rope_scaling"]
+        if scaling:
+            factors = {key: value for key, value in scaling.items() if key not in ("rope_type", ORIGINAL_LENGTH)}
+            settings["rope_scaling"] = {**factors, "type": scaling["rope_type"]}
+        return settings
 
 
 FAMILY = Phi3Family()
