@@ -126,7 +126,7 @@ def _add_adapters(base: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
 
 
 def _load_whole_model(folder: Path, request: _Request) -> paddle.nn.Layer:
-    settings = read_model_config(folder)
+    settings = read_model_config(folder, request.overrides)  # which may call for another class
     family = family_of(settings)
     family.check_loadable(folder, with_heads=family.is_task_model(settings), pretrained=request.pretrained)
     quantization = None if request.expand else choose_quantization(folder, request.quantization)
@@ -174,7 +174,8 @@ def choose_quantization(folder: Path, wanted: Quantization | None) -> Quantizati
 def _config(settings: Mapping[str, Any], folder: Path, overrides: Mapping[str, object]) -> PretrainedConfig:
     family = family_of(settings)
     own = {"task_head": None} if family.is_task_model(settings) else {"architectures": [family.architecture]}
-    return family.paddle_config(settings, folder, {**overrides, **own})
+    translated = {"rope_scaling": settings.get("rope_scaling")} if overrides.get("rope_scaling") else {}
+    return family.paddle_config(settings, folder, {**overrides, **translated, **own})
 
 
 def _stored_heads(settings: Mapping[str, Any], folder: Path) -> tuple[dict[str, HeadSpec], str]:

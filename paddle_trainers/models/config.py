@@ -35,12 +35,12 @@ _RUN_KEYS = (
 )
 
 
-def read_model_config(folder: Path) -> dict[str, Any]:
-    """The folder's settings, as its family has checked and translated them."""
+def read_model_config(folder: Path, changes: Mapping[str, object] | None = None) -> dict[str, Any]:
+    """The folder's settings with any `changes`, as its family has checked and translated them."""
     path = folder / "config.json"
     if not path.exists():
         raise UserError(f"{folder} has no config.json, so it is not a model. Name a model folder or a hub name.")
-    settings = read_json_object(path)
+    settings = {**read_json_object(path), **(changes or {})}
     if not isinstance(settings.get("model_type"), str):
         raise UserError(f'{path} has no model_type. Add it, such as "model_type": "llama".')
     Quantization.of_model(settings, path)

@@ -53,6 +53,9 @@ def check_scaling(scaling: Scaling, width: int, path: Path) -> None:
         raise UserError(
             f"{path} asks for RoPE scaling of type {kind!r}. Choose a model with none, or with {', '.join(_SCALINGS)}."
         )
+    factor = scaling.get("factor")
+    if factor is not None and not (isinstance(factor, int | float) and factor > 0):
+        raise UserError(f"{path}: the factor of RoPE scaling must be a number above 0, not {factor!r}. Correct it.")
     _, needed_keys = _SCALINGS[kind]
     for key in needed_keys:
         if scaling.get(key) is None:

@@ -124,13 +124,20 @@ class DecoderFamily(ModelFamily):
         check_choices(settings, self.choices, path)
         if settings["rope_scaling"]:
             check_scaling(settings["rope_scaling"], _rotary_width(settings), path)
+        if settings.get("sliding_window"):
+            check_sizes(settings, ["sliding_window"], path)
         _check_layer_types(settings, path)
         return settings
 
     def read_rope(self, settings: Settings, path: Path) -> dict[str, Any]:
-        """In the keys of transformers 4, which has `rope_scaling` beside `rope_theta`. 5 has `rope_parameters`."""
-        scaling = {**(settings["rope_scaling"] or {}), **(settings.get("rope_parameters") or {})}
-        found = {key: scaling.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in scaling}
+        """In the keys of transformers 4, which has `rope_scaling` beside `rope_theta`. 5 has `rope_parameters`.
+
+        With both, `rope_scaling` was added by hand, as Qwen's model cards advise, and so it decides the scaling.
+        """
+        parameters = settings.get("rope_parameters") or {}
+        both = {**parameters, **(settings["rope_scaling"] or {})}
+        found = {key: both[key] for key in ("rope_theta", "partial_rotary_factor") if key in both}
+        scaling = {key: value for key, value in (settings["rope_scaling"] or parameters).items() if key not in found}
         scaling.setdefault("rope_type", scaling.get("type", "default"))
         if settings.get(ORIGINAL_LENGTH):
             scaling[ORIGINAL_LENGTH] = settings[ORIGINAL_LENGTH]

@@ -1,7 +1,10 @@
 """SmolLM3: a Llama with no positions in every fourth layer."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+from paddle_trainers.errors import UserError
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings, layer_type_slides
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.rope import Rope
@@ -28,6 +31,12 @@ class SmolLM3Family(DecoderFamily):
     def options(self, settings: Settings) -> DecoderOptions:
         bias = bool(settings["attention_bias"])
         return replace(super().options(settings), qkv_bias=bias, output_bias=bias, mlp_bias=bool(settings["mlp_bias"]))
+
+    def read_settings(self, settings: dict[str, Any], path: Path) -> dict[str, Any]:
+        settings = super().read_settings(settings, path)
+        if settings["no_rope_layers"] and len(settings["no_rope_layers"]) < settings["num_hidden_layers"]:
+            raise UserError(f"{path}: no_rope_layers must have an entry for each of the num_hidden_layers. Correct it.")
+        return settings
 
     def slides(self, settings: Settings, layer: int) -> bool:
         by_default = bool(settings["use_sliding_window"]) and not _has_rope(settings, layer)

@@ -161,6 +161,47 @@ def test_a_mistral_may_name_the_layers_that_slide(tmp_path):
     assert loss(layer_types=["sliding_attention"] * 2) == loss() != loss(sliding_window=None)
 
 
+YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+
+
+def test_rope_scaling_that_is_added_to_a_config_of_transformers_5_is_applied(tmp_path):
+    unscaled = {"rope_type": "default", "rope_theta": 100.0}
+    model = load_model(cases.write_model(tmp_path, "qwen2_with_yarn", rope_parameters=unscaled, rope_scaling=YARN))
+    loss, _ = loss_and_gradients(model, causal_lm.run_fast)
+    count = sum(label != -100 for row in cases.ROWS for label in row["labels"])
+    assert loss / count == pytest.approx(cases.recorded()["qwen2_with_yarn"]["loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes"),
+    [
+        ("mistral", {"sliding_window": 5}),
+        ("qwen2", {"rope_scaling": YARN}),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}}),
+    ],
+)
+def test_an_override_acts_as_it_would_in_the_config(case, changes, tmp_path):
+    def loss(model):
+        return loss_and_gradients(model, causal_lm.run_fast)[0]
+
+    plain = cases.write_model(tmp_path / "plain", case)
+    edited = cases.write_model(tmp_path / "edited", case, **changes)
+    assert loss(load_model(plain, **changes)) == loss(load_model(edited)) != loss(load_model(plain))
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "message"),
+    [
+        ("mistral", {"sliding_window": -1}, "sliding_window must be a positive integer"),
+        ("qwen3", {"rope_scaling": {**YARN, "factor": "4"}}, "must be a number above 0, not '4'"),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers must have an entry for each"),
+    ],
+)
+def test_a_config_that_was_edited_wrongly_is_refused(case, changes, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        load_model(cases.write_model(tmp_path, case, **changes))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
