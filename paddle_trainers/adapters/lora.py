@@ -68,12 +68,18 @@ def _is_linear(layer: nn.Layer) -> bool:
     return type(layer) is nn.Linear or isinstance(layer, ProjectionLayer)
 
 
+def possible_targets(model: nn.Layer) -> dict[str, nn.Layer]:
+    """The layers that can take LoRA, by path."""
+    tables = tables_of(model)
+    return {path: layer for path, layer in model.named_sublayers() if path in tables or _is_linear(layer)}
+
+
 def new_lora_layers(
     model: nn.Layer, config: LoraConfig, random: np.random.RandomState, whole: Sequence[paddle.Tensor] = ()
 ) -> dict[str, LoraLayer]:
     """A LoRA layer for each target, by path, but for layers whose weights are in `whole`. The model is not changed."""
     tables = tables_of(model)
-    layers = {path: layer for path, layer in model.named_sublayers() if path in tables or _is_linear(layer)}
+    layers = possible_targets(model)
     chosen = targeted(model, [path for path in layers if path not in tables], list(tables), config.target_modules)
     whole_ids = set(map(id, whole))
     paths = [path for path in layers if path in chosen and whole_ids.isdisjoint(map(id, layers[path].parameters()))]

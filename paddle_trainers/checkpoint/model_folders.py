@@ -5,12 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.checkpoint.adapters.index import INDEX_FILE, base_of_adapters, is_adapter_folder, read_saved
-from paddle_trainers.checkpoint.adapters.lora_folder import CONFIG_FILE, base_of, is_lora_folder, read_settings
+from paddle_trainers.checkpoint.adapters.lora_folder import (
+    CONFIG_FILE,
+    PEFT_CONFIG_FILE,
+    base_of,
+    is_lora_folder,
+    read_settings,
+)
 from paddle_trainers.config.quantization import Quantization
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.head_spec import describe_heads
-from paddle_trainers.models.hub import at_revision, is_local, model_folder, split_revision
+from paddle_trainers.models.hub import at_revision, is_hub_name, is_local, model_folder, split_revision
 from paddle_trainers.storage import read_json_object
 
 
@@ -31,11 +37,20 @@ def find_model(name_or_path: str | os.PathLike[str], *, weights: bool = False) -
     folder = model_folder(name_or_path, weights=weights)
     base_name = base_model_of(folder)
     _, revision = split_revision(name_or_path)
+    if base_name is not None and not (is_local(base_name) or is_hub_name(base_name)):
+        raise UserError(
+            f"{folder} holds an adapter for the model folder {base_name!r}, which does not exist. Set "
+            f"base_model_name_or_path in its {_config_name(folder)} to where that model is now."
+        )
     if revision is None or not is_local(name_or_path):
         return folder, base_name
     if base_name is None:
         raise UserError(f"The revision {revision!r} is for a model on the Hub, and {folder} is a folder. Remove it.")
     return folder, at_revision(base_name, revision)
+
+
+def _config_name(folder: Path) -> str:
+    return next((name for name in (INDEX_FILE, CONFIG_FILE, PEFT_CONFIG_FILE) if (folder / name).exists()), "config")
 
 
 def recorded_quantization(folder: Path) -> Quantization | None:

@@ -67,6 +67,12 @@ def is_local(name_or_path: str | os.PathLike[str]) -> bool:
     return Path(name).expanduser().is_dir()
 
 
+def is_hub_name(name_or_path: str) -> bool:
+    """Whether it has the form of one."""
+    name, _ = split_revision(name_or_path)
+    return _HUB_NAME.fullmatch(name) is not None
+
+
 def is_commit(revision: str | None) -> bool:
     return revision is not None and _COMMIT.fullmatch(revision) is not None
 

@@ -86,6 +86,20 @@ def test_a_variant_that_computes_something_else_is_refused(changes, tmp_path):
         load_model(peft_folder(tmp_path, "patterns", **changes))
 
 
+def test_an_adapter_whose_base_has_moved_says_where_to_name_it(tmp_path):
+    adapter = peft_folder(tmp_path, "patterns")
+    (tmp_path / "base").rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="does not exist. Set base_model_name_or_path in its adapter_config.json"):
+        load_model(adapter)
+
+
+def test_an_adapter_of_another_family_is_named_as_that(tmp_path):
+    adapter = peft_folder(tmp_path, "patterns")
+    family_cases.write_model(tmp_path / "base", "phi3")
+    with pytest.raises(UserError, match=r"run has LoRA for model\.layers\.0\..*the model has no such layer"):
+        load_model(adapter)
+
+
 def test_a_run_with_every_variant_resumes_exactly(job, tmp_path):
     job |= {"lora": True, "use_dora": True, "rank_pattern": "v_proj=3", "modules_to_save": ["norm"], "save_steps": 2}
     job |= {"additional_special_tokens": ["river"], "lora_dropout": 0.1}

@@ -213,10 +213,13 @@ def test_revision_names_the_base_of_a_lora_run_that_records_none(hub, first, pus
     settings = json.loads((tmp_path / "peft" / "adapter_config.json").read_text())
     assert (settings["base_model_name_or_path"], settings["revision"]) == (NAME, first)
 
+    push_second()
+    with pytest.raises(UserError, match=f"Use the model that it was trained on: {NAME}@{first}"):
+        load_model(run, revision="main")
+
     settings = json.loads((run / "lora_config.json").read_text())
     del settings["revision"]
     (run / "lora_config.json").write_text(json.dumps(settings))
-    push_second()
     load_model(NAME, revision="main")
     with pytest.raises(UserError, match="trained on other weights"):
         load_model(run)

@@ -15,6 +15,7 @@ from paddle_trainers.adapters.lora import (
     is_base_weight,
     lora_config_of,
     lora_layers,
+    possible_targets,
     whole_weights,
     widen,
 )
@@ -26,6 +27,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT
 from paddle_trainers.models.frozen.layers import quantization_record
+from paddle_trainers.models.hub import at_revision
 from paddle_trainers.models.tensors import fill
 
 Arrays = dict[str, np.ndarray]
@@ -77,13 +79,15 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     if digest and settings.get("base_digest") not in (None, digest):
         raise UserError(
             f"The adapter in {folder} was trained on other weights than {model.base_name} holds now. "
-            f"Use the model that it was trained on: {settings.get('base_model_name_or_path')}, as it was then."
+            f"Use the model that it was trained on: {_base_in(settings)}, as it was then."
         )
     arrays = lora_folder.read_arrays(folder, model)
-    config = lora_folder.parse_config(folder, settings, lora_folder.layer_names(folder, model, arrays))
+    layer_names = lora_folder.layer_names(folder, model, arrays)
+    config = lora_folder.parse_config(folder, settings, layer_names)
     if not config.target_modules:
         raise UserError(f"{folder} holds no LoRA weights. Name the folder of a LoRA run.")
     check_takes_lora(model)
+    _check_layers(model, layer_names, settings, folder)
 
     token_ids = _token_ids(model, settings, folder)
     is_resized = _resize_tables(model, arrays, token_ids)
@@ -98,6 +102,27 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     if unused:
         raise _no_lora_weight(folder, unused[0])
     return model
+
+
+def _base_in(settings: Mapping[str, Any]) -> str:
+    return at_revision(str(settings.get("base_model_name_or_path")), settings.get("revision"))
+
+
+def _check_layers(
+    model: paddle.nn.Layer, layer_names: Mapping[str, str], settings: Mapping[str, Any], folder: Path
+) -> None:
+    possible = possible_targets(model)
+    own_paths = {path for path, _ in model.named_sublayers()}
+    for path, name in layer_names.items():
+        if path not in own_paths:
+            raise UserError(
+                f"{folder} has LoRA for {name}, and the model has no such layer. Use the model that it was trained on: "
+                f"{_base_in(settings)}."
+            )
+        if path not in possible:
+            raise UserError(
+                f"{folder} has LoRA for {name}, which takes none here. Merge it with the tool that made it."
+            )
 
 
 def _no_lora_weight(folder: Path, name: str) -> UserError:
