@@ -12,7 +12,7 @@ finetune: $(VENV)/.ready
 	$(BIN)/python llm/run_finetune.py llm/config/quickstart.json $(ARGS)
 
 test: $(VENV)/.ready-for-tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.ready-for-tests
 	$(BIN)/ruff check .

@@ -63,6 +63,7 @@ setup(
         "federated": FLOWER,
         "test": [
             "pytest",
+            "pytest-xdist",
             "s3fs",
             "moto[s3]",
             "flask-cors",

@@ -55,9 +55,16 @@ if _omp_threads is not None:
     os.environ["OMP_NUM_THREADS"] = _omp_threads
 
 logger.logger.setLevel(logging.WARNING)
-# Fleet narrates its set-up, and warns that it lacks NCCL on a CPU and that it clips gradients across ranks.
-paddle.distributed.fleet.utils.log_util.logger.setLevel(logging.ERROR)
-warnings.filterwarnings("ignore", message="nccl reduce_avg requires")
-warnings.filterwarnings("ignore", message="(?s).*swiglu.* is deprecated")  # PaddleNLP's own call
+# Fleet narrates its set-up, and sets its loggers' levels as it starts. Sharding speaks through the root logger.
+paddle.distributed.fleet.utils.log_util.logger.addFilter(lambda record: record.levelno >= logging.ERROR)
+logging.getLogger().addFilter(lambda record: record.levelno >= logging.ERROR or record.module != "group_sharded")
+# What Paddle says of its own and PaddleNLP's calls in every valid run.
+for _message in (
+    "nccl reduce_avg requires",
+    "Current global rank .* is not in group _default_pg",
+    "No shared comm will be constructed",
+    "(?s).*(swiglu|MixPrecisionScaler).* is deprecated",
+):
+    warnings.filterwarnings("ignore", message=_message)
 
 __all__ = ["nn", "paddle"]

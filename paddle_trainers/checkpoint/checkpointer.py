@@ -13,11 +13,11 @@ from paddlenlp.trainer import EarlyStoppingCallback, TrainerState, TrainingArgum
 from paddlenlp.trainer.trainer_callback import CallbackHandler
 from paddlenlp.transformers.tokenizer_utils_base import PretrainedTokenizerBase
 
-from paddle_trainers.checkpoint import contents, folder, manifest
+from paddle_trainers.checkpoint import contents, folder, manifest, split_weights
 from paddle_trainers.checkpoint.identity import as_json
-from paddle_trainers.checkpoint.manifest import PROGRESS_FILE, SETTINGS_FILE, STATE_FILE
+from paddle_trainers.checkpoint.manifest import PROGRESS_FILE, SETTINGS_FILE, STATE_FILE, FileEntries
 from paddle_trainers.config.finetune import FinetuneSettings
-from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode
 from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.console import is_first_rank, notice, say
 from paddle_trainers.data.batching.loaders import Dataset
@@ -25,7 +25,7 @@ from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.weights import GENERATION_CONFIG_FILE
-from paddle_trainers.parallel.ranks import on_first_rank
+from paddle_trainers.parallel.ranks import on_first_rank, together
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.totals import Totals
 
@@ -78,9 +78,11 @@ class CheckpointedTrainer(Protocol):
 
     def config(self) -> dict[str, object]: ...
 
+    def own_parameters(self) -> list[paddle.Tensor]: ...
+
 
 class Checkpointer:
-    """Every rank makes the same calls. Where the model is split over ranks, PaddleNLP saves and loads the state."""
+    """Every rank makes the same calls. With `by_paddlenlp`, PaddleNLP saves and loads the state in its own files."""
 
     def __init__(self, trainer: CheckpointedTrainer) -> None:
         self.trainer = trainer
@@ -90,12 +92,17 @@ class Checkpointer:
     def output_dir(self) -> Path:
         return Path(self.trainer.args.output_dir)
 
+    @property
+    def by_paddlenlp(self) -> bool:
+        return has_paddlenlp_checkpoints(self.trainer.args)
+
     # Starting
 
     def begin(self, asked: Resume) -> Path | None:
         """Called as training begins. Returns the checkpoint to resume, if any."""
         args = self.trainer.args
-        if args.world_size > 1 and args.save_strategy.value != "no" and not model_parallel_mode(args):
+        uses_checkpoints = args.save_strategy.value != "no" or asked is True
+        if args.world_size > 1 and uses_checkpoints and not self.by_paddlenlp:
             folder.require_shared(self.output_dir)
         self.resumed = self._find(asked)
         return self.resumed
@@ -105,12 +112,15 @@ class Checkpointer:
         if not asked:
             return None
         named = None if asked is True else Path(asked)
-        if model_parallel_mode(self.trainer.args):
-            return on_first_rank(lambda: manifest.split_model_checkpoint(self.output_dir, named))
-        found = on_first_rank(lambda: manifest.whole_checkpoint(self.output_dir, named))
+        if self.by_paddlenlp:
+            return on_first_rank(lambda: manifest.paddlenlp_checkpoint(self.output_dir, named))
+        if named is not None:
+            together(lambda: manifest.verify_checkpoint(named, check=lambda *_: None))  # that every rank sees it
+        found = manifest.whole_checkpoint(self.output_dir, named, folder.check_on_all_ranks)
         if found is None:
             return None
-        changes = self.identity_changes(found)
+        self._check_layout(found)
+        changes = on_first_rank(lambda: self.identity_changes(found))
         if changes:
             raise UserError(
                 f"{found} belongs to another run: {'; '.join(changes)}. Restore what changed, choose another "
@@ -120,6 +130,15 @@ class Checkpointer:
         if changes:
             notice(f"Resuming with other settings: {'; '.join(changes)}.")
         return found
+
+    def _check_layout(self, checkpoint: Path) -> None:
+        layouts = [manifest.read_manifest(checkpoint).get("split"), split_weights.split_layout(self.trainer.args)]
+        if layouts[0] != layouts[1]:
+            old, new = (layout or "the whole model on each rank" for layout in layouts)
+            raise UserError(
+                f"{checkpoint} was saved with {old}, and this run has {new}. Restore that, or to go on from its "
+                "weights, give it as model_name_or_path with another output_dir."
+            )
 
     def identity_changes(self, saved: Path) -> list[str]:
         """What makes a checkpoint or a result another run's."""
@@ -167,23 +186,34 @@ class Checkpointer:
         limit = self.trainer.args.save_total_limit
         on_first_rank(lambda: folder.rotate(self.output_dir, limit, step, self.trainer.progress.best_step))
 
-    def complete_split_model_checkpoint(self) -> None:
+    def complete_paddlenlp_checkpoint(self) -> None:
         """Adds our progress to the checkpoint that PaddleNLP has just written, which also marks it as finished."""
         target = manifest.checkpoint_folder(self.output_dir, self.trainer.state.global_step)
         on_first_rank(lambda: write_json(target / PROGRESS_FILE, as_json(asdict(self.trainer.progress))))
 
     def _manifest_entries(self) -> dict[str, object]:
+        layout = split_weights.split_layout(self.trainer.args)
         return {
+            **({"split": layout} if layout else {}),
             "step": self.trainer.state.global_step,
             "run": self.trainer.identity(),
             "chat": getattr(self.trainer.train_dataset, "chat", None),  # tells `generate` how prompts were laid out
         }
 
-    def _write_model(self, target: Path) -> None:
-        if not is_first_rank():
-            return
+    def _write_model(self, target: Path) -> FileEntries:
         trainer = self.trainer
-        contents.save_weights(trainer.model, target, trainer.state.global_step)
+        step = trainer.state.global_step
+        written: FileEntries = {}
+        if model_parallel_mode(trainer.args):
+            written = split_weights.save_weights(trainer.model, trainer.args, target, step)
+        elif is_first_rank():
+            written = contents.save_weights(trainer.model, target, step)
+        if is_first_rank():
+            self._write_settings(target)
+        return written
+
+    def _write_settings(self, target: Path) -> None:
+        trainer = self.trainer
         write_json(target / SETTINGS_FILE, trainer.config())
         if trainer.tokenizer is not None:
             trainer.tokenizer.save_pretrained(str(target))
@@ -191,13 +221,21 @@ class Checkpointer:
         if stop_ids and not family_of_model(trainer.model).is_encoder_decoder:
             write_json(target / GENERATION_CONFIG_FILE, {"eos_token_id": list(stop_ids)})
 
-    def _write_checkpoint(self, target: Path) -> None:
+    def _write_checkpoint(self, target: Path) -> FileEntries:
         trainer = self.trainer
-        self._write_model(target)
+        written = self._write_model(target)
         if trainer.args.data_parallel_rank == 0:  # the others hold copies
-            contents.save_optimizer(trainer.model, trainer.optimizer, target, trainer.args.sharding_parallel_rank)
-        if not is_first_rank():
-            return
+            shard = trainer.args.sharding_parallel_rank
+            written |= contents.save_optimizer(trainer.model, trainer.optimizer, target, shard, self._optimizer_share())
+        if is_first_rank():
+            self._write_progress(target)
+        return written
+
+    def _optimizer_share(self) -> contents.OptimizerShare:
+        return contents.OptimizerShare(self.trainer.own_parameters(), split_weights.part_name(self.trainer.args))
+
+    def _write_progress(self, target: Path) -> None:
+        trainer = self.trainer
         write_json(target / STATE_FILE, as_json(asdict(replace(trainer.state, best_model_checkpoint=None))))
         progress = {
             **asdict(trainer.progress),
@@ -215,12 +253,16 @@ class Checkpointer:
 
     def load_weights(self, checkpoint: Path) -> None:
         say(f"Resuming from {checkpoint}.")
-        contents.load_weights(self.trainer.model, checkpoint)
+        self._fill_model(checkpoint)
+
+    def _fill_model(self, checkpoint: Path) -> None:
+        load = split_weights.load_weights if model_parallel_mode(self.trainer.args) else contents.load_weights
+        load(self.trainer.model, checkpoint)
 
     def load_training_state(self, checkpoint: Path) -> None:
         """The optimizer, the schedule, the loss scale and the patience."""
         trainer = self.trainer
-        contents.load_optimizer(trainer.model, trainer.optimizer, checkpoint)
+        contents.load_optimizer(trainer.model, trainer.optimizer, checkpoint, self._optimizer_share())
         saved = read_json_object(checkpoint / PROGRESS_FILE)
         if trainer.owns_scheduler:  # it follows today's settings, from the saved step on
             trainer.lr_scheduler.step(saved["scheduler"]["last_epoch"])
@@ -242,6 +284,6 @@ class Checkpointer:
         return next((path for path in candidates if path.exists()), candidates[0])
 
     def load_best_weights(self, best: Path) -> None:
-        on_first_rank(lambda: manifest.verify(best))
+        on_first_rank(lambda: manifest.verify(best, optimizer=False))
         say(f"Loading the best weights, from {best}.")
-        contents.load_weights(self.trainer.model, best)
+        self._fill_model(best)

@@ -1,18 +1,22 @@
 """The weights and the optimizer's state as safetensors files, keyed by each parameter's path in the model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from paddle_trainers.adapters.lora import adapter_weights, lora_layers
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.checkpoint.adapters import files, lora_files, lora_folder
+from paddle_trainers.checkpoint.manifest import OPTIMIZER_PREFIX, FileEntries
+from paddle_trainers.checkpoint.tensor_file import whole_bytes, write_tensors
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.tensors import fill, to_array, unique_weights
-from paddle_trainers.models.weights import MODEL_FILES, read_weights, write_weights
+from paddle_trainers.models.weights import MODEL_FILES, read_weights
+from paddle_trainers.parallel.parts import STAGE3_PREFIX
 from paddle_trainers.storage import write_json
 
 
@@ -27,28 +31,50 @@ def stored_weights(model: paddle.nn.Layer) -> tuple[str, dict[str, paddle.Tensor
     return lora_folder.WEIGHTS_FILE, adapter_weights(model.model if _is_paddlenlp_lora(model) else model)
 
 
-def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> None:
+def require_finite(tensors: Mapping[str, paddle.Tensor], step: int) -> None:
+    for name, tensor in tensors.items():
+        if not _is_finite(tensor):
+            raise UserError(f"After step {step}, {name} is not finite, so nothing is saved. Lower learning_rate.")
+
+
+def _is_finite(tensor: paddle.Tensor) -> bool:
+    if not tensor.is_floating_point():
+        return True
+    if tensor.place.is_cpu_place() and tensor.dtype == paddle.float32:  # this makes no copy
+        array = to_array(tensor)
+        return bool(np.isfinite(array.min()) and np.isfinite(array.max()))
+    return bool(paddle.isfinite(tensor).all())
+
+
+def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> FileEntries:
+    """Returns the manifest's entries for those files whose checksum it took as it wrote them."""
     if adapters_of(model) is not None:
         files.write_all(model, folder)
-        return
+        return {}
     file, tensors = stored_weights(model)
-    arrays = {name: to_array(tensor) for name, tensor in tensors.items()}
-    for name, array in arrays.items():
-        if not (np.isfinite(array.min()) and np.isfinite(array.max())):
-            raise UserError(f"After step {step}, {name} is not finite, so nothing is saved. Lower learning_rate.")
-    write_weights(folder / file, arrays)
+    require_finite(tensors, step)
+    entry = write_tensors(folder / file, tensors)
     if file == lora_folder.WEIGHTS_FILE:  # without an index, PaddleNLP's LoRAModel would start from scratch
-        size = {"total_size": sum(array.nbytes for array in arrays.values())}
-        index = {"metadata": size, "weight_map": dict.fromkeys(arrays, file), "type": "lora"}
+        size = {"total_size": sum(map(whole_bytes, tensors.values()))}
+        index = {"metadata": size, "weight_map": dict.fromkeys(tensors, file), "type": "lora"}
         write_json(folder / f"{file}.index.json", index)
     if lora_layers(model):
         write_json(folder / lora_folder.CONFIG_FILE, lora_files.lora_config(model))
     elif _is_paddlenlp_lora(model):
         model.lora_config.save_pretrained(str(folder))
     elif hasattr(model, "config"):
-        config = json.loads(model.config.to_json_string(use_diff=False, saving_file=True))
-        dtype = str(next(iter(arrays.values())).dtype)
-        write_json(folder / "config.json", {**config, "architectures": [type(model).__name__], "dtype": dtype})
+        write_config(model, folder, next(iter(tensors.values())).dtype)
+    return {file: entry}
+
+
+def write_config(model: paddle.nn.Layer, folder: Path, dtype: paddle.dtype) -> None:
+    """As that of the whole model, also if this rank has a part."""
+    config = json.loads(model.config.to_json_string(use_diff=False, saving_file=True))
+    if config.get("tensor_parallel_degree", 1) > 1:
+        config["tensor_parallel_degree"] = 1
+    architecture = type(model).__name__.removesuffix("Pipe")
+    dtype_name = str(dtype).rpartition(".")[2].lower()
+    write_json(folder / "config.json", {**config, "architectures": [architecture], "dtype": dtype_name})
 
 
 def load_weights(model: paddle.nn.Layer, folder: Path) -> None:
@@ -73,15 +99,25 @@ def own_parameters(optimizer: paddle.optimizer.Optimizer) -> list[paddle.Tensor]
     return [parameter for group in groups for parameter in group if not parameter.stop_gradient]
 
 
-def _optimizer_state(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer) -> dict[str, paddle.Tensor]:
+class OptimizerShare(NamedTuple):
+    """The state that one rank's optimizer keeps."""
+
+    parameters: Sequence[paddle.Tensor]
+    part: str = ""  # names the rank's part of the model, if that is split
+
+
+def _optimizer_state(
+    model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer, parameters: Sequence[paddle.Tensor]
+) -> dict[str, paddle.Tensor]:
     """Paddle names this state after a global counter, which differs from process to process; paths do not."""
     inner = _innermost(optimizer)
-    parameters = own_parameters(optimizer)
-    inner._create_accumulators(paddle.base.framework.default_main_program().global_block(), parameters)
+    inner._create_accumulators(paddle.base.framework.default_main_program().global_block(), list(parameters))
     paths = {parameter.name: path for path, parameter in model.named_parameters()}
+    outside = (parameter.name for parameter in own_parameters(optimizer))
+    paths = {name: f"outside_model.{index}" for index, name in enumerate(outside)} | paths
     state = {}
-    for index, parameter in enumerate(parameters):
-        path = paths.get(parameter.name, f"outside_model.{index}")
+    for parameter in parameters:
+        path = paths[parameter.name.removeprefix(STAGE3_PREFIX)]
         master = inner._master_weights.get(parameter.name)
         if master is not None:
             state[f"{path}/master_weight"] = master
@@ -92,13 +128,22 @@ def _optimizer_state(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimiz
     return state
 
 
-def save_optimizer(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer, folder: Path, shard: int) -> None:
-    arrays = {name: to_array(tensor) for name, tensor in _optimizer_state(model, optimizer).items()}
-    write_weights(folder / f"optimizer-{shard}.safetensors", arrays)
+def save_optimizer(
+    model: paddle.nn.Layer,
+    optimizer: paddle.optimizer.Optimizer,
+    folder: Path,
+    shard: int,
+    share: OptimizerShare | None = None,
+) -> FileEntries:
+    parameters, part = share or OptimizerShare(own_parameters(optimizer))
+    file = f"{OPTIMIZER_PREFIX}{part}{shard}.safetensors"
+    return {file: write_tensors(folder / file, _optimizer_state(model, optimizer, parameters))}
 
 
-def load_optimizer(model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer, folder: Path) -> None:
-    """Takes this rank's part from whichever shards hold it, so the rank count may differ from the saved run's."""
-    state = _optimizer_state(model, optimizer)
-    arrays = read_weights(sorted(folder.glob("optimizer-*.safetensors")))
-    fill(state, ((name, array) for name, array in arrays if name in state), folder)
+def load_optimizer(
+    model: paddle.nn.Layer, optimizer: paddle.optimizer.Optimizer, folder: Path, share: OptimizerShare | None = None
+) -> None:
+    """Reads this rank's share alone, from whichever shards hold it, so the number of ranks may have changed."""
+    parameters, part = share or OptimizerShare(own_parameters(optimizer))
+    state = _optimizer_state(model, optimizer, parameters)
+    fill(state, read_weights(sorted(folder.glob(f"{OPTIMIZER_PREFIX}{part}*.safetensors")), only=state), folder)

@@ -11,7 +11,10 @@ from filelock import FileLock, Timeout
 
 from paddle_trainers.checkpoint.manifest import (
     MANIFEST,
+    OPTIMIZER_PREFIX,
     Damaged,
+    FileEntries,
+    check_files,
     checkpoint_folder,
     checkpoint_steps,
     describe_file,
@@ -20,11 +23,12 @@ from paddle_trainers.checkpoint.manifest import (
 )
 from paddle_trainers.console import is_first_rank
 from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
 from paddle_trainers.parallel.ranks import on_first_rank, together
 from paddle_trainers.storage import PARTIAL_SUFFIX, remove, sync_entry, writing
 
-# Writes this rank's files into the folder that it is given.
-WriteFiles = Callable[[Path], None]
+# Writes this rank's files into the folder that it is given. It may return the entries of some of them.
+WriteFiles = Callable[[Path], FileEntries | None]
 
 
 @contextmanager
@@ -59,6 +63,14 @@ def _aside(target: Path) -> Path:
     return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
 
 
+def check_on_all_ranks(folder: Path, entries: FileEntries) -> None:
+    """As `check_files`, with the files dealt out. A rank gets its own shard of the optimizer, which it reads next."""
+    rank = paddle.distributed.get_rank()
+    ranks = paddle.distributed.get_world_size()
+    names = sorted(entries, key=lambda name: (not name.startswith(OPTIMIZER_PREFIX), len(name), name))
+    together(lambda: check_files(folder, {name: entries[name] for name in names[rank::ranks]}))
+
+
 def require_shared(output_dir: Path) -> None:
     """Each rank reads checkpoints, and with sharding writes a part of them."""
     marker = on_first_rank(lambda: _aside(output_dir / "shared").name)
@@ -79,20 +91,25 @@ def _written(target: Path, inside: Path, write: WriteFiles, facts: Mapping[str, 
     """A hidden folder that holds every rank's files, synced, and their manifest."""
     partial = inside / on_first_rank(lambda: _aside(target).name)
 
-    def write_mine() -> dict[str, Any]:
-        mine = partial / f"rank-{uuid.uuid4().hex}"
+    mine = partial / f"rank-{uuid.uuid4().hex}"
+
+    def make_mine() -> None:
         with writing(target):
             mine.mkdir(parents=True)
-            write(mine)
+
+    def write_mine() -> FileEntries:
+        with writing(target):
+            known = write(mine) or {}
             files = {}
             for path in sorted(mine.iterdir()):
                 sync_entry(path)
-                files[path.name] = describe_file(path)
+                files[path.name] = known.get(path.name) or describe_file(path)
                 path.replace(partial / path.name)
             mine.rmdir()
         return files
 
     try:
+        together(make_mine)  # `write` may talk to the other ranks, so all begin it or none
         files = {name: entry for listed in together(write_mine) for name, entry in listed.items()}
         on_first_rank(lambda: write_manifest(partial, files, facts))
         yield partial

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from paddle_trainers import __version__
 from paddle_trainers.console import notice
@@ -16,13 +16,19 @@ MANIFEST = "manifest.json"
 SETTINGS_FILE = "training_args.json"
 PROGRESS_FILE = "progress.json"
 STATE_FILE = "trainer_state.json"
+OPTIMIZER_PREFIX = "optimizer-"
+
+FileEntry: TypeAlias = dict[str, int | str]  # a file's size and checksum
+FileEntries: TypeAlias = dict[str, FileEntry]
+# Checks the files of a folder that these entries list, and raises Damaged.
+CheckFiles: TypeAlias = Callable[[Path, FileEntries], None]
 
 
 class Damaged(UserError):
     """A folder's files are not the ones that its manifest lists."""
 
 
-def describe_file(path: Path) -> dict[str, Any]:
+def describe_file(path: Path) -> FileEntry:
     digest = hashlib.sha256()
     with path.open("rb") as stream:
         while block := stream.read(2**22):
@@ -55,14 +61,19 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def verify(folder: Path) -> dict[str, Any]:
-    """The manifest, once every file that it lists is known to be unchanged."""
-    manifest = read_manifest(folder)
-    for name, expected in manifest["files"].items():
+def check_files(folder: Path, entries: FileEntries) -> None:
+    for name, expected in entries.items():
         if not (folder / name).is_file():
             raise Damaged(f"{folder} is damaged: {name} is missing.")
         if describe_file(folder / name) != expected:
             raise Damaged(f"{folder} is damaged: {name} does not match its checksum.")
+
+
+def verify(folder: Path, check: CheckFiles = check_files, *, optimizer: bool = True) -> dict[str, Any]:
+    """The manifest, once the files that it lists are known to be unchanged: all, or those but the `optimizer`'s."""
+    manifest = read_manifest(folder)
+    files = manifest["files"]
+    check(folder, {name: files[name] for name in files if optimizer or not name.startswith(OPTIMIZER_PREFIX)})
     return manifest
 
 
@@ -81,21 +92,26 @@ def is_foreign(folder: Path) -> bool:
     return not (folder / MANIFEST).exists() and any(any(folder.glob(mark)) for mark in marks)
 
 
-def whole_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
+def is_from_split_run(folder: Path) -> bool:
+    """Whether PaddleNLP wrote this checkpoint for one of our runs."""
+    return is_foreign(folder) and (folder / PROGRESS_FILE).exists()
+
+
+def whole_checkpoint(output_dir: Path, named: Path | None, check: CheckFiles = check_files) -> Path | None:
     """The named checkpoint, or else the newest whole one, once its files are checked."""
     if named is None:
-        return newest_whole_checkpoint(output_dir)
-    verify_checkpoint(named)
+        return newest_whole_checkpoint(output_dir, check)
+    verify_checkpoint(named, check)
     return named
 
 
-def newest_whole_checkpoint(output_dir: Path) -> Path | None:
+def newest_whole_checkpoint(output_dir: Path, check: CheckFiles = check_files) -> Path | None:
     """None if there is no checkpoint. A damaged one is named and passed over."""
     problems: list[Damaged] = []
     for step in reversed(checkpoint_steps(output_dir)):
         folder = checkpoint_folder(output_dir, step)
         try:
-            verify_checkpoint(folder)
+            verify_checkpoint(folder, check)
         except Damaged as error:
             problems.append(error)
             continue
@@ -109,15 +125,15 @@ def newest_whole_checkpoint(output_dir: Path) -> Path | None:
     return None
 
 
-def split_model_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
+def paddlenlp_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
     """The same for a run whose checkpoints PaddleNLP writes. They have no checksums, and we add progress.json last."""
     steps = reversed(checkpoint_steps(output_dir))
     folders = [named] if named else [checkpoint_folder(output_dir, step) for step in steps]
     for folder in folders:
         if (folder / MANIFEST).exists():
             raise UserError(
-                f"{folder} is from a run that did not split the model, and only such a run can resume it. To go on "
-                "from its weights, give it as model_name_or_path with another output_dir."
+                f"{folder} is not in PaddleNLP's format, which this run's settings ask for. To go on from its weights, "
+                "give it as model_name_or_path with another output_dir."
             )
         if (folder / PROGRESS_FILE).exists():
             return folder
@@ -127,15 +143,20 @@ def split_model_checkpoint(output_dir: Path, named: Path | None) -> Path | None:
     return None
 
 
-def verify_checkpoint(folder: Path) -> dict[str, Any]:
+def verify_checkpoint(folder: Path, check: CheckFiles = check_files) -> dict[str, Any]:
     if not folder.is_dir():
         raise UserError(f"There is no checkpoint at {folder}. Check resume_from_checkpoint.")
+    if is_from_split_run(folder):
+        raise UserError(
+            f"{folder} holds PaddleNLP's own pickled state, from a run that split the model. To resume it, keep that "
+            "run's settings, and name it as the arguments' resume_from_checkpoint."
+        )
     if is_foreign(folder):
         raise UserError(
             f"{folder} holds PaddleNLP's own pickled state, which this run cannot resume. To go on from its weights, "
             "give it as model_name_or_path (or lora_path) with another output_dir."
         )
-    manifest = verify(folder)
+    manifest = verify(folder, check)
     if manifest.get("kind") != "checkpoint":
         raise UserError(f"{folder} holds final weights, not a checkpoint. Name one of its checkpoint-N folders.")
     return manifest

@@ -47,13 +47,14 @@ def load_part(args: TrainingArguments, dtype: str) -> PretrainedModel:
     overrides = {key: getattr(args, key) for key in _CONFIG_KEYS}
     overrides["dtype"] = dtype
     overrides["seq_length"] = args.max_length
-    overrides["tensor_parallel_output"] = False  # Evaluation needs each token's whole row of logits.
+    overrides["tensor_parallel_output"] = False  # The loss and the accuracy take each token's whole row of logits.
     config = family.paddle_config(settings, folder, overrides)
     if not isinstance(config, model_class.config_class):
         raise UserError(
             f"{folder} holds a {family.model_type!r} model with a feature that PaddleNLP's class lacks, such as a "
             f"sliding window or a head_dim of its own. {_ADVICE}"
         )
+    _check_sizes(config, folder)
     with dtype_guard(dtype):
         model = model_class(config)
     if args.continue_training:
@@ -70,6 +71,21 @@ def _model_class(family: ModelFamily, folder: Path, *, pipeline: bool) -> type[P
             f"{folder} holds a {family.model_type!r} model, for which PaddleNLP has no {suffix} class. {_ADVICE}"
         )
     return model_class
+
+
+def _check_sizes(config: PretrainedConfig, folder: Path) -> None:
+    ranks = config.tensor_parallel_degree
+    for key in ("num_attention_heads", "num_key_value_heads", "intermediate_size"):
+        if ranks > 1 and getattr(config, key) % ranks:
+            raise UserError(
+                f"tensor_parallel_degree={ranks} does not divide the {key} of {folder}, which is "
+                f"{getattr(config, key)}. Choose a degree that does, or use sharding."
+            )
+    if config.pipeline_parallel_degree > config.num_hidden_layers:
+        raise UserError(
+            f"pipeline_parallel_degree={config.pipeline_parallel_degree} is more than the {config.num_hidden_layers} "
+            f"layers of {folder}. Lower it."
+        )
 
 
 def _whole_weights(family: ModelFamily, folder: Path, config: PretrainedConfig) -> Iterator[NamedArray]:

@@ -20,8 +20,9 @@ def main(argv: list[str]) -> int:
     run_manifest = _verified_manifest(run)
 
     from paddle_trainers.checkpoint.export import export_run
+    from paddle_trainers.parallel.process import on_the_cpu
 
-    with staged(target) as partial:
+    with staged(target) as partial, on_the_cpu():
         partial.mkdir()
         export_run(run, partial, adapter=args.adapter, chat=run_manifest.get("chat"), revision=args.revision)
     say(f"Wrote {printable(args.to)}, for {'peft' if args.adapter else 'transformers'}.")
@@ -59,7 +60,7 @@ def _verified_manifest(run: Path) -> dict[str, Any]:
         raise UserError(f"There is no folder {run}. Name a run's output_dir, or one of its checkpoints.")
     newest = max(manifest.checkpoint_steps(run), default=None)
     if (run / manifest.MANIFEST).exists():
-        run_manifest = manifest.verify(run)
+        run_manifest = manifest.verify(run, optimizer=False)
         step = run_manifest["step"]
         if newest and newest > step:
             notice(f"These are the weights of step {step}, and checkpoint-{newest} is from a later step.")

@@ -33,7 +33,9 @@ def main(argv: list[str]) -> int:
     from paddle_trainers.jobs.generate import GenerationRequest, print_generations
 
     source = args.prompt if args.input is None else args.input
-    print_generations(GenerationRequest(model, source, data, settings, trained_on_chat, args.batch_size, args.seed))
+    print_generations(
+        GenerationRequest(model, source, data, settings, trained_on_chat, args.batch_size, args.seed, args.dtype)
+    )
     return 0
 
 
@@ -51,6 +53,9 @@ def _parser() -> options.KeyParser:
     parser.add_argument("--revision", help=keys_of(FinetuneSettings)["revision"].help)
     parser.add_argument("--batch_size", type=options.flag_type(int), default=16)
     parser.add_argument("--seed", type=options.flag_type(int), default=42, help="for sampling")
+    parser.add_argument(
+        "--dtype", choices=("float32", "bfloat16", "float16"), help="of the weights on a GPU; by default half precision"
+    )
     parser.add_keys(FinetuneSettings, _KEYS)
     parser.keep_abbreviation("--c", "--chat_template")
     return parser

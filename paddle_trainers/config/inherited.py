@@ -3,6 +3,8 @@
 PaddleNLP declares their defaults and types. A key of TrainingArguments is honoured unless a list here has it.
 """
 
+from collections.abc import Sequence
+
 from paddle_trainers.config.checks import above, at_least, must_be, one_of, share_below, valid_seed
 from paddle_trainers.config.keys import Effect, Key
 
@@ -24,6 +26,7 @@ INHERITED_KEYS = (
     Key("warmup_steps", check=at_least(0), effects=Effect.CHANGES_TRAINING),
     Key("warmup_ratio", effects=Effect.CHANGES_TRAINING),
     Key("weight_decay", check=at_least(0), effects=Effect.CHANGES_TRAINING),
+    Key("amp_master_grad", effects=Effect.CHANGES_TRAINING),
     Key("max_grad_norm", check=at_least(0), effects=Effect.CHANGES_TRAINING),
     Key("adam_beta1", check=share_below(1), effects=Effect.CHANGES_TRAINING),
     Key("adam_beta2", check=share_below(1), effects=Effect.CHANGES_TRAINING),
@@ -60,16 +63,11 @@ HARMLESS = (
     "skip_profile_timer",
     "skip_memory_metrics",
 )
-# Refused unless the run is handed to PaddleNLP's own parallel code.
-PADDLENLP_ONLY = (
-    "amp_master_grad",
+# These are about PaddleNLP's checkpoint files, or give the optimizer a state that only those hold.
+_PADDLENLP_CHECKPOINT_KEYS = (
     "save_sharded_model",
     "load_sharded_model",
-    "sequence_parallel",
-    "refined_recompute",
-    "fuse_sequence_parallel_allreduce",
     "sharding_parallel_config",
-    "data_parallel_config",
     "save_on_each_node",
     "use_async_save",
     "ordered_save_group_size",
@@ -78,6 +76,14 @@ PADDLENLP_ONLY = (
     "ignore_load_lr_and_optim",
     "ignore_save_lr_and_optim",
     "save_sharding_stage1_model_include_freeze_params",
+)
+# Refused unless the run is handed to Paddle's fleet.
+PADDLENLP_ONLY = (
+    "sequence_parallel",
+    "refined_recompute",
+    "fuse_sequence_parallel_allreduce",
+    "data_parallel_config",
+    *_PADDLENLP_CHECKPOINT_KEYS,
 )
 # Refused, but at their defaults.
 REFUSED = (
@@ -108,15 +114,36 @@ SCRIPT_KEYS_WITHOUT_EFFECT = ("save_generation_output", "flash_mask", "fuse_atte
 SCRIPT_KEYS_NOT_OFFERED = ("pissa", "vera", "lokr", "prefix_tuning", "reft", "use_mora")
 
 
+def sharding_options(args: object) -> list[str]:
+    """`sharding` is text as the user gives it, and a list once PaddleNLP has read it."""
+    sharding = getattr(args, "sharding", "")
+    return [option.value for option in sharding] if isinstance(sharding, list) else str(sharding).split()
+
+
 def model_parallel_mode(args: object) -> str | None:
-    """The setting that splits the model itself over ranks, which hands the run to PaddleNLP's own code."""
+    """The setting that splits the model itself over ranks, which hands the run to Paddle's fleet.
+
+    Stage 2 is ours, unless a setting asks for something that only the fleet's has.
+    """
     for name in ("tensor_parallel_degree", "pipeline_parallel_degree"):
         degree = getattr(args, name, 1)
         if degree > 1:
             return f"{name}={degree}"
-    sharding = getattr(args, "sharding", "")
-    if isinstance(sharding, list):  # it is text as the user gives it, and a list once PaddleNLP has read it
-        sharding = " ".join(option.value for option in sharding)
-    if "stage2" in str(sharding) or "stage3" in str(sharding):
-        return f"sharding={sharding}"
-    return None
+    options = sharding_options(args)
+    sharding = f"sharding={' '.join(options)}"
+    if "stage3" in options or ("stage2" in options and "offload" in options):
+        return sharding
+    reason = _first_set(args, PADDLENLP_ONLY) or _first_set(args, ["paddlenlp_checkpoints"])
+    return f"{sharding} with {reason}" if "stage2" in options and reason else None
+
+
+def has_paddlenlp_checkpoints(args: object) -> bool:
+    """Whether PaddleNLP saves and loads the run, in its own files."""
+    asked = _first_set(args, ["paddlenlp_checkpoints", *_PADDLENLP_CHECKPOINT_KEYS])
+    is_fleets_stage2 = "stage2" in sharding_options(args)
+    is_offloaded = "offload" in sharding_options(args)
+    return bool(model_parallel_mode(args) and (asked or is_fleets_stage2 or is_offloaded))
+
+
+def _first_set(args: object, names: Sequence[str]) -> str | None:
+    return next((name for name in names if getattr(args, name, None)), None)

@@ -18,7 +18,10 @@ class ModelSettings(Settings):
     )
     tokenizer_name_or_path: str | None = key(None, "The same for the tokenizer. By default the model's.")
     continue_training: bool = key(True, "Start from the model's weights. With false they are random.")
-    use_flash_attention: bool = key(False, "On the stock path on a GPU, use flash attention.")
+    use_flash_attention: bool | None = key(
+        None,
+        "On the stock path on a GPU, use flash attention. By default it is on where the model is split over ranks.",
+    )
     pad_to_multiple_of: int | None = key(
         None, "Pad batches to a multiple of this length. The fast path runs no padding.", check=at_least(1)
     )

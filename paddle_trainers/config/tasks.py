@@ -185,6 +185,6 @@ class TaskSettings(Settings):
 def refuse_split_model(args: object, task: str) -> None:
     if task in ROW_TASKS and model_parallel_mode(args):
         raise UserError(
-            f"task={task} does not run with tensor or pipeline parallelism, or with sharding stage 2 or 3. Use data "
-            "parallelism, sharding=stage1 or sequence_parallel_size."
+            f"task={task} does not run with tensor or pipeline parallelism, or with sharding stage 3. Use data "
+            "parallelism, sharding=stage1 or stage2, or sequence_parallel_size."
         )

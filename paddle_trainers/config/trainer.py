@@ -64,6 +64,12 @@ class TrainerSettings(GenerationSettings):
         tasks=("causal_lm", *ROW_TASKS),
         page="sequence-parallel.md",
     )
+    paddlenlp_checkpoints: bool = key(
+        False,
+        "Under sharding stage 2 or 3, tensor or pipeline parallelism, save and resume PaddleNLP's own files.",
+        tasks=("causal_lm",),
+        page="parallel.md",
+    )
 
     eval_on_start: bool = key(False, "Also evaluate before the first step.")
     early_stopping_patience: int | None = key(

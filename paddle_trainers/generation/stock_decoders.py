@@ -7,6 +7,7 @@ import numpy as np
 from paddle_trainers.data.batching.batches import padded
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.decoders import Prompts, pick_rows
+from paddle_trainers.runners.stock import plain_attention
 
 Tensor: TypeAlias = paddle.Tensor
 
@@ -37,14 +38,15 @@ class StockDecoder:
         parts = [ids, self.mask, positions[:, -ids.shape[1] :]]
         uploaded = paddle.to_tensor(np.concatenate(parts, axis=1))
         input_ids, attention_mask, position_ids = uploaded.split([part.shape[1] for part in parts], axis=1)
-        outputs = self.model(
-            input_ids=input_ids,
-            attention_mask=attention_mask,
-            position_ids=position_ids,
-            past_key_values=self.past_key_values,
-            use_cache=True,
-            return_dict=True,
-        )
+        with plain_attention(self.model):
+            outputs = self.model(
+                input_ids=input_ids,
+                attention_mask=attention_mask,
+                position_ids=position_ids,
+                past_key_values=self.past_key_values,
+                use_cache=True,
+                return_dict=True,
+            )
         self.past_key_values = outputs.past_key_values
         return outputs.logits[:, -1]
 

@@ -15,6 +15,8 @@ from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.seq2seq import Seq2SeqTokenizer, check_seq2seq_settings
 from paddle_trainers.data.tokenizer.template import chosen_template
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
 from paddle_trainers.generation.generator import Generator
 from paddle_trainers.models.config import context_length
 from paddle_trainers.models.families import family_of
@@ -31,6 +33,7 @@ class GenerationRequest:
     trained_on_chat: bool | None  # whether a run trained through a chat template; None for any other model
     batch_size: int
     seed: int
+    dtype: str | None = None  # of the weights
 
 
 def print_generations(request: GenerationRequest) -> None:
@@ -48,7 +51,8 @@ def print_generations(request: GenerationRequest) -> None:
     stop_ids = prompts.stop_ids(request.data, tokenizer, chat=chat)
 
     process.use_threads(request.settings.threads)
-    generator = Generator(load_model(request.model, frozen=True), request.settings, request.seed)
+    model = load_model(request.model, dtype=_weights_dtype(request.dtype), frozen=True)
+    generator = Generator(model, request.settings, request.seed)
     with progress("Generating", len(examples), "row") as bar:
         for batch in chunks(examples, request.batch_size):
             generated = generator.generate([example.prompt_ids for example in batch], stop_ids)
@@ -56,6 +60,15 @@ def print_generations(request: GenerationRequest) -> None:
                 text = tokenizer.decode(token for token in ids if token not in stop_ids)
                 print(_output(request.source, example, text), flush=True)
             bar.update(len(batch))
+
+
+def _weights_dtype(asked: str | None) -> str:
+    """A GPU holds the weights in half precision. bfloat16 begins with compute capability 8."""
+    if not paddle.get_device().startswith("gpu"):
+        if asked not in (None, "float32"):
+            raise UserError(f"--dtype {asked} is for a GPU, and this is a {paddle.get_device()}. Remove it.")
+        return "float32"
+    return asked or ("bfloat16" if paddle.device.cuda.get_device_capability()[0] >= 8 else "float16")
 
 
 def _uses_chat(request: GenerationRequest, tokenizer: TextTokenizer) -> bool:

@@ -41,8 +41,7 @@ def causal_lm_inputs(args: FinetuneArguments) -> JobInputs:
     )
     if not (added.new or starts_from_adapter(args)):  # either may give the model more tokens than its config has
         _check_vocabulary(datasets, config.get("vocab_size"))
-    # PaddleNLP's pipeline and sequence parallelism need batches of one shape.
-    is_fixed = args.pad_to_max_length or args.sequence_parallel or args.pipeline_parallel_degree > 1
+    is_fixed = args.pad_to_max_length or args.sequence_parallel  # which needs batches of one shape
     collator = Collator(tokenizer.pad_id, settings.max_length if is_fixed else None, args.pad_to_multiple_of or 1)
     model = build_model(args, added)
     _check_vocabulary(datasets, getattr(model.config, "vocab_size", None))
@@ -73,8 +72,6 @@ def seq2seq_inputs(args: FinetuneArguments) -> JobInputs:
 
 
 def _metrics(args: FinetuneArguments) -> list[str]:
-    if args.pipeline_parallel_degree > 1:
-        return ["loss", "ppl"]
     if args.eval_with_do_generation and not args.prediction_loss_only:
         return ["loss", "ppl", "accuracy", "rouge1", "rouge2", "rougel", "bleu4"]
     return ["loss", "ppl", "accuracy"]

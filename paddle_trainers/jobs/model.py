@@ -25,11 +25,11 @@ def build_model(args: FinetuneArguments, tokens: AddedTokens | None = None) -> p
     if mode:
         run_quantization(args)
         if _has_adapters(args):
-            raise UserError(f"An adapter or LoRA does not run with {mode}. Use data parallelism or sharding=stage1.")
+            raise UserError(f"An adapter or LoRA does not run with {mode}. Use data parallelism or sharding=stage2.")
         if args.tensor_parallel_degree > 1 or args.pipeline_parallel_degree > 1:
             reseed(args.seed)
             return load_part(args, weight_dtype(args))
-    model = load_starting_model(args, use_flash_attention=args.use_flash_attention)
+    model = load_starting_model(args, use_flash_attention=bool(args.use_flash_attention))
     return with_adapters(with_lora(model, args, tokens), args)
 
 
@@ -75,7 +75,7 @@ def run_quantization(args: FinetuneArguments) -> Quantization | None:
     quantization = choose_quantization(folder, wanted)
     mode = model_parallel_mode(args)
     if quantization and mode:
-        raise UserError(f"A quantized model does not run with {mode}. Use data parallelism or sharding=stage1.")
+        raise UserError(f"A quantized model does not run with {mode}. Use data parallelism or sharding=stage2.")
     if quantization and args.do_train and not _has_adapters(args):
         raise UserError("Quantized weights cannot be trained. Set lora to true, or use an unquantized model.")
     return quantization

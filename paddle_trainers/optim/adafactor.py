@@ -7,7 +7,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.adafactor import AdafactorStep
 from paddle_trainers.kernels.dispatch import kernels_for
-from paddle_trainers.optim.adamw import gradient_norm
+from paddle_trainers.optim.clipping import clip_factor
 
 ProgramBlock: TypeAlias = paddle.base.framework.Block  # Paddle's hooks take one, and ours ignore it
 
@@ -28,8 +28,6 @@ class Adafactor(paddle.optimizer.Optimizer):
     `apply_decay_param_fun` takes a parameter's `name`, and `multi_precision` keeps float32 copies of 16-bit
     weights, both as for AdamW.
     """
-
-    known_norm: float | None = None  # of the present gradients; saves a pass over them
 
     def __init__(
         self,
@@ -79,14 +77,12 @@ class Adafactor(paddle.optimizer.Optimizer):
         trained = [parameter for parameter in self._parameter_list if not parameter.stop_gradient]
         parameters = [parameter for parameter in trained if parameter.grad is not None]
         if isinstance(self._grad_clip, paddle.nn.ClipGradByGlobalNorm) and all(map(_clips_as_read, parameters)):
-            norm = gradient_norm(parameters) if self.known_norm is None else self.known_norm
-            clip = self._grad_clip.clip_norm / max(norm, self._grad_clip.clip_norm)
+            clip = clip_factor(self._grad_clip, parameters)
             self._create_accumulators(None, parameters)
             for parameter in parameters:
                 self._update(parameter, parameter.grad, clip)
         else:
             super().step()
-        self.known_norm = None
 
     def _append_optimize_op(self, block: ProgramBlock, param_and_grad: tuple[paddle.Tensor, paddle.Tensor]) -> None:
         """Paddle's hook for one parameter's update, after it has clipped the gradient."""

@@ -5,24 +5,12 @@ from collections.abc import Sequence
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.kernels.operands import AdamState, AdamStep
-from paddle_trainers.sums import Sum
-
-
-def squared_norm(parameters: Sequence[paddle.Tensor]) -> Sum:
-    """Of their gradients."""
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    half_types = [gradient.dtype for gradient in gradients if gradient.dtype != paddle.float32]
-    return kernels_for(half_types[0] if half_types else "float32").sum_of_squares(gradients)
-
-
-def gradient_norm(parameters: Sequence[paddle.Tensor]) -> float:
-    return float(squared_norm(parameters)) ** 0.5
+from paddle_trainers.optim.clipping import clip_factor
 
 
 class FusedAdamW(paddle.optimizer.AdamW):
     """For float32 parameters in one group. Its state is AdamW's, so either can resume the other's run."""
 
-    known_norm: float | None = None  # of the present gradients; saves a pass over them
     _gradients_are_zero = False
 
     @staticmethod
@@ -44,10 +32,9 @@ class FusedAdamW(paddle.optimizer.AdamW):
             beta1=self._beta1,
             beta2=self._beta2,
             epsilon=self._epsilon,
-            clip=self._clip_factor(parameters),
+            clip=clip_factor(self._grad_clip, parameters),
         )
         kernels_for().adamw([self._state_of(parameter) for parameter in parameters], step)
-        self.known_norm = None
         self._gradients_are_zero = True
 
     def clear_grad(self, set_to_zero: bool = True, **kwargs: object) -> None:
@@ -69,9 +56,3 @@ class FusedAdamW(paddle.optimizer.AdamW):
     def _decay_of(self, parameter: paddle.Tensor) -> float:
         decays = self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name)
         return self._weight_decay if decays else 0.0
-
-    def _clip_factor(self, parameters: Sequence[paddle.Tensor]) -> float:
-        if self._grad_clip is None:
-            return 1.0
-        norm = gradient_norm(parameters) if self.known_norm is None else self.known_norm
-        return self._grad_clip.clip_norm / max(norm, self._grad_clip.clip_norm)

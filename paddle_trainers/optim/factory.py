@@ -9,6 +9,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.optim.adafactor import Adafactor
 from paddle_trainers.optim.adamw import FusedAdamW
 from paddle_trainers.optim.schedules import make_schedule, schedule_name
+from paddle_trainers.parallel.parts import STAGE3_PREFIX
 
 # isort: split
 from paddlenlp.trainer import Trainer, TrainingArguments
@@ -35,7 +36,7 @@ def decay_rule(model: paddle.nn.Layer) -> Callable[[str], bool]:
         is_weight_matrix = parameter.ndim > 1 and "bias" not in path and "norm" not in path.lower()
         if getattr(parameter, "decays", is_weight_matrix):
             decayed.add(parameter.name)
-    return lambda name: name in decayed
+    return lambda name: name.removeprefix(STAGE3_PREFIX) in decayed
 
 
 def make_optimizer(
@@ -57,7 +58,7 @@ def make_optimizer(
         optimizer_class = Adafactor
     else:
         optimizer_class, options = Trainer.get_optimizer_cls_and_kwargs(args)
-        if optimizer_class is paddle.optimizer.AdamW and not args.use_hybrid_parallel and FusedAdamW.fits(parameters):
+        if optimizer_class is paddle.optimizer.AdamW and FusedAdamW.fits(parameters):
             optimizer_class = FusedAdamW
     if any(parameter.dtype != paddle.float32 for parameter in parameters):
         options["multi_precision"] = True

@@ -7,6 +7,8 @@ import os
 import platform
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +62,19 @@ def use_threads(count: int | None = None) -> int:
     if paddle.get_device() == "cpu":
         keep_freed_memory()
     return count
+
+
+@contextmanager
+def on_the_cpu() -> Iterator[None]:
+    """For work that only moves weights, and should take none of a GPU's memory."""
+    from paddle_trainers.framework import paddle
+
+    device = paddle.get_device()
+    paddle.set_device("cpu")
+    try:
+        yield
+    finally:
+        paddle.set_device(device)
 
 
 @cache

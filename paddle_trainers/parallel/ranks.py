@@ -7,9 +7,6 @@ from paddle_trainers import sums
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 
-# isort: split
-from paddle.distributed.fleet.utils import hybrid_parallel_util
-
 T = TypeVar("T")
 dist = paddle.distributed
 
@@ -55,5 +52,5 @@ def on_first_rank(action: Callable[[], T]) -> T:
     return cast(T, results[0])
 
 
-def average_gradients(parameters: Sequence[paddle.Tensor]) -> None:
-    hybrid_parallel_util.fused_allreduce_gradients(list(parameters), None)
+def any_rank(value: bool) -> bool:
+    return add_up([value])[0] > 0

@@ -16,7 +16,7 @@ from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.runners.neftune import add_noise, embed_with_noise
 from paddle_trainers.runners.options import CPU_GROUP_TOKENS, ForwardOptions
 from paddle_trainers.runners.sharded import sharded_loss
-from paddle_trainers.runners.stock import logits_of, stock_inputs
+from paddle_trainers.runners.stock import attention_inputs, logits_of
 from paddle_trainers.runners.token_loss import combine, loss_from_hidden, loss_from_logits
 from paddle_trainers.totals import Totals
 
@@ -66,7 +66,13 @@ def _training_flops(model: FastLanguageModel, rows: UnpaddedBatch) -> int:
 
 def run_stock(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> tuple[Totals, np.ndarray]:
     """Through the model's own `forward`."""
-    inputs = stock_inputs(batch)
+    with attention_inputs(model, batch, options.dtype) as inputs:
+        return _run_stock(model, batch, inputs, options)
+
+
+def _run_stock(
+    model: paddle.nn.Layer, batch: Batch, inputs: dict[str, paddle.Tensor], options: ForwardOptions
+) -> tuple[Totals, np.ndarray]:
     real = real_positions(batch)
     del inputs["labels"]
     labels = as_array(batch["labels"]).astype(np.int64).ravel()

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paddle_trainers import sums
-from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
 from paddle_trainers.data.batching.batches import Batch, as_array, real_positions
 from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.data.batching.row_accuracy import right_rows
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.errors import UserError
 from paddle_trainers.generation.generator import Generator
+from paddle_trainers.parallel.ranks import any_rank
 from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.runners.stock import plain_attention
 from paddle_trainers.tasks.base import Prediction, PredictionStep, Task, TaskContext
 from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.tasks.text_outputs import TextScorer, decode, text_record
@@ -62,24 +64,24 @@ class LanguageModelTask(Task):
         """As `predict`, where the predictions are generated."""
 
     def _check_loss_settings(self) -> None:
-        other_loss = model_parallel_mode(self.args)
-        if other_loss is None and self.context.custom_loss:
-            other_loss = "a custom criterion or compute_loss"
-        if other_loss is None:
-            return
-        for name in ("label_smoothing", "neftune"):
-            if getattr(self.settings, name):
-                raise UserError(
-                    f"{name} is part of this trainer's own loss, which is not used with {other_loss}. Remove it."
-                )
-        if self.settings.accuracy_unit != "token":
+        is_pipeline = self.args.pipeline_parallel_degree > 1
+        mode = model_parallel_mode(self.args)
+        custom = "a custom criterion or compute_loss" if self.context.custom_loss else None
+        if custom and is_pipeline:
+            raise UserError(f"A pipeline does not run {custom}. Remove it, or split the model in another way.")
+        for name, obstacle in {"label_smoothing": custom, "neftune": custom or mode}.items():
+            if obstacle and getattr(self.settings, name):
+                raise UserError(f"{name} is part of this trainer's own pass, which {obstacle} replaces. Remove it.")
+        if self.settings.accuracy_unit != "token" and (custom or is_pipeline):
             raise UserError(
-                f"accuracy_unit needs each step's predictions, which {other_loss} does not give. Remove it."
+                f"accuracy_unit needs each step's predictions, which {custom or mode} does not give. Remove it."
             )
 
     def set_generation(self, generates: bool) -> None:
         if generates and self.args.pipeline_parallel_degree > 1:
             raise UserError("Generation does not run under pipeline parallelism. Turn eval_with_do_generation off.")
+        if generates and self.args.sequence_parallel:
+            raise UserError("Generation does not run with sequence_parallel. Turn eval_with_do_generation off.")
         self.generates = generates
 
     # The loss
@@ -98,11 +100,13 @@ class LanguageModelTask(Task):
         supervised = self.count(batch).supervised
         if not supervised:
             return Totals()
-        with options.autocast():
-            total = self.context.custom_loss(self.model, self.model_inputs(batch)).astype("float32").mean() * supervised
-        if options.scale is not None:
-            options.clock.switch("backward")
-            (total * options.scale).backward()
+        model = self.context.split_model or self.model
+        with plain_attention(self.model):  # the loss is given the batch's mask as it is
+            with options.autocast():
+                total = self.context.custom_loss(model, self.model_inputs(batch)).astype("float32").mean() * supervised
+            if options.scale is not None:
+                options.clock.switch("backward")
+                (total * options.scale).backward()
         padding = int((~real_positions(batch)).sum())
         loss = sums.total(total)
         return Totals(objective=loss, nll=loss, padded_tokens=padding)
@@ -142,7 +146,10 @@ class LanguageModelTask(Task):
         return Prediction.of(totals, predictions, labels)
 
     def generate(self, prompts: Prompts, options: ForwardOptions) -> TokenRows:
-        generator = Generator(self.model, self.settings, self.args.seed, options.dtype, path=self.context.path)
+        lockstep = any_rank if "stage3" in sharding_options(self.args) else None  # each pass gathers the weights
+        generator = Generator(
+            self.model, self.settings, self.args.seed, options.dtype, path=self.context.path, any_rank=lockstep
+        )
         with options.autocast():
             return generator.generate(prompts.ids, prompts.stop_ids)
 

@@ -74,7 +74,7 @@ class AdapterTrainer(BaseTrainer):
             raise UserError(f"{type(self).__name__} needs either model or model_init. Pass one of the two.")
         if args and model_parallel_mode(args):
             raise UserError(
-                f"Adapters do not run with {model_parallel_mode(args)}. Use data parallelism or sharding=stage1."
+                f"Adapters do not run with {model_parallel_mode(args)}. Use data parallelism or sharding=stage2."
             )
         if model_init and trainer_kwargs.get("optimizers", (None, None)) != (None, None):
             raise UserError("model_init makes new weights, which the given optimizers would not train. Remove either.")

@@ -12,11 +12,12 @@ from paddlenlp.trainer import TrainingArguments
 from paddle_trainers.callbacks.reporters import check_reporters
 from paddle_trainers.config.checks import above, at_least
 from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.optim.schedules import schedule_name
-from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
+from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, has_flash_attention
 from paddle_trainers.trainers.selection import prefers_lower
 
 
@@ -29,6 +30,7 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
 
     if TYPE_CHECKING:  # fields of PaddleNLP's class that are read here before they are set
         sharding: str = ""
+        use_flash_attention: bool | None = None
         greater_is_better: bool | None = None
         lr_scheduler_type: str = "linear"
         do_eval: bool = False
@@ -43,6 +45,10 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
         self._choose_device()
         self._fall_back()
         check_inherited(self)
+        if self.use_flash_attention is None:
+            self.use_flash_attention = bool(
+                model_parallel_mode(self) and (self.bf16 or self.fp16) and has_flash_attention()
+            )
         self._check_ranks()
         if self.pipeline_parallel_degree > 1:  # a pipeline takes batches of one size
             self.per_device_eval_batch_size = self.per_device_train_batch_size * self.gradient_accumulation_steps
@@ -99,6 +105,7 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
             turned_off.append(f"sharding={self.sharding} (there is one process)")
             self.sharding = ""
             self.sharding_parallel_config = ""
+            self.paddlenlp_checkpoints = False
         fall_back_on_cpu(self, also=turned_off)
 
     def _check_ranks(self) -> None:

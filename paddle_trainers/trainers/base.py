@@ -1,39 +1,31 @@
 """The one training loop: PaddleNLP's, fed whole planned steps, and counted in sums.
 
 `BaseTrainer` overrides the hooks of PaddleNLP's Trainer, and hands the work to what it holds: a `Task`, which knows
-the loss, and a `Checkpointer`, which knows the files.
+the loss, `Steps`, which know the gradients, and a `Checkpointer`, which knows the files.
 """
 
-import math
 import time
 from abc import ABCMeta
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from typing_extensions import Unpack
 
 from paddle_trainers.framework import paddle
 
 # isort: split
 from paddlenlp.trainer import (
-    PrinterCallback,
-    ProgressCallback,
     Trainer,
-    TrainerCallback,
     TrainerControl,
-    TrainerState,
     TrainingArguments,
 )
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput, TrainOutput
 
-from paddle_trainers import sums
 from paddle_trainers.adapters.modules import adapters_of
-from paddle_trainers.callbacks.benchmark import BenchmarkCallback
 from paddle_trainers.callbacks.progress import TerminalProgress
-from paddle_trainers.callbacks.reporters import patch_reporter
 from paddle_trainers.callbacks.run_log import RunLog
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder
@@ -42,23 +34,24 @@ from paddle_trainers.checkpoint.identity import model_identity, stored_settings,
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
-from paddle_trainers.data.batching.batches import Batch, as_array
+from paddle_trainers.data.batching.batches import Batch
 from paddle_trainers.data.batching.loaders import Dataset, EvaluationBatches, MicroBatch, StreamSteps
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.patches import patch_layer_norms
 from paddle_trainers.optim import factory
-from paddle_trainers.optim.adamw import FusedAdamW
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.parallel.sequence import sequence_parallel_group
+from paddle_trainers.runners import pipeline
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.sums import Sum
 from paddle_trainers.tasks.base import Prediction, Task, TaskContext
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers import feeding, gradients, selection, startup
-from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation
+from paddle_trainers.trainers import events, feeding, selection, split, startup
+from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
 from paddle_trainers.trainers.inherited import on_cpu
 from paddle_trainers.trainers.interruption import Interruption, exit_for
 from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
+from paddle_trainers.trainers.step import Steps, WholeModelSteps
 
 
 class _TrainerType(ABCMeta):
@@ -83,10 +76,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     lr_scheduler: paddle.optimizer.lr.LRScheduler
     control: TrainerControl
 
-    # The last step's figures, for the logs and the benchmark callback.
-    step_totals: Totals
-    step_rate: float
-    step_norm: float | None
+    steps: Steps  # of the present or last training
+    step_rate: float  # the last step's
     step_extras: Mapping[str, Sum] = {}
 
     @shows_trainer_kwargs
@@ -105,8 +96,10 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.interruption = Interruption()
         self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
         self._path_chosen = False
-        self._loss_scale: float | None = None
+        self._true_settings: dict[str, object] = {}
         super().__init__(model, **{**trainer_kwargs, "args": args})
+        if self.model_parallel:
+            split.prepare_model(model, args, self.settings)
 
         self.task = self.make_task(self._task_context())
         if trainer_kwargs.get("data_collator") is None:
@@ -134,18 +127,18 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def _add_own_callbacks(self) -> None:
         callbacks = self.callback_handler.callbacks
-        given = [callback for callback in callbacks if isinstance(callback, BenchmarkCallback)]
-        self.benchmark = given[0] if given else BenchmarkCallback(profiler_options=self.settings.profiler_options)
+        self.benchmark = events.find_benchmark(callbacks, self.settings.profiler_options)
         self.benchmark.attach(self)
         self.clock = self.benchmark.clock
         self.run_log = RunLog(self.output_dir / "metrics.jsonl")
-        others = [
-            patch_reporter(callback)
-            for callback in callbacks
-            if callback is not self.benchmark and not isinstance(callback, PrinterCallback | ProgressCallback)
+        callbacks[:] = [
+            events.OnEvent(on_optimizer_end=lambda: self.steps.after_update()),  # part of the step, and timed with it
+            self.benchmark,  # before the reporters, so that they find the speed in each log
+            *events.users_callbacks(callbacks, self.benchmark),
+            events.OnEvent(on_epoch_begin=self._begin_epoch, on_optimizer_begin=lambda: self.before_update()),
+            self.run_log,
+            TerminalProgress(self.quiet),
         ]
-        # The benchmark callback comes first, so that the reporters find the speed in each log.
-        callbacks[:] = [self.benchmark, *others, _LoopEvents(self), self.run_log, TerminalProgress(self.quiet)]
         if self.settings.early_stopping_patience:
             callbacks.append(selection.Patience(self.settings.early_stopping_patience))
 
@@ -157,8 +150,20 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     @property
     def model_parallel(self) -> str | None:
-        """The setting that splits the model over ranks, if any. PaddleNLP's own code then runs and saves it."""
+        """The setting that splits the model over ranks, if any. Paddle's fleet then runs it."""
         return model_parallel_mode(self.args)
+
+    @property
+    def step_totals(self) -> Totals:
+        return self.steps.totals
+
+    @property
+    def step_norm(self) -> float | None:
+        return self.steps.norm
+
+    def own_parameters(self) -> list[paddle.Tensor]:
+        """Those whose optimizer state this rank keeps."""
+        return self.steps.own_parameters()
 
     @property
     def has_perplexity(self) -> bool:
@@ -175,7 +180,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def config(self) -> dict[str, object]:
         """Every setting, as JSON values."""
-        return stored_settings(self.args, self.settings)
+        return stored_settings(self.args, self.settings) | self._true_settings
 
     def identity(self) -> dict[str, object]:
         """What must stay the same for a checkpoint to continue this run."""
@@ -197,8 +202,10 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         """On a CPU, bf16 is a matter of our kernels alone: no weight is cast, and Paddle's autocast stays off."""
         if on_cpu():
             self.amp_dtype = "bfloat16"
-        else:
-            super()._wrap_amp_model(args, model)
+            return
+        super()._wrap_amp_model(args, model)
+        if not self.model_parallel:  # with sharding, PaddleNLP has made one that expects the fleet's optimizer
+            self.scaler = paddle.amp.GradScaler(init_loss_scaling=args.scale_loss)
 
     def _choose_path(self) -> None:
         """Looks at the model as it is now, and says once what runs."""
@@ -269,10 +276,15 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         return self.optimizer
 
     def _wrap_model(self, model: paddle.nn.Layer, training: bool = True) -> paddle.nn.Layer:
-        if self.model_parallel or self.args.world_size == 1 or self.args.use_hybrid_parallel:
-            return super()._wrap_model(model, training)
-        # No DataParallel: gradients are exchanged once a step, however the model is run.
-        paddle.distributed.parallel.sync_params_buffers(model)
+        """Only a split model gets the fleet's wrappers. Any other's gradients are exchanged however it is run."""
+        if not training or model is not self.model:
+            return model
+        if self.model_parallel:
+            self.steps = split.SplitModelSteps(self)
+            return super()._wrap_model(model)
+        if self.do_grad_scaling:  # this gives an optimizer that was passed in its master weights
+            paddle.amp.decorate(model, self.optimizer, self.args.fp16_opt_level, self.amp_dtype)
+        self.steps = WholeModelSteps(self)
         return model
 
     def train(
@@ -315,93 +327,51 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if self.settings.eval_on_start and not self.checkpointer.resumed:
             self._evaluate_all(None)
         self._closed_step = self._first_step
-        disable_tqdm = args.disable_tqdm
-        args.disable_tqdm = True  # on resuming, the loop would draw a bar even in a log
-        try:
+        # On resuming, the loop would draw a bar even in a log. With amp_master_grad it would exchange gradients again.
+        float32_gradients = args.amp_master_grad and bool(self.model_parallel)
+        with self._loop_sees(disable_tqdm=True, amp_master_grad=float32_gradients):
             return super()._inner_training_loop(args, model, loader, loader_length, max_steps, epochs, *rest)
+
+    @contextmanager
+    def _loop_sees(self, **values: object) -> Iterator[None]:
+        self._true_settings = {name: getattr(self.args, name) for name in values}
+        self._set_arguments(values)
+        try:
+            yield
         finally:
-            args.disable_tqdm = disable_tqdm
+            self._set_arguments(self._true_settings)
+            self._true_settings = {}
+
+    def _set_arguments(self, values: Mapping[str, object]) -> None:
+        for name, value in values.items():
+            setattr(self.args, name, value)
+
+    def _begin_epoch(self) -> None:
+        dataset = feeding.as_indexed(self.train_dataset)
+        if dataset is not None:
+            steps = feeding.make_plan(self.args, self.settings).steps_per_epoch(len(dataset))
+            self.task.begin_epoch(dataset, self.state.global_step // max(steps, 1))
 
     # One step
 
     def training_step(self, model: paddle.nn.Layer, inputs: MicroBatch) -> paddle.Tensor:
         """Runs one micro-batch. Its loss is weighted by its share of the whole step's supervised tokens."""
-        if inputs.index == 0:
-            self._begin_step(model, [batch for batch in inputs.step if batch])
-        self.clock.switch("forward")
-        supervised = self.step_totals.supervised
-        if self.model_parallel:
-            mean = super().training_step(model, self.task.model_inputs(inputs))
-            total = sums.total(mean) * supervised / self.args.dataset_world_size
-            self._own_sums += Totals(objective=total, nll=total)
-        elif supervised and (inputs or self.task.runs_empty_batches):
-            # Ranks average their gradients, hence the factor.
-            scale = self.loss_scale() * self.args.dataset_world_size / supervised
-            options = replace(self.forward_options(), scale=scale, recompute=self.args.recompute, clock=self.clock)
-            self._own_sums += self.task.run_batch(inputs, options)
-        if inputs.index == len(inputs.step) - 1:
-            self._end_backward()
+        self.steps.run(inputs)
         return paddle.zeros([])  # the loop's own mean of means goes unused
 
-    def _begin_step(self, model: paddle.nn.Layer, batches: list[Batch]) -> None:
-        if not self.model.training:
-            model.train()
-        self.task.begin_step(batches)
-        self._own_sums = Totals()
-        self.step_totals, _ = self._over_ranks(sum(map(self.task.count, batches), Totals()))
+    def _check_loss_valid(self, loss: paddle.Tensor) -> None:
+        """The step's real loss is checked before the update. This one would cost a read."""
 
-    def _end_backward(self) -> None:
-        if self.args.world_size > 1 and not self.model_parallel:
-            self.clock.switch("communication")
-            gradients.exchange_gradients(self.model, self.args)
-
-    def _over_ranks(self, totals: Totals, *others: Sum) -> tuple[Totals, list[float]]:
-        """Adds up both over the ranks, with one read from the device."""
-        if self.args.world_size > 1:
-            self.clock.switch("communication")
-        values = ranks.add_up([*others, *totals.values()])
-        copies = self.args.world_size // self.args.dataset_world_size  # ranks that read the same rows
-        summed = [value / copies if copies > 1 else value for value in values[len(others) :]]
-        return Totals(*summed), values[: len(others)]
+    def _enable_delay_scale_loss(self) -> bool:
+        """The loop has nothing to divide the gradients by."""
+        return False
 
     def loss_scale(self) -> float:
-        """The factor by which fp16 training multiplies this step's loss."""
-        if self._loss_scale is None:
-            self._loss_scale = float(self.scaler.scale(paddle.ones([1]))) if self.do_grad_scaling else 1.0
-        return self._loss_scale
-
-    def _check_loss_valid(self, loss: paddle.Tensor) -> None:
-        """`before_update` checks the step's real loss. This one would cost a read."""
-
-    def _require_finite(self, what: str, value: float) -> None:
-        if not math.isfinite(value):
-            raise UserError(
-                f"The {what} of step {self.state.global_step + 1} is {value}. The run stops without saving it. "
-                "Lower learning_rate, or check the data and the precision."
-            )
+        return self.steps.loss_scale()
 
     def before_update(self) -> None:
-        """Reads the step's sums, and its gradient's norm where the ranks can know it. Notes the step's rate."""
         self.step_rate = self.optimizer.get_lr()
-        self.step_norm = None
-        loss_scale = self.loss_scale()
-        self._loss_scale = None  # the update may change it
-        knows_norm = not (self.model_parallel or (self.args.use_hybrid_parallel and self.do_grad_scaling))
-        own_squares = gradients.share_of_squared_norm(self.optimizer, self.args) if knows_norm else 0.0
-        totals, (squares, *signal_counts) = self._over_ranks(self._own_sums, own_squares, *self.interruption.votes())
-        self.clock.switch("optimizer")
-        self.interruption.agree(signal_counts)
-        self.step_totals += totals
-        self._require_finite("loss", self.step_totals.objective)
-
-        norm = math.sqrt(squares)
-        overflows = self.do_grad_scaling and not math.isfinite(norm)  # the scaler skips the step, and lowers its scale
-        if overflows or not knows_norm:
-            return
-        self._require_finite("gradient norm", norm)
-        self.step_norm = norm / loss_scale
-        if isinstance(self.optimizer, FusedAdamW):
-            self.optimizer.known_norm = norm
+        self.steps.before_update()
 
     # Between steps
 
@@ -437,7 +407,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             advice = f" {self.checkpointer.how_to_resume()}" if self._saved_step == step else ""
             say(f"Interrupted after step {step}.{advice}")
             raise exit_for(signal)
-        if not self.model_parallel:  # as the loop ends it must see no best checkpoint, or it would look for a pickle
+        if not self.checkpointer.by_paddlenlp:  # as it ends, the loop must see no best checkpoint, or it would load it
             best = None if self.control.should_training_stop else self.checkpointer.best_checkpoint()
             self.state.best_model_checkpoint = best and str(best)
 
@@ -446,16 +416,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             notice("Some steps have no supervised token, since all their labels are -100. They add no gradient.")
         self.progress.whole += self.step_totals
         self.progress.unlogged += self.step_totals
-        args = self.args
-        control = self.control
-        # What is due at an epoch's end is done with its last step, so that no checkpoint can fall between the two.
-        if control.should_training_stop or control.should_epoch_stop or float(self.state.epoch).is_integer():
-            control.should_log |= args.logging_strategy.value == "epoch"
-            control.should_evaluate |= args.evaluation_strategy.value == "epoch"
-            control.should_save |= args.save_strategy.value == "epoch"
-        if control.should_training_stop:
-            control.should_log |= args.logging_strategy.value != "no"
-            control.should_evaluate |= bool(args.load_best_model_at_end)  # the last weights may be the best
+        events.bring_forward(self.args, self.state, self.control)
 
     def _log_steps(self, callback_kwargs: Mapping[str, object]) -> None:
         logs = {
@@ -485,7 +446,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         return metrics
 
     def _note_best(self, metrics: Mapping[str, float]) -> None:
-        if not self.args.metric_for_best_model or self.model_parallel:
+        if not self.args.metric_for_best_model or self.checkpointer.by_paddlenlp:
             return
         better = selection.improvement(self.args, metrics, self.state.best_metric)
         if better is not None:
@@ -503,12 +464,11 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def _close_training(self, results: dict[str, Any]) -> None:
         """Corrects the loop's closing figures, which assume an unbroken run of full steps; loads the best weights."""
         whole = self.progress.whole
-        if whole.supervised:
-            results["train_loss"] = whole.loss
-        elif not self.model_parallel:
+        if not whole.supervised:
             raise UserError(
                 "No training row has a supervised token: every label is -100. Check the labels and the lengths."
             )
+        results["train_loss"] = whole.loss
         seconds = time.perf_counter() - self._started
         results["train_samples_per_second"] = (whole.rows - self._first_rows) / seconds
         results["train_steps_per_second"] = (self.state.global_step - self._first_step) / seconds
@@ -518,6 +478,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             if self.args.load_best_model_at_end and self.progress.best_step != self.state.global_step:
                 self.checkpointer.load_best_weights(best)
                 self.last_evaluation = None
+        elif self.args.load_best_model_at_end:  # PaddleNLP may have loaded other weights
+            self.last_evaluation = None
         callbacks = self.callback_handler.callbacks
         if any(isinstance(callback, UploaderCallback) and callback.at_train_end for callback in callbacks):
             self.save_model()  # the upload comes next, and should hold the result
@@ -526,7 +488,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def save_model(self, output_dir: str | None = None, merge_tensor_parallel: bool = False) -> None:
         """Writes the weights, the tokenizer and the settings. Call it on every rank."""
-        if self.model_parallel:
+        if self.checkpointer.by_paddlenlp:
             super().save_model(output_dir, merge_tensor_parallel)
         else:
             self.checkpointer.save_result(Path(output_dir or self.output_dir))
@@ -539,28 +501,28 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.control = self.callback_handler.on_save(self.args, self.state, self.control)
 
     def _save_checkpoint(self, model: paddle.nn.Layer, metrics: dict[str, float] | None = None) -> None:
-        if self.model_parallel:
+        if self.checkpointer.by_paddlenlp:
             save = super()._save_checkpoint
             ranks.together(lambda: save(model, metrics))
-            self.checkpointer.complete_split_model_checkpoint()
+            self.checkpointer.complete_paddlenlp_checkpoint()
         else:
             self.checkpointer.save_checkpoint()
 
     def _load_from_checkpoint(self, checkpoint: str | None = None) -> None:
-        if self.model_parallel:
+        if self.checkpointer.by_paddlenlp:
             super()._load_from_checkpoint(checkpoint)
         elif checkpoint is not None:
             self.checkpointer.load_weights(Path(checkpoint))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        if self.model_parallel:
+        if self.checkpointer.by_paddlenlp:
             super()._load_optimizer_and_scheduler(checkpoint)
         elif checkpoint is not None:
             self.checkpointer.load_training_state(Path(checkpoint))
 
     def _load_rng_state(self, checkpoint: str) -> None:
         """Our own checkpoints have none: each step seeds the generators from its number."""
-        if self.model_parallel:
+        if self.checkpointer.by_paddlenlp:
             super()._load_rng_state(checkpoint)
 
     # Evaluation
@@ -600,8 +562,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def _predict_batch(self, batch: Batch, *, loss_only: bool) -> Prediction:
         result = self.prediction_step(self.model_wrapped, dict(batch), loss_only)
         loss, predictions, labels = result
-        # A subclass, and PaddleNLP's pipeline, give the batch's mean and no sums.
-        totals = result.totals if isinstance(result, Prediction) else _sums_behind(loss, self.task.count(batch))
+        # A subclass may give the batch's mean and no sums.
+        totals = result.totals if isinstance(result, Prediction) else sums_behind(loss, self.task.count(batch))
         if self.preprocess_logits_for_metrics is not None and predictions is not None:
             predictions = self.preprocess_logits_for_metrics(predictions, labels)
         return Prediction.with_totals(totals, loss, predictions, labels)
@@ -612,7 +574,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     ) -> tuple[paddle.Tensor | None, paddle.Tensor | None, paddle.Tensor | None]:
         """(loss, predictions, labels). The last two are None with `prediction_loss_only`; the task gives their form."""
         if self.args.pipeline_parallel_degree > 1:
-            return self._pipeline_prediction_step(inputs, ignore_keys)
+            return self._predict_in_pipeline(inputs)
         if not self._path_chosen:
             self._choose_path()
         if self.model.training:
@@ -620,39 +582,10 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.task.context.split_model = self.model_wrapped if self.model_parallel else None
         return self.task.predict(inputs, self.forward_options(), loss_only=prediction_loss_only)
 
-    def _pipeline_prediction_step(
-        self, batch: Batch, ignore_keys: list[str] | None
-    ) -> tuple[paddle.Tensor, None, None]:
-        """A pipeline gives the loss alone, and takes batches of one size, so rows are repeated up to that."""
+    def _predict_in_pipeline(self, batch: Batch) -> Prediction:
+        """A pipeline gives the sums alone."""
         if self.model_wrapped is self.model:  # nothing has been trained
             self.model_wrapped = paddle.distributed.fleet.distributed_model(self.model)
-        rows = np.arange(self.args.per_device_eval_batch_size) % len(batch["input_ids"])
-        inputs = self.task.model_inputs({name: as_array(values)[rows] for name, values in batch.items()})
-        return super().prediction_step(self.model_wrapped, inputs, True, ignore_keys)
-
-
-def _sums_behind(mean_loss: paddle.Tensor | None, counts: Totals) -> Totals:
-    if mean_loss is None:
-        return replace(counts, supervised=0)
-    total = float(mean_loss.mean()) * counts.supervised
-    return counts + Totals(objective=total, nll=total)
-
-
-class _LoopEvents(TrainerCallback):
-    """The two moments of PaddleNLP's loop that have no method to override."""
-
-    def __init__(self, trainer: BaseTrainer) -> None:
-        self.trainer = trainer
-
-    def on_epoch_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
-    ) -> None:
-        dataset = feeding.as_indexed(self.trainer.train_dataset)
-        if dataset is not None:
-            steps = feeding.make_plan(args, self.trainer.settings).steps_per_epoch(len(dataset))
-            self.trainer.task.begin_epoch(dataset, state.global_step // max(steps, 1))
-
-    def on_optimizer_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
-    ) -> None:
-        self.trainer.before_update()
+        schedule = partial(self.prediction_pipeline_step, self.model_wrapped, prediction_loss_only=True)
+        counts = self.task.count(batch)
+        return Prediction.of(counts + pipeline.run(self.model_wrapped, [batch], self.forward_options(), schedule))

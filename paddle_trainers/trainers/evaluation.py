@@ -116,6 +116,13 @@ def run_evaluation(
     return EvalLoopOutput(predictions, labels, metrics, int(tally.totals.rows))
 
 
+def sums_behind(mean_loss: paddle.Tensor | None, counts: Totals) -> Totals:
+    if mean_loss is None:
+        return replace(counts, supervised=0)
+    total = float(mean_loss.mean()) * counts.supervised
+    return counts + Totals(objective=total, nll=total)
+
+
 @contextmanager
 def _record_stream(path: Path | None) -> Iterator[IO[str] | None]:
     if path is None or not is_first_rank():

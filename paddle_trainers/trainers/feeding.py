@@ -34,8 +34,7 @@ def make_plan(args: TrainingArguments, settings: TrainerSettings) -> Plan:
         ranks=args.dataset_world_size,
         rank=args.dataset_rank,
         seed=args.seed,
-        # PaddleNLP's parallel code needs every micro-batch full.
-        drop_last=args.dataloader_drop_last or bool(model_parallel_mode(args)),
+        drop_last=args.dataloader_drop_last,
         sortish=settings.sortish_sampler,
     )
 

@@ -19,14 +19,22 @@ def on_cpu() -> bool:
     return paddle.get_device() == "cpu"
 
 
+def has_flash_attention() -> bool:
+    """Its kernels, like those for bf16, begin with compute capability 8."""
+    return paddle.get_device().startswith("gpu") and paddle.device.cuda.get_device_capability()[0] >= 8
+
+
 def check_inherited(args: TrainingArguments) -> None:
     """Refuses by name what would not be honoured."""
     mode = model_parallel_mode(args)
     if mode and on_cpu():
-        raise UserError(f"{mode} needs GPUs, and this run is on a CPU. Remove it; sharding=stage1 works on a CPU.")
+        raise UserError(f"{mode} needs GPUs, and this run is on a CPU. Remove it; sharding=stage2 works on a CPU.")
     _refuse(args, REFUSED, "")
     if not mode:
-        _refuse(args, PADDLENLP_ONLY, " without tensor parallelism, pipeline parallelism or sharding stage 2 or 3")
+        scope = " without tensor parallelism, pipeline parallelism or sharding stage 2 or 3"
+        _refuse(args, PADDLENLP_ONLY, scope)
+        if getattr(args, "paddlenlp_checkpoints", False):
+            raise UserError(f"paddlenlp_checkpoints is not supported{scope}. Remove it.")
 
 
 def _refuse(args: TrainingArguments, names: Sequence[str], scope: str) -> None:

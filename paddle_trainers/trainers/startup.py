@@ -1,5 +1,7 @@
 """What a trainer checks and says before it runs anything."""
 
+from pathlib import Path
+
 from paddle_trainers.framework import paddle
 
 # isort: split
@@ -8,7 +10,8 @@ from paddlenlp.trainer import TrainingArguments
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.reporters import check_reporters
-from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.checkpoint import manifest
+from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode, sharding_options
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.kernels.dispatch import kernels_for
@@ -28,7 +31,20 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     if args.greater_is_better and args.metric_for_best_model.endswith("ppl"):
         notice("A lower perplexity is taken as better, whatever greater_is_better says.")
         args.greater_is_better = False
-    args.unified_checkpoint = args.unified_checkpoint and bool(model_parallel_mode(args))
+    if _resumes_paddlenlp_checkpoint(args):
+        args.paddlenlp_checkpoints = True
+    args.unified_checkpoint = args.unified_checkpoint and has_paddlenlp_checkpoints(args)
+
+
+def _resumes_paddlenlp_checkpoint(args: TrainingArguments) -> bool:
+    """A run whose checkpoints PaddleNLP has written so far goes on in those files."""
+    if not model_parallel_mode(args) and "stage2" not in sharding_options(args):
+        return False
+    if isinstance(args.resume_from_checkpoint, str):
+        return manifest.is_from_split_run(Path(args.resume_from_checkpoint))
+    output_dir = Path(args.output_dir)
+    steps = [] if args.overwrite_output_dir else manifest.checkpoint_steps(output_dir)
+    return any(manifest.is_from_split_run(manifest.checkpoint_folder(output_dir, step)) for step in steps)
 
 
 def adapt_to_stock_path(args: TrainingArguments) -> None:

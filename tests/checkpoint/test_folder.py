@@ -137,7 +137,7 @@ def test_weights_that_are_not_finite_do_not_replace_a_checkpoint(job, capsys):
     def spoil(model, target, step, original=contents.save_weights):
         if step == 4:
             model.llama.norm.weight.set_value(np.full(48, np.inf, "float32"))
-        original(model, target, step)
+        return original(model, target, step)
 
     with mock.patch.object(contents, "save_weights", spoil):
         run = finetune(job, status=2, save_steps=2, save_total_limit=1)
@@ -146,7 +146,11 @@ def test_weights_that_are_not_finite_do_not_replace_a_checkpoint(job, capsys):
 
 def test_a_result_that_is_cut_short_has_no_manifest(tmp_path, monkeypatch):
     def publish(text):
-        folder.publish_result(tmp_path, lambda mine: [(mine / name).write_text(text) for name in "ab"], {"step": 1})
+        def write(mine):
+            for name in "ab":
+                (mine / name).write_text(text)
+
+        folder.publish_result(tmp_path, write, {"step": 1})
 
     def replace(path, target, original=Path.replace):
         if target.parent == tmp_path and any(tmp_path.glob("[ab]")):

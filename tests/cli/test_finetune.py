@@ -156,13 +156,6 @@ def test_the_docs_sort_every_key():
     }
 
 
-def test_doctor_says_which_path_would_run(tiny_llama, tmp_path, capsys):
-    assert (
-        main(["doctor", str(tiny_llama)]) == main(["doctor", str(tiny.write_model(tmp_path, model_type="qwen2"))]) == 0
-    )
-    assert re.findall(r"^path +(\w+)", capsys.readouterr().out, re.MULTILINE) == ["fast", "stock"]
-
-
 def test_a_terminal_shows_progress_and_time_left(monkeypatch, capsys):
     from paddle_trainers.console import progress
 

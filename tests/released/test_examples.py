@@ -68,7 +68,7 @@ def test_the_configs_mean_what_they_meant():
         assert new["losses"] == pytest.approx(old["losses"], rel=2e-3 if bf16 else 1e-4), name
 
 
-@pytest.mark.parametrize("mode", ["stage2", "stage3", "tensor", "pipeline"])
+@pytest.mark.parametrize("mode", ["stage3", "tensor", "pipeline"])
 def test_a_gpu_config_lacks_only_its_gpus(mode, monkeypatch, capsys):
     monkeypatch.setattr("paddle.distributed.get_world_size", lambda *_: 8)
     assert main(["finetune", str(RELEASE / "configs" / f"llama_8b_{mode}.json"), "--device", "cpu"]) == 2

@@ -15,6 +15,7 @@ from tests.released.support import RELEASE, flags_of, parameters
 from paddlenlp.trainer import Trainer, TrainerCallback, TrainingArguments
 
 NAMES = json.loads((RELEASE / "names.json").read_text())
+CHOSEN_BY_MODE = ["use_flash_attention"]  # whose default is as released, but where the model is split over GPUs
 FLAGS = json.loads((RELEASE / "flags.json").read_text())
 TRAINERS = [name for name in NAMES if name.endswith("Trainer")]
 
@@ -29,7 +30,7 @@ def assert_takes(function, released):
             assert now[position][1] == kind
         elif kind != "VAR_KEYWORD":
             assert by_name[name][0] != "POSITIONAL_ONLY"
-            assert default is None or by_name[name][1] == default, name
+            assert default is None or by_name[name][1] == default or name in CHOSEN_BY_MODE, name
     old = {name for name, _, _ in released}
     assert [name for name, kind, default in now if name not in old and "VAR" not in kind and default is None] == []
 
@@ -142,3 +143,7 @@ def test_a_subclass_can_replace_the_loss(name, tiny_llama, tmp_path):
     model, rows = trainer_and_rows(name, tiny_llama, tmp_path / "model")
     trainer = Own(model=model, args=arguments(tmp_path / "run"), train_dataset=rows)
     assert trainer.train().training_loss == trainer.evaluate(rows)["eval_loss"] == 2.5
+
+
+def test_flash_attention_is_off_by_default(tmp_path):
+    assert import_module("paddle_trainers").FinetuneArguments(output_dir=str(tmp_path)).use_flash_attention is False

@@ -25,7 +25,7 @@ class SimulatedGpu:
         self.output = ""  # all that the ranks of the last call printed
 
     def close(self) -> None:
-        self._server.communicate()
+        self._server.communicate(pickle.dumps(None))  # a fork of this process may keep the pipe open
 
     def call(self, ranks: int, function: Callable, *args: object, **kwargs: object) -> list:
         """Each rank's result of `function`, which must be defined at the top level of a module."""
@@ -74,9 +74,11 @@ class _Job(NamedTuple):
 
 
 def serve() -> None:
-    """Reads jobs from stdin until it closes, and answers each with its ranks' exit statuses."""
+    """Reads jobs from stdin until None comes, and answers each with its ranks' exit statuses."""
     load_paddle()
     while sys.stdin.buffer.peek():
         job = pickle.load(sys.stdin.buffer)
+        if job is None:
+            return
         pickle.dump(run_ranks(job.ranks, job.run), sys.stdout.buffer)
         sys.stdout.flush()

@@ -11,6 +11,7 @@ from tests.simulated_device import cuda_ops
 # isort: split
 import paddle.distributed.sharding
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer.hybrid_parallel_optimizer import HybridParallelClipGrad
+from paddle.distributed.fleet.utils import hybrid_parallel_util
 from paddlenlp.utils import tools
 
 DEVICE_NAME = "Simulated GPU"
@@ -90,6 +91,14 @@ def _add_cuda_functions() -> None:
         return paddle.CustomPlace("gpu", int(device[4:])) if is_numbered_gpu else convert(device)
 
     _replace_everywhere(convert, to_place)
+    _replace_everywhere(paddle.get_cuda_rng_state, paddle.get_rng_state)
+    broadcast_inputs = hybrid_parallel_util.broadcast_input_data
+
+    def broadcast_to_the_plugin(*arguments, **named):
+        with mock.patch.object(paddle, "CUDAPlace", functools.partial(paddle.CustomPlace, "gpu")):
+            return broadcast_inputs(*arguments, **named)
+
+    _replace_everywhere(broadcast_inputs, broadcast_to_the_plugin)
 
 
 def _allow_bfloat16() -> None:
@@ -111,6 +120,7 @@ def _tell_paddlenlp() -> None:
 
 def _replace_everywhere(function, replacement) -> None:
     """In its own module, and in those that have imported it."""
+    getattr(function, "__globals__", {})[function.__name__] = replacement
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get(function.__name__) is function:
             setattr(module, function.__name__, replacement)

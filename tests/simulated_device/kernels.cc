@@ -66,7 +66,10 @@ struct CpuKernel {
   phi::Kernel kernel;
   bool widens;
 
-  HostCall call_from(const phi::DeviceContext* device) const { return {device->GetPlace(), widens, name == "adamw"}; }
+  HostCall call_from(const phi::DeviceContext* device) const {
+    bool takes_halves = name == "add";  // CUDA's adds a half-precision gradient to a float32 one
+    return {device->GetPlace(), widens || takes_halves, name == "adamw"};
+  }
 };
 
 std::deque<CpuKernel> cpu_kernels;

@@ -1,5 +1,6 @@
 """The simulated device itself, on which the other tests here rely."""
 
+import re
 import subprocess
 import sys
 
@@ -69,8 +70,9 @@ def test_the_cuda_ops_pass_their_probes(gpu):
     assert gpu.output == ""
 
 
-def test_the_command_runs_ours(gpu):
-    command = [sys.executable, "-m", "tests.simulated_device", "2", "doctor"]
+def test_the_command_runs_ours_and_its_check_passes(gpu):
+    command = [sys.executable, "-m", "tests.simulated_device", "2", "doctor", "--check"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Simulated GPU") == 1
+    assert re.findall(r"^\| (\w+) .*\| ok ", done.stdout, re.MULTILINE) == ["float32", "bf16", "fp16"]

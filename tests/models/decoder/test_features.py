@@ -80,7 +80,7 @@ def test_a_yes_no_head_gives_the_difference_of_two_logits(case, tmp_path):
     ids = paddle.to_tensor(cases.PROMPTS[:1])
     model = load_model(cases.write_model(tmp_path, case))
     logits = model(ids)[0][0, -1]
-    assert float(add_head(model, "yes_no", tokens=[7, 9])(ids)) == pytest.approx(float(logits[7] - logits[9]), abs=1e-5)
+    assert add_head(model, "yes_no", tokens=[7, 9])(ids).item() == pytest.approx(float(logits[7] - logits[9]), abs=1e-5)
 
 
 @pytest.mark.parametrize("case", ["gemma3", "phi4_mini", "gpt2"])
