@@ -24,27 +24,28 @@ void cells_along(const Matrix x, Block block, float* to, Index ld) {
 
 // to[cell][stored column], for a sum that runs from one stored row to the next.
 template <Format F, bool Paired>
-void cells_across(const Matrix x, Block block, float* to, Index ld) {
-  if constexpr (Paired) {
-    const Index end = block.row + block.rows;
-    for (Index row = block.row; row < end; row += 2, to += ld)
-      each_vector(block.columns, [&](Index i, int count) ALWAYS {
-        const Vec first = read_values<F>(x, row, block.column + i, count);
-        const Vec second = row + 1 < end ? read_values<F>(x, row + 1, block.column + i, count) : Vec{};
-        store(to + i, F == BFLOAT16 ? (Vec)((Bits)first >> 16 | (Bits)second) : pairs(first, second));
-      });
-  } else {
-    cells_along<F, false>(x, block, to, ld);
+void cells_across(const Matrix x, Block block, const Strips to) {
+  const Index end = block.row + block.rows;
+  for (Index row = block.row, cell = 0; row < end; row += Paired ? 2 : 1, ++cell) {
+    const auto put = [&](size_t i, int count) ALWAYS { store(to.at(cell, i), cell_across<F, Paired>(x, row, end, block.column + i, count)); };
+    if (F == NF4 || block.columns != PANEL) {
+      each_vector(block.columns, put);
+      continue;
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < PANEL; i += LANES) put(i, LANES);
   }
 }
 
-void expand(const Matrix& x, bool paired, bool along, Block block, float* to, Index ld) {
-  with_format(x.format, [&](auto format) {
-    with_pairing(paired, [&](auto pairing) { (along ? cells_along<format, pairing> : cells_across<format, pairing>)(x, block, to, ld); });
-  });
+void expand_along(const Matrix& x, bool paired, Block block, float* to, Index ld) {
+  with_format(x.format, [&](auto format) { with_pairing(paired, [&](auto pairing) { cells_along<format, pairing>(x, block, to, ld); }); });
 }
 
-// The transpose of what `expand` gives, by way of a strip that stays in the first-level cache.
+void expand_across(const Matrix& x, bool paired, Block block, Strips to) {
+  with_format(x.format, [&](auto format) { with_pairing(paired, [&](auto pairing) { cells_across<format, pairing>(x, block, to); }); });
+}
+
+// The transpose of what those two give, by way of a strip that stays in the first-level cache.
 void expand_turned(const Matrix& x, bool paired, bool along, Block block, float* to, Index ld) {
   constexpr Index STRIP = 128;
   const Index down = paired && !along ? 2 : 1, over = paired && along ? 2 : 1;  // values in a cell
@@ -52,27 +53,34 @@ void expand_turned(const Matrix& x, bool paired, bool along, Block block, float*
   for (Index i = 0; i < block.rows; i += LANES * down)
     for (Index j = 0; j < block.columns; j += STRIP * over) {
       const Index rows = std::min(LANES * down, block.rows - i), columns = std::min(STRIP * over, block.columns - j);
-      expand(x, paired, along, {block.row + i, rows, block.column + j, columns}, strip, STRIP);
+      const Block part{block.row + i, rows, block.column + j, columns};
+      if (along) expand_along(x, paired, part, strip, STRIP);
+      else expand_across(x, paired, part, {strip, STRIP, TILE_COLUMNS});
       pack_transposed(ceil_div(rows, down), ceil_div(columns, over), strip, STRIP, to + j / over * ld + i / down, ld, 1);
     }
 }
 
 }  // namespace
 
-void expand_right(const Matrix& b, bool paired, Index p, Index depth, Index j, Index width, float* to, Index ld, Prefetcher& next) {
-  if (!b.transposed) return expand(b, paired, false, {p, depth, j, width}, to, ld);
-  if (ld != TILE_COLUMNS || !has_whole_words(b)) return expand_turned(b, paired, true, {j, width, p, depth}, to, ld);
-  with_format(b.format, [&](auto format) {
-    with_pairing(paired, [&](auto pairing) {
-      const auto keep_cells = [to](Index cell, int vector, Vec cells) ALWAYS { store(to + cell * TILE_COLUMNS + vector * LANES, cells); };
-      each_turned_cell<format, pairing>(b, j, p, depth, next, keep_cells);
+void expand_right(const Matrix& b, bool paired, Index p, Index depth, Index j, Index width, Strips to, Prefetcher& next) {
+  if (!b.transposed) return expand_across(b, paired, {p, depth, j, width}, to);
+  if (to.ld != TILE_COLUMNS || !has_whole_words(b)) {
+    for (Index s = 0; s < width; s += TILE_COLUMNS)
+      expand_turned(b, paired, true, {j + s, std::min<Index>(TILE_COLUMNS, width - s), p, depth}, to.at(0, s), to.ld);
+    return;
+  }
+  for (Index s = 0; s < width; s += TURNED_ROWS) {
+    const Strips part{to.at(0, s), TILE_COLUMNS, to.apart};
+    const auto keep_cells = [part](Index cell, int vector, Vec cells) ALWAYS { store(part.at(0, vector * LANES) + cell * TILE_COLUMNS, cells); };
+    with_format(b.format, [&](auto format) {
+      with_pairing(paired, [&](auto pairing) { each_turned_cell<format, pairing>(b, j + s, p, depth, next, keep_cells); });
     });
-  });
+  }
 }
 
 void expand_left(const Matrix& a, bool paired, Index i, Index rows, float* to, Index ld) {
   if (a.transposed) expand_turned(a, paired, false, {0, a.rows, i, rows}, to, ld);
-  else expand(a, paired, true, {i, rows, 0, a.columns}, to, ld);
+  else expand_along(a, paired, {i, rows, 0, a.columns}, to, ld);
 }
 
 // out[i] = table[ids[i]], in float32.

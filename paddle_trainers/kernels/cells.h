@@ -5,6 +5,17 @@
 #include "matrix.h"
 #include "tile.h"
 
+constexpr int PANEL = 64;  // columns of the right factor that are expanded at a time
+
+INLINE Index cells_of(Index values, bool paired) { return paired ? ceil_div(values, 2) : values; }
+
+// Where an expanded panel goes: a strip for each tile's width of its columns, `apart` floats from one to the next.
+struct Strips {
+  float* data;
+  Index ld, apart;
+  float* at(Index cell, Index column) const { return data + column / TILE_COLUMNS * apart + cell * ld + column % TILE_COLUMNS; }
+};
+
 // Fetches blocks of memory into the second-level cache, a few lines at a time.
 class Prefetcher {
   const char* line = nullptr;
@@ -33,13 +44,26 @@ class Prefetcher {
   }
 };
 
+// The cells of `count` stored columns, for a sum that runs from one stored row to the next and ends before row `end`.
+template <Format F, bool Paired>
+INLINE Vec cell_across(const Matrix& x, Index row, Index end, Index column, int count) {
+  const Vec first = read_values<F>(x, row, column, count);
+  if constexpr (Paired) {
+    const Vec second = row + 1 < end ? read_values<F>(x, row + 1, column, count) : Vec{};
+    return F == BFLOAT16 ? (Vec)((Bits)first >> 16 | (Bits)second) : pairs(first, second);
+  }
+  return first;
+}
+
+constexpr int TURNED_VECTORS = 4, TURNED_ROWS = TURNED_VECTORS * LANES;  // enough sums to hide a multiplication's latency
+
 // Whether `each_turned_cell` can read this matrix: its rows are whole words, and NF4's blocks start with a word.
 INLINE bool has_whole_words(const Matrix& x) {
   const Index unit = x.format == NF4 ? 32 : 4;
   return x.stride % unit == 0 && x.columns % unit == 0 && x.factor == 1;
 }
 
-// Reads TILE_COLUMNS stored rows side by side, one in each lane, from `column` (a multiple of 32) on. Calls
+// Reads TURNED_ROWS stored rows side by side, one in each lane, from `column` (a multiple of 32) on. Calls
 // take(p, j, cells) with cell p of the rows of vector j, in the order of p. Lanes past the last row are of no use.
 // Words are turned round while they are still packed, which for NF4 is an eighth of the work.
 template <Format F, bool Paired, class Take>
@@ -47,15 +71,15 @@ INLINE void each_turned_cell(const Matrix& x, Index row, Index column, Index cou
   constexpr int PER_WORD = 1 << F, STEP = Paired && F == FLOAT32 ? 2 : 1, CELLS = STEP * PER_WORD / (Paired ? 2 : 1);
   const Index words = count / PER_WORD, last = x.rows - 1 - row, ld = x.stride / PER_WORD, block = (Index(1) << x.block_bits) - 1;
   const float *start = reinterpret_cast<const float*>(x.at(row, column)), *levels = x.levels;
-  alignas(64) float scales[TILE_COLUMNS] = {};
+  alignas(64) float scales[TURNED_ROWS] = {};
   if constexpr (F == INT8)
-    for (Index i = 0; i < TILE_COLUMNS; ++i) scales[i] = x.scales[row + std::min(i, last)];
+    for (Index i = 0; i < TURNED_ROWS; ++i) scales[i] = x.scales[row + std::min(i, last)];
   Prefetcher next = prefetcher;
 
   for (Index first = 0; first < words; first += LANES) {
     const int present = int(std::min<Index>(LANES, words - first));
-    Vec turned[TILE_VECTORS][LANES];
-    for (int j = 0; j < TILE_VECTORS; ++j) {
+    Vec turned[TURNED_VECTORS][LANES];
+    for (int j = 0; j < TURNED_VECTORS; ++j) {
       const Index top = std::min<Index>(j * LANES, last);
       turn_square(int(std::min<Index>(LANES, last + 1 - top)), present, start + top * ld + first, ld, turned[j]);
       next.fetch(LANES * LANES / 32);
@@ -63,12 +87,12 @@ INLINE void each_turned_cell(const Matrix& x, Index row, Index column, Index cou
     for (int w = 0; w < present; w += STEP) {
       const Index value = column + (first + w) * PER_WORD;
       if (F == NF4 && value % 32 == 0 && (value == column || ((value | x.stride) & block) == 0 || x.stride & block))
-        for (Index i = 0; i < TILE_COLUMNS; ++i) scales[i] = x.block_scale((row + std::min(i, last)) * x.stride + value);
-      next.fetch(ceil_div(STEP * TILE_COLUMNS, 32));
+        for (Index i = 0; i < TURNED_ROWS; ++i) scales[i] = x.block_scale((row + std::min(i, last)) * x.stride + value);
+      next.fetch(ceil_div(STEP * TURNED_ROWS, 32));
 #pragma GCC unroll 8
       for (int cell = 0; cell < CELLS; ++cell)
 #pragma GCC unroll 4
-        for (int j = 0; j < TILE_VECTORS; ++j) {
+        for (int j = 0; j < TURNED_VECTORS; ++j) {
           const auto value_at = [&](int number) { return value_in_word<F>(levels, (Bits)turned[j][w], number, load(scales + j * LANES)); };
           const Index p = (first + w) / STEP * CELLS + cell;
           if constexpr (!Paired) take(p, j, value_at(cell));
@@ -81,9 +105,9 @@ INLINE void each_turned_cell(const Matrix& x, Index row, Index column, Index cou
   prefetcher = next;
 }
 
-// The right factor's rows [p, p + depth) and columns [j, j + width) as to[cell][column], with `width` <= TILE_COLUMNS.
-// Each row of `to` is written up to a whole number of vectors. `p` is a multiple of 32.
-void expand_right(const Matrix& b, bool paired, Index p, Index depth, Index j, Index width, float* to, Index ld, Prefetcher& next);
+// The right factor's rows [p, p + depth) and columns [j, j + width), with `width` <= PANEL and `p` a multiple of 32.
+// Each row of `to` is written up to a whole number of vectors. With strips of a tile's width, all PANEL columns may be.
+void expand_right(const Matrix& b, bool paired, Index p, Index depth, Index j, Index width, Strips to, Prefetcher& next);
 
 // The left factor's rows [i, i + rows) as to[row][cell], written likewise.
 void expand_left(const Matrix& a, bool paired, Index i, Index rows, float* to, Index ld);

@@ -3,99 +3,9 @@
 
 namespace {
 
-constexpr Index PANEL = 64;                       // columns of b expanded at a time
-constexpr Index DEPTH = LANES == 16 ? 768 : 384;  // and cells: the panel fits in the second-level cache twice
+constexpr Index DEPTH = LANES == 16 ? 768 : 384;  // cells of a panel, which then fits in the second-level cache twice
 constexpr Index UNIT_ROWS = 4 * TILE_ROWS;
 constexpr Index THIN_ROWS = 24;
-constexpr Index THIN_DEPTH = 32, TURNED_DEPTH = 128;  // values of a thin product's b that are expanded at a time
-constexpr Index TURNED_BYTES = 2048;                  // of each stored row that are fetched ahead
-
-INLINE Index cells_of(Index values, bool paired) { return paired ? ceil_div(values, 2) : values; }
-
-// One thread's part of a thin product's term: columns [first, last).
-struct ThinPart {
-  const Product& x;
-  const Term& term;
-  bool paired, add;
-  Index first, last;
-
-  void multiply_cells(Index p, Index depth, Index j, const float* b, Index ldb) const {
-    const Run run{term.a.from(0, cells_of(p, paired)), cells_of(depth, paired)};
-    multiply_runs(paired, 0, x.m, std::min<Index>(TILE_COLUMNS, last - j), &run, 1, b, ldb, x.c + j, x.ldc, add || p);
-  }
-
-  // b is stored as [k, n], and is read in the order in which it lies in memory.
-  void stream() const {
-    const Matrix& b = term.b;
-    const bool in_place = !paired && b.format == FLOAT32 && b.factor == 1 && b.columns % LANES == 0;
-    alignas(64) float cells[THIN_DEPTH * TILE_COLUMNS];
-    for (Index p = 0; p < b.rows; p += THIN_DEPTH) {
-      const Index depth = std::min(THIN_DEPTH, b.rows - p);
-      Prefetcher next(b, p + depth, THIN_DEPTH, first, last - first);
-      const Index lines = ceil_div(next.lines(), ceil_div(last - first, TILE_COLUMNS));
-      for (Index j = first; j < last; j += TILE_COLUMNS) {
-        next.fetch(lines / 2);
-        if (!in_place) expand_right(b, paired, p, depth, j, std::min<Index>(TILE_COLUMNS, last - j), cells, TILE_COLUMNS, next);
-        next.fetch(lines - lines / 2);
-        if (in_place) multiply_cells(p, depth, j, reinterpret_cast<const float*>(b.at(p, j)), b.stride);
-        else multiply_cells(p, depth, j, cells, TILE_COLUMNS);
-      }
-    }
-  }
-
-  // b is stored as [n, k]. A tile's width of its rows is read side by side, which keeps each sum in the order of k.
-  void stream_turned() const {
-    const Matrix& b = term.b;
-    const Index k = b.columns, stretch = round_up(ceil_div(k, ceil_div(k * b.bits(), 8 * TURNED_BYTES)), TURNED_DEPTH);
-    alignas(64) float cells[TURNED_DEPTH * TILE_COLUMNS];
-    for (Index j = first; j < last; j += TILE_COLUMNS)
-      for (Index start = 0; start < k; start += stretch) {
-        const Index end = std::min(k, start + stretch);
-        Prefetcher next = end < k ? Prefetcher(b, j, TILE_COLUMNS, end, stretch)
-                                  : Prefetcher(b, j + TILE_COLUMNS < last ? j + TILE_COLUMNS : b.rows, TILE_COLUMNS, 0, stretch);
-        if (x.m == 1 && has_whole_words(b)) {
-          with_format(b.format, [&](auto format) {
-            with_pairing(paired, [&](auto pairing) { multiply_one_row<format, pairing>(start, end - start, j, next); });
-          });
-          continue;
-        }
-        for (Index p = start; p < end; p += TURNED_DEPTH) {
-          const Index depth = std::min(TURNED_DEPTH, end - p);
-          expand_right(b, paired, p, depth, j, std::min<Index>(TILE_COLUMNS, last - j), cells, TILE_COLUMNS, next);
-          multiply_cells(p, depth, j, cells, TILE_COLUMNS);
-        }
-      }
-  }
-
-  // With one row a cell is used once, so it goes straight into the sum.
-  template <Format F, bool Paired>
-  void multiply_one_row(Index p, Index depth, Index j, Prefetcher& next) const {
-    const auto lanes = [&](int vector) { return int(std::clamp<Index>(last - j - vector * LANES, 0, LANES)); };
-    const Strided a = term.a.from(0, cells_of(p, Paired));
-    Vec sums[TILE_VECTORS];
-#pragma GCC unroll 4
-    for (int v = 0; v < TILE_VECTORS; ++v) sums[v] = add || p ? load(x.c + j + v * LANES, lanes(v)) : Vec{};
-    each_turned_cell<F, Paired>(term.b, j, p, depth, next, [&](Index cell, int v, Vec cells) ALWAYS {
-      sums[v] = multiply_add<Paired>(sums[v], broadcast(a.data + cell * a.column), cells);
-    });
-#pragma GCC unroll 4
-    for (int v = 0; v < TILE_VECTORS; ++v) store(x.c + j + v * LANES, sums[v], lanes(v));
-  }
-};
-
-// Few rows: b is used about once, so its speed is that of memory. Each thread takes one run of all the panels.
-void multiply_thin(const std::vector<Product>& products, bool paired, int thread, int threads) {
-  Index panels = 0;
-  for (const Product& x : products) panels += ceil_div(x.n, PANEL);
-  Index first = panels * thread / threads * PANEL, last = panels * (thread + 1) / threads * PANEL;
-  for (const Product& x : products) {
-    for (const Term& term : x.terms) {
-      const ThinPart part{x, term, paired, x.add || &term != &x.terms[0], std::max<Index>(first, 0), std::min(last, x.n)};
-      if (part.first < part.last) term.b.transposed ? part.stream_turned() : part.stream();
-    }
-    first -= round_up(x.n, PANEL), last -= round_up(x.n, PANEL);
-  }
-}
 
 // Rows [p, p + depth) of a term's b.
 struct Piece {
@@ -191,17 +101,16 @@ void multiply_round(const Round& round, const Round* following, bool paired, Sha
     const Unit unit = round.unit(number);
     const Slab& slab = *unit.slab;
     const Product& x = *slab.x;
-    const Index width = std::min(PANEL, x.n - unit.j), step = width <= LANES ? NARROW_TILE_ROWS : TILE_ROWS;
+    const Index width = std::min<Index>(PANEL, x.n - unit.j), step = width <= LANES ? NARROW_TILE_ROWS : TILE_ROWS;
     const Index ld = std::min<Index>(TILE_COLUMNS, round_up(width, LANES));  // one strip per tile's width, each contiguous
     if (unit.slab != expanded.slab || unit.j != expanded.j) {
       expanded = unit, panel = scratch.get(slab.cells * PANEL);
       Prefetcher none;
-      float* to = panel;
-      for (Index s = 0; s < width; s += TILE_COLUMNS)
-        for (const Piece& piece : slab.pieces) {
-          expand_right(*piece.b, paired, piece.p, piece.depth, unit.j + s, std::min<Index>(TILE_COLUMNS, width - s), to, ld, none);
-          to += cells_of(piece.depth, paired) * ld;
-        }
+      Strips to{panel, ld, slab.cells * ld};
+      for (const Piece& piece : slab.pieces) {
+        expand_right(*piece.b, paired, piece.p, piece.depth, unit.j, width, to, none);
+        to.data += cells_of(piece.depth, paired) * ld;
+      }
       // This thread's next panel is the one after this, or its first one in the next round.
       const Index after = number + ceil_div(x.m - unit.i, UNIT_ROWS), end = std::min(after, shares.end(thread));
       const bool more = after < shares.end(thread), last = !more && !following;

@@ -19,3 +19,6 @@ struct Product {
 
 // The products are independent, and share the threads.
 void multiply(const std::vector<Product>& products, bool paired);
+
+// One thread's share of the same, for products of a few rows.
+void multiply_thin(const std::vector<Product>& products, bool paired, int thread, int threads);

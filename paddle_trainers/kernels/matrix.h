@@ -68,7 +68,11 @@ INLINE Vec load(const int8_t* p, int count = LANES) {
   typedef int8_t Bytes __attribute__((vector_size(LANES)));
   Bytes bytes{};
   std::memcpy(&bytes, p, count);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return to_floats((IntVec)_mm256_cvtepi8_epi32(_mm_set_epi64x(0, (int64_t)bytes)));
+#else
   return to_floats(__builtin_convertvector(bytes, IntVec));
+#endif
 #endif
 }
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <type_traits>
@@ -244,18 +246,27 @@ class Buffer {
 
  public:
   Buffer() = default;
-  explicit Buffer(Index n) : storage(new float[n + 16]) {}
+  explicit Buffer(Index n) : storage(new (std::nothrow) float[n + 16]) {
+    if (storage) return;
+    std::fputs("error: Out of memory. finetune --dry_run shows what takes it.\n", stderr);  // an exception could not reach Python
+    std::_Exit(2);
+  }
   float* data() const { return reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage.get()) + 63) & ~uintptr_t(63)); }
 };
 
 // A buffer that starts on a cache line, and only grows.
 class Scratch {
-  std::vector<float> storage;
+  Buffer buffer;
+  Index size = -1;
 
  public:
   float* get(Index n) {
-    if (Index(storage.size()) < n + 16) storage = std::vector<float>(n + 16);
-    return reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage.data()) + 63) & ~uintptr_t(63));
+    if (size < n) {
+      buffer = Buffer(n);
+      size = n;
+      std::fill_n(buffer.data(), n, 0.0f);
+    }
+    return buffer.data();
   }
 };
 

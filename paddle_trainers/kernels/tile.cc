@@ -56,6 +56,22 @@ INLINE void transpose(Vec (&square)[LANES]) {
 }
 
 INLINE void read_turned(int rows, int columns, const float* from, Index ld_from, Vec (&square)[LANES]) {
+#if defined(__AVX__) && !defined(__AVX512F__)
+  // Moves between a vector's halves are slow here, so the loads make them.
+  if (rows == LANES && columns == LANES) {
+#pragma GCC unroll 2
+    for (int j = 0; j < LANES; j += 4) {
+      const auto quads = [&](int i) {
+        return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from + i * ld_from + j)), _mm_loadu_ps(from + (i + 4) * ld_from + j), 1);
+      };
+      const Vec low[] = {_mm256_unpacklo_ps(quads(0), quads(1)), _mm256_unpacklo_ps(quads(2), quads(3))};
+      const Vec high[] = {_mm256_unpackhi_ps(quads(0), quads(1)), _mm256_unpackhi_ps(quads(2), quads(3))};
+      square[j] = _mm256_shuffle_ps(low[0], low[1], 0x44), square[j + 1] = _mm256_shuffle_ps(low[0], low[1], 0xee);
+      square[j + 2] = _mm256_shuffle_ps(high[0], high[1], 0x44), square[j + 3] = _mm256_shuffle_ps(high[0], high[1], 0xee);
+    }
+    return;
+  }
+#endif
 #pragma GCC unroll 16
   for (int i = 0; i < LANES; ++i) square[i] = i < rows ? load(from + i * ld_from, columns) : Vec{};
   transpose(square);
@@ -75,8 +91,7 @@ void multiply_runs(bool paired, Index first_row, Index m, Index n, const Run* ru
                    float* c, Index ldc, bool add) {
   constexpr auto shapes = std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{};
   for (Index i = 0, rows; i < m; i += rows) {
-    const Index left = m - i;  // the last two tiles share their rows evenly, since a low one waits for its own sums
-    rows = n <= LANES && left >= NARROW_TILE_ROWS ? NARROW_TILE_ROWS : left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left;
+    rows = tile_height(m - i, n);
     for (Index j = 0; j < n; j += TILE_COLUMNS) {
       const Index columns = std::min<Index>(TILE_COLUMNS, n - j), vectors = ceil_div(columns, LANES);
       const auto run_tile = paired ? tile_for<HAS_PAIRS>(rows, vectors, shapes) : tile_for<false>(rows, vectors, shapes);

@@ -71,6 +71,12 @@ struct Run {
   Index k;
 };
 
+// How many of the `left` rows the next tile takes. The last two share theirs evenly, since a low tile waits for its own sums.
+INLINE Index tile_height(Index left, Index columns) {
+  if (columns <= LANES && left >= NARROW_TILE_ROWS) return NARROW_TILE_ROWS;
+  return left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left;
+}
+
 // c (+)= rows [first_row, first_row + m) of the runs side by side, times b.
 // b's rows must be readable up to a whole number of vectors, for all functions here.
 void multiply_runs(bool paired, Index first_row, Index m, Index n, const Run* runs, Index count, const float* b, Index ldb,
