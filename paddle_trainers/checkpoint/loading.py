@@ -157,7 +157,8 @@ def _load_whole_model(folder: Path, request: _Request) -> paddle.nn.Layer:
 def empty_model(folder: Path) -> paddle.nn.Layer:
     """The model of a folder's config, with its layers and their shapes, and with no memory for its weights."""
     settings = read_model_config(folder)
-    return _build(settings, _config(settings, folder, {"dtype": "float32"}), folder, lazy=True, random=False)
+    with paddle.utils.unique_name.guard():  # PaddleNLP's checkpoints know the next model's weights by their numbers
+        return _build(settings, _config(settings, folder, {"dtype": "float32"}), folder, lazy=True, random=False)
 
 
 def choose_quantization(folder: Path, wanted: Quantization | None) -> Quantization | None:

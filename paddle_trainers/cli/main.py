@@ -19,6 +19,11 @@ COMMANDS = {
     "doctor": "versions, device, threads, compiler, and which path would run",
 }
 
+_OUT_OF_MEMORY = (
+    "Out of memory. Lower the batch size or max_length, or set recompute, lora or weight_quantize_algo; "
+    "finetune --dry_run shows what takes it. Checkpoints that were saved are whole."
+)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
@@ -35,6 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has gone. Keep Python from complaining as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and "MemoryError" not in str(
+            error
+        ):  # as Paddle passes it on from a backward pass
+            raise
+        print(f"error: {_OUT_OF_MEMORY}", file=sys.stderr)
+        return 2
 
 
 def _dispatch(argv: list[str]) -> int:

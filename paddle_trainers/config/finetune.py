@@ -25,6 +25,8 @@ class JobSettings(Settings):
     task: str = key(
         "causal_lm", f"The job: {', '.join(FINETUNE_TASKS)}.", check=one_of(FINETUNE_TASKS), effects=Effect.READING
     )
+    dry_run: bool = key(False, "Print the steps, the tokens and the expected memory, and stop.", page="memory.md")
+    check_memory: bool = key(True, "Refuse a run that is not expected to fit in memory.", page="memory.md")
     upload_to: str | None = key(None, "Copy the results to this gs://, s3:// or local path.", page="upload.md")
     upload_checkpoints: bool = key(False, "Copy each checkpoint there too.", needs="upload_to", page="upload.md")
 

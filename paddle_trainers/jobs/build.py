@@ -8,6 +8,7 @@ from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.jobs.inputs import JobInputs
 from paddle_trainers.jobs.labelled import labelled_inputs
 from paddle_trainers.jobs.language_model import causal_lm_inputs, seq2seq_inputs
+from paddle_trainers.jobs.memory.check import check_memory
 from paddle_trainers.trainers.adapter import AdapterTrainer, Seq2SeqAdapterTrainer
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
@@ -44,9 +45,11 @@ class FinetuneJob:
 def build_job(args: FinetuneArguments) -> FinetuneJob:
     recipe = RECIPES[args.task]
     inputs = recipe.inputs(args)
-    trainer_type = recipe.trainer if adapters_of(inputs.model) is None else recipe.adapter_trainer
+    check_memory(args, inputs.datasets)
+    model = inputs.load_model()
+    trainer_type = recipe.trainer if adapters_of(model) is None else recipe.adapter_trainer
     trainer = trainer_type(
-        model=inputs.model,
+        model=model,
         args=args,
         tokenizer=inputs.tokenizer,
         data_collator=inputs.collator,

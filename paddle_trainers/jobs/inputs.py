@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from paddle_trainers.checkpoint.model_folders import tokenizer_folder
-from paddle_trainers.data.batching.loaders import Collate, Dataset
+from paddle_trainers.data.batching.loaders import Collate, IndexedDataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -19,10 +19,10 @@ Result = TypeVar("Result")
 
 @dataclass
 class JobInputs:
-    model: paddle.nn.Layer
+    load_model: Callable[[], paddle.nn.Layer]  # which is slow, and so comes after every check
     tokenizer: TextTokenizer
     collator: Collate
-    datasets: Mapping[str, Dataset]  # by split: train, dev, test
+    datasets: Mapping[str, IndexedDataset]  # by split: train, dev, test
 
 
 def model_name(args: FinetuneArguments) -> str:

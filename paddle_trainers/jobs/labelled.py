@@ -60,9 +60,10 @@ def labelled_inputs(args: FinetuneArguments) -> JobInputs:
     if family_of(config).is_encoder and tokenizer.backend.encode("a", "b").type_ids[-1]:
         # Saved without this, the tokenizer would give transformers no types, and so other scores for a pair.
         tokenizer.kept_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-    model = with_adapters(_model_with_head(args, head, is_own_head), args)
     collator = TaskCollator(0, layout.max_length if args.pad_to_max_length else None, args.pad_to_multiple_of or 1)
-    return JobInputs(model, tokenizer, collator, datasets)
+    return JobInputs(
+        lambda: with_adapters(_model_with_head(args, head, is_own_head), args), tokenizer, collator, datasets
+    )
 
 
 def _model_config(args: FinetuneArguments) -> dict[str, Any]:

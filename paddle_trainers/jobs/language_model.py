@@ -11,6 +11,7 @@ from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.prepare import prepare
 from paddle_trainers.data.text.seq2seq import prepare_seq2seq
 from paddle_trainers.errors import UserError
+from paddle_trainers.framework import paddle
 from paddle_trainers.jobs.inputs import (
     JobInputs,
     check_watched_metric,
@@ -43,11 +44,15 @@ def causal_lm_inputs(args: FinetuneArguments) -> JobInputs:
         _check_vocabulary(datasets, config.get("vocab_size"))
     is_fixed = args.pad_to_max_length or args.sequence_parallel  # which needs batches of one shape
     collator = Collator(tokenizer.pad_id, settings.max_length if is_fixed else None, args.pad_to_multiple_of or 1)
-    model = build_model(args, added)
-    _check_vocabulary(datasets, getattr(model.config, "vocab_size", None))
-    if args.do_train:
-        train_untrained_tokens(model, args, tokenizer, datasets["train"])
-    return JobInputs(model, tokenizer, collator, datasets)
+
+    def load_model() -> paddle.nn.Layer:
+        model = build_model(args, added)
+        _check_vocabulary(datasets, getattr(model.config, "vocab_size", None))
+        if args.do_train:
+            train_untrained_tokens(model, args, tokenizer, datasets["train"])
+        return model
+
+    return JobInputs(load_model, tokenizer, collator, datasets)
 
 
 def seq2seq_inputs(args: FinetuneArguments) -> JobInputs:
@@ -68,7 +73,7 @@ def seq2seq_inputs(args: FinetuneArguments) -> JobInputs:
     splits = wanted_splits(args)
     datasets = on_every_rank(lambda: prepare_seq2seq(settings, tokenizer, splits, seed=args.seed, positions=positions))
     _check_vocabulary(datasets, config.get("vocab_size"))
-    return JobInputs(build_model(args), tokenizer, collator, datasets)
+    return JobInputs(lambda: build_model(args), tokenizer, collator, datasets)
 
 
 def _metrics(args: FinetuneArguments) -> list[str]:

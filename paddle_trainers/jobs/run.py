@@ -11,8 +11,9 @@ from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder, manifest
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.build import build_job
+from paddle_trainers.jobs.build import RECIPES, build_job
 from paddle_trainers.jobs.inputs import model_name
+from paddle_trainers.jobs.memory.check import describe_run
 from paddle_trainers.jobs.revision import pin_revision
 from paddle_trainers.jobs.summary import print_records, print_scores
 from paddle_trainers.models.hub import split_revision
@@ -36,6 +37,9 @@ def run(args: FinetuneArguments) -> None:
     process.use_threads(args.threads)
     _check_before_loading(args)
     pin_revision(args)
+    if args.dry_run:
+        describe_run(args, RECIPES[args.task].inputs(args).datasets)
+        return
     uploader = _make_uploader(args)
     with folder.exclusive(Path(args.output_dir)):
         job = build_job(args)

@@ -22,7 +22,7 @@ _MADV_HUGEPAGE = 14
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
-def _local_ranks() -> int:
+def local_ranks() -> int:
     """How many ranks run on this machine."""
     return int(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
 
@@ -48,7 +48,7 @@ def default_threads() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
     physical = psutil.cpu_count(logical=False) or allowed
     cores = int(min(allowed, physical, _container_cores()))
-    return max(1, cores // _local_ranks())
+    return max(1, cores // local_ranks())
 
 
 def use_threads(count: int | None = None) -> int:
@@ -92,7 +92,7 @@ def keep_freed_memory() -> None:
     if address_space_limit != resource.RLIM_INFINITY:
         return
     libc.malloc.restype = ctypes.c_void_p
-    size = psutil.virtual_memory().available // (2 * _local_ranks())
+    size = psutil.virtual_memory().available // (2 * local_ranks())
     start = libc.malloc(ctypes.c_size_t(size))
     if start:
         first_page = start + (-start) % mmap.PAGESIZE  # rounded up

@@ -3,6 +3,7 @@
 import functools
 import sys
 import time
+from types import SimpleNamespace
 from unittest import mock
 
 from paddle_trainers.framework import paddle
@@ -15,6 +16,7 @@ from paddle.distributed.fleet.utils import hybrid_parallel_util
 from paddlenlp.utils import tools
 
 DEVICE_NAME = "Simulated GPU"
+DEVICE_BYTES = 80 * 2**30  # which it claims to have
 STAGE3_SEGMENT_SIZE = 1024  # stage 3 leaves smaller weights whole, and by default those are all of a tiny model's
 
 
@@ -80,6 +82,7 @@ def _add_cuda_functions() -> None:
     cuda.max_memory_allocated = lambda: peak("Allocated")
     cuda.max_memory_reserved = lambda: peak("Reserved")
     cuda.get_device_name = lambda: DEVICE_NAME
+    cuda.get_device_properties = lambda: SimpleNamespace(total_memory=DEVICE_BYTES)
     cuda.get_device_capability = lambda: (8, 0)
     cuda.device_count = lambda: core.get_custom_device_count("gpu")
     paddle.device.Event = _Event

@@ -1,0 +1,1 @@
+"""What a run will need, before its model loads: the estimate, the limits, and `dry_run`."""

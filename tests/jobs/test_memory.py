@@ -1,0 +1,172 @@
+"""What a run expects of its memory, before its model loads."""
+
+import json
+import re
+import resource
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from paddle_trainers.framework import paddle
+from paddle_trainers.jobs.memory import check, limits
+from paddle_trainers.jobs.memory.limits import Limit
+from tests import runs, tiny, tiny_seq2seq, tiny_tasks
+from tests.faults import during_step
+
+MIB = 2**20
+LLAMA_8B = {
+    **tiny.CONFIG,
+    "torch_dtype": "bfloat16",
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "tie_word_embeddings": False,
+}
+PARAMETERS = 8_030_261_248  # as published for Llama 3.1 8B
+IN_TABLES = 2 * 128256 * 4096
+LORA_PARAMETERS = 20_971_520  # as peft prints for rank 8 on all linear layers
+
+
+@pytest.fixture
+def large_job(job, tmp_path):
+    """Its model has no weights, so nothing here can load it."""
+    folder = tmp_path / "large"
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(LLAMA_8B))
+    tiny.write_tokenizer(folder)
+    return {**job, "model_name_or_path": folder}
+
+
+def figures(output):
+    """The number on each line, by the line's first word."""
+    found = re.findall(r"^ *(\w+)[^\d\n]*(\d[\d,]*)", output, re.MULTILINE)
+    return {name: int(number.replace(",", "")) for name, number in found}
+
+
+@pytest.mark.parametrize(
+    ("changes", "weights", "state"),
+    [
+        ({}, 4 * PARAMETERS, 8 * PARAMETERS),
+        ({"adafactor": True}, 4 * PARAMETERS, 0),
+        ({"lora": True}, 2 * PARAMETERS + 4 * LORA_PARAMETERS, 8 * LORA_PARAMETERS),
+        (
+            {"lora": True, "weight_quantize_algo": "nf4"},
+            4.5 / 8 * (PARAMETERS - IN_TABLES) + 2 * IN_TABLES + 4 * LORA_PARAMETERS,
+            8 * LORA_PARAMETERS,
+        ),
+    ],
+)
+def test_a_dry_run_counts_the_weights_and_writes_nothing(large_job, changes, weights, state, capsys):
+    run = runs.finetune(large_job, **changes, dry_run=True, check_memory=False)
+    printed = figures(capsys.readouterr().out)
+    assert printed["weights"] == pytest.approx(weights / MIB, abs=2)
+    assert printed["optimizer"] == pytest.approx(state / MIB, abs=1)
+    assert not run.exists()
+
+
+def labelled_job(job, root):
+    del job["tgt_length"]
+    data = tiny_tasks.write_data(root / "rows", "group")
+    return {
+        "task": "reranker",
+        "model_name_or_path": tiny_tasks.write_encoder(root / "bert"),
+        "dataset_name_or_path": data,
+    }
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        lambda job, root: {},
+        lambda job, root: {"max_steps": 2},
+        lambda job, root: {"zero_padding": True, "max_length": 128},
+        lambda job, root: {"task": "seq2seq", "model_name_or_path": tiny_seq2seq.write_model(root / "t5", "t5")},
+        labelled_job,
+    ],
+    ids=["epochs", "steps", "packed", "seq2seq", "reranker"],
+)
+def test_a_dry_run_has_the_steps_and_tokens_of_the_real_one(job, changes, tmp_path, capsys):
+    job |= changes(job, tmp_path)
+    runs.finetune(job, dry_run=True)
+    printed = figures(capsys.readouterr().out)
+    record = json.loads((runs.finetune(job, benchmark_warmup_steps=0) / "benchmark.json").read_text())
+    assert printed["steps"] == len(record["steps"]["loss"])
+    assert printed["tokens"] == pytest.approx(record["tokens"]["real"], rel=0.002)  # negatives are drawn anew
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "advice"),
+    [(70, "with adafactor=true."), (20, "with lora=true."), (8, "with lora=true, weight_quantize_algo=nf4.")],
+)
+def test_a_run_that_cannot_fit_is_refused_with_settings_that_do(large_job, gibibytes, advice, monkeypatch, capsys):
+    monkeypatch.setattr(check._Budget, "here", lambda: check._Budget(Limit(gibibytes * 2**30, "the limit"), 600 * MIB))
+    runs.finetune(large_job, status=2)
+    error = capsys.readouterr().err
+    assert f"the limit allows {gibibytes * 1024:,} MiB" in error
+    assert advice in error
+    runs.finetune(large_job, dry_run=True, **dict(re.findall(r"(\w+)=(\w+)", advice)))
+
+
+def test_ulimit_is_a_limit(large_job):
+    def limit_addresses():
+        resource.setrlimit(resource.RLIMIT_AS, (12 * 2**30, 12 * 2**30))
+
+    command = [sys.executable, runs.SCRIPT, *runs.flags({**large_job, "lora": True})]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_addresses)
+    assert done.returncode == 2
+    assert re.fullmatch(r"error: This run needs about 1\d,\d+ MiB, and .*\n", done.stderr)
+    if limits.host_limit().size > 12 * 2**30:
+        assert "ulimit -v allows" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "file"),
+    [("0::/jobs/mine", "jobs", "memory.max"), ("9:memory:/jobs/mine", "memory/jobs", "memory.limit_in_bytes")],
+)
+def test_the_limit_of_a_control_group_above_is_shared_by_the_ranks(line, folder, file, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(f"3:cpu,cpuacct:/\n{line}\n")
+    (tmp_path / folder / "mine").mkdir(parents=True)
+    (tmp_path / folder / "mine" / file).write_text("max\n")
+    (tmp_path / folder / file).write_text(f"{100 * MIB}\n")
+    monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
+    monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(free=0))
+    monkeypatch.setenv("PADDLE_LOCAL_SIZE", "2")
+    assert limits.host_limit() == (50 * MIB, "the cgroup's limit")
+
+
+def test_a_gpu_refuses_all_weights_of_a_large_model_until_ranks_share_them(gpu, large_job):
+    large_job |= {"bf16": True, "fp16_opt_level": "O2", "dry_run": True}
+    gpu.finetune(1, large_job, status=2)
+    assert "the GPU's memory allows 81,920 MiB" in gpu.output
+    gpu.finetune(2, large_job, sharding="stage2")
+    printed = figures(gpu.output)
+    assert printed["weights"] + printed["gradients"] + printed["optimizer"] == pytest.approx(
+        9 * PARAMETERS / MIB, abs=2
+    )
+
+
+class Greedy(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return x + 1
+
+    @staticmethod
+    def backward(ctx, dy):
+        return paddle.empty([2**46])
+
+
+def in_a_backward_pass():
+    Greedy.apply(paddle.to_tensor([1.0], stop_gradient=False)).backward()
+
+
+@pytest.mark.parametrize("allocate", [lambda: paddle.empty([2**46]), in_a_backward_pass])
+def test_running_out_of_memory_later_is_one_message(job, allocate, capsys):
+    with during_step(2, allocate):
+        runs.finetune(job, status=2)
+    assert re.fullmatch("error: Out of memory.*\n", capsys.readouterr().err)
