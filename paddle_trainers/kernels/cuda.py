@@ -9,6 +9,7 @@ import numpy as np
 from paddle_trainers import sums
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
+from paddle_trainers.kernels.native import element_count
 from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans, TokenLosses
 
 # isort: split
@@ -141,12 +142,12 @@ def _joined(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
         group: list[Tensor] = []
         size = 0
         for tensor in (each for each in tensors if each.dtype == dtype):
-            if group and size + tensor.size > _JOINED_ELEMENTS:
+            if group and size + element_count(tensor) > _JOINED_ELEMENTS:
                 yield group[0] if len(group) == 1 else paddle.concat(group)
                 group = []
                 size = 0
             group.append(tensor.flatten())
-            size += tensor.size
+            size += element_count(tensor)
         yield group[0] if len(group) == 1 else paddle.concat(group)
 
 

@@ -1,6 +1,7 @@
 """Calls into the compiled library. `address` is the only way from a tensor to a pointer, and checks it first."""
 
 import ctypes
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
@@ -102,7 +103,8 @@ def empty(*shape: int, dtype: paddle.dtype = paddle.float32) -> paddle.Tensor:
 
 def address(tensor: paddle.Tensor, *shape: int, dtype: paddle.dtype = paddle.float32) -> int:
     """Where the tensor's data starts, once it is known to be dense, on the CPU, and of this type and shape."""
-    if tensor.dtype != dtype or not tensor.place.is_cpu_place():
+    has_type = tensor.dtype is dtype or tensor.dtype == dtype  # the first is several times quicker
+    if not has_type or not tensor.place.is_cpu_place():
         raise TypeError(f"The kernel takes {dtype} on the CPU, not {tensor.dtype} on {tensor.place}.")
     if tuple(tensor.shape) != shape or not tensor.is_contiguous():
         raise ValueError(f"The kernel takes a contiguous tensor of shape {shape}, and got {tuple(tensor.shape)}.")
@@ -112,6 +114,11 @@ def address(tensor: paddle.Tensor, *shape: int, dtype: paddle.dtype = paddle.flo
     for listener in listeners:
         listener.note_use(tensor)
     return pointer
+
+
+def element_count(tensor: paddle.Tensor) -> int:
+    """`tensor.size` goes through NumPy, and takes as long as a small kernel."""
+    return math.prod(tensor.shape)
 
 
 def gradient_buffer(parameter: paddle.Tensor) -> paddle.Tensor:

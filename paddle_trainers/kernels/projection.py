@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import Matrix, dense_matrix
+from paddle_trainers.kernels.native import Matrix, dense_matrix, element_count
 
 Tensor: TypeAlias = paddle.Tensor
 
@@ -112,7 +112,7 @@ def projection_of(layer: paddle.nn.Linear | ProjectionLayer) -> Projection:
 
 def parameter_flops(parameter: Tensor) -> int:
     """To train on one token: 2 FLOPs a weight forward, 2 backward, and 2 more if the weight is trained."""
-    return int(parameter.size) * (4 if parameter.stop_gradient else 6)
+    return element_count(parameter) * (4 if parameter.stop_gradient else 6)
 
 
 def token_flops(projections: Sequence[Projection]) -> int:

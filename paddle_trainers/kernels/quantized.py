@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.native import Format, Matrix, address, stored_matrix
+from paddle_trainers.kernels.native import Format, Matrix, address, element_count, stored_matrix
 from paddle_trainers.kernels.projection import Projection
 
 Tensor: TypeAlias = paddle.Tensor
@@ -104,7 +104,7 @@ class NF4Projection(Projection):
 
     def cpu_matrix(self) -> Matrix:
         rows, columns = self.shape
-        if self.weight.size != math.ceil(rows * columns / 2):
+        if element_count(self.weight) != math.ceil(rows * columns / 2):
             raise ValueError(f"{self.weight.size} bytes are not the codes of {rows} x {columns} weights.")
         codes = address(self.weight, *self.weight.shape, dtype=paddle.uint8)
         matrix = stored_matrix(Format.NF4, rows, columns, codes, transposed=True)

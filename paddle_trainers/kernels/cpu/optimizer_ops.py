@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
 from paddle_trainers.kernels.adafactor import AdafactorStep
-from paddle_trainers.kernels.native import DOUBLE, INTEGER, POINTER, address, c_array, call
+from paddle_trainers.kernels.native import DOUBLE, INTEGER, POINTER, address, c_array, call, element_count
 from paddle_trainers.kernels.operands import AdamState, AdamStep
 
 
 def sum_of_squares(tensors: Sequence[paddle.Tensor]) -> float:
-    sizes = [tensor.size for tensor in tensors]
+    sizes = [element_count(tensor) for tensor in tensors]
     pointers = [address(tensor, *tensor.shape) for tensor in tensors]
     result = ctypes.c_double()
     call("sum_of_squares", len(tensors), c_array(sizes, INTEGER), c_array(pointers, POINTER), ctypes.addressof(result))
@@ -21,7 +21,7 @@ def sum_of_squares(tensors: Sequence[paddle.Tensor]) -> float:
 def adamw(states: Sequence[AdamState], step: AdamStep) -> None:
     if not len(states) == len(step.rates) == len(step.decays):
         raise ValueError("Each parameter needs one rate and one decay.")
-    sizes = [state.parameter.size for state in states]
+    sizes = [element_count(state.parameter) for state in states]
     pointers = []
     for state in states:
         shape = state.parameter.shape
@@ -59,7 +59,7 @@ def adafactor(
         moment_addresses = [address(moments[0], rows, 1), address(moments[1], 1, columns)]
     else:
         rows = 1
-        columns = int(weight.size)
+        columns = element_count(weight)
         moment_addresses = [0, address(moments[0], *shape)]
     gradient = gradient.contiguous()
     call("adafactor", rows, columns, address(weight, *shape), address(gradient, *shape), *moment_addresses, *step)
