@@ -12,7 +12,7 @@ from paddle_trainers.framework import nn, paddle
 from paddle_trainers.kernels.projection import Projection
 from paddle_trainers.models.block import describe_embedding
 from paddle_trainers.models.families import family_of_model
-from paddle_trainers.models.tensors import assign, to_array
+from paddle_trainers.models.tensors import assign, editing, peek, to_array
 
 HEAD = "lm_head"
 _EMBEDDING = "embed_tokens"
@@ -52,11 +52,11 @@ def as_head(path: str, layer: nn.Layer) -> Projection:
 
 
 def table_rows(path: str, layer: nn.Layer) -> np.ndarray:
-    """The stored table as [tokens, width]. On a CPU this shares its memory."""
+    """The stored table as [tokens, width]. Read it before the table changes."""
     projection = as_head(path, layer)
     if type(projection) is not Projection:
         return to_array(projection.dense_weight()).T
-    array = to_array(projection.weight)
+    array = peek(projection.weight)
     return array if projection.transposed else array.T
 
 
@@ -103,11 +103,15 @@ def resize(model: nn.Layer, size: int, new_ids: Sequence[int] = ()) -> None:
     for path, layer in tables.items():
         old = table_rows(path, layer)[:size]
         mean = old[: min(new_ids, default=len(old))].mean(axis=0, dtype=np.float64)
-        rows = np.empty((size, old.shape[1]), old.dtype)
-        rows[: len(old)] = old
-        rows[len(old) :] = mean
-        rows[list(new_ids)] = mean
-        set_table(model, path, rows)
+        is_replaced = size != model.config.vocab_size
+        if is_replaced:
+            set_table(model, path, np.broadcast_to(mean.astype(old.dtype), (size, len(mean))))
+        projection = as_head(path, layer)
+        with editing(projection.weight) as stored:
+            rows = stored if projection.transposed else stored.T
+            if is_replaced:
+                rows[: len(old)] = old
+            rows[list(new_ids)] = mean
     model.config.vocab_size = size
     backbone_of(model).config.vocab_size = size
 

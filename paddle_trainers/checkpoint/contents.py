@@ -14,7 +14,7 @@ from paddle_trainers.checkpoint.manifest import OPTIMIZER_PREFIX, FileEntries
 from paddle_trainers.checkpoint.tensor_file import whole_bytes, write_tensors
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.tensors import fill, to_array, unique_weights
+from paddle_trainers.models.tensors import fill, peek, unique_weights
 from paddle_trainers.models.weights import MODEL_FILES, read_weights
 from paddle_trainers.parallel.parts import STAGE3_PREFIX
 from paddle_trainers.storage import write_json
@@ -41,7 +41,7 @@ def _is_finite(tensor: paddle.Tensor) -> bool:
     if not tensor.is_floating_point():
         return True
     if tensor.place.is_cpu_place() and tensor.dtype == paddle.float32:  # this makes no copy
-        array = to_array(tensor)
+        array = peek(tensor)
         return bool(np.isfinite(array.min()) and np.isfinite(array.max()))
     return bool(paddle.isfinite(tensor).all())
 

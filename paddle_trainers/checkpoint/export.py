@@ -31,7 +31,7 @@ from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight
 from paddle_trainers.models.head_spec import describe_heads, write_pooling
 from paddle_trainers.models.hub import at_revision
-from paddle_trainers.models.tensors import to_array, unique_weights
+from paddle_trainers.models.tensors import peek, to_array, unique_weights
 from paddle_trainers.models.weights import GENERATION_CONFIG_FILE, MODEL_FILES, write_weights
 from paddle_trainers.runners.task_model import TaskModel
 from paddle_trainers.storage import read_json_object, write_json
@@ -155,7 +155,7 @@ def _write_shards(weights: dict[str, ExportedWeight], folder: Path) -> None:
     for filename, names in split.filename_to_tensors.items():
         arrays = {}
         for name in names:
-            array = to_array(weights[name].tensor)
+            array = peek(weights[name].tensor)
             arrays[name] = array.T if weights[name].transposed else array
         write_weights(folder / filename, arrays, "pt")
     if split.is_sharded:

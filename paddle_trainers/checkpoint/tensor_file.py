@@ -11,7 +11,7 @@ import numpy as np
 
 from paddle_trainers.checkpoint.manifest import FileEntry
 from paddle_trainers.framework import paddle
-from paddle_trainers.models.tensors import to_array
+from paddle_trainers.models.tensors import peek
 from paddle_trainers.parallel import parts
 
 Tensors: TypeAlias = Mapping[str, paddle.Tensor]
@@ -66,7 +66,7 @@ def write_tensors(path: Path, tensors: Tensors) -> FileEntry:
         with path.open("wb") as stream:
             stream.write(header)
             for whole in wholes:
-                data = np.ascontiguousarray(to_array(whole)).reshape(-1).view(np.uint8).data
+                data = np.ascontiguousarray(peek(whole)).reshape(-1).view(np.uint8).data
                 digest.update(data)
                 stream.write(data)
             return {"bytes": stream.tell(), "sha256": digest.hexdigest()}

@@ -11,7 +11,7 @@ import numpy as np
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.models.heads import unit_length
-from paddle_trainers.runners.token_loss import CPU_LOGITS, run_in_chunks
+from paddle_trainers.runners.token_loss import CPU_LOGITS, backward_from_logits, run_in_chunks
 from paddle_trainers.totals import Totals
 
 Tensor: TypeAlias = paddle.Tensor
@@ -50,7 +50,7 @@ class TokenLoss:
         if scale is not None:
             if self.smoothing:
                 self._add_correction_gradient(losses.gradient, labels, scale)
-            paddle.autograd.backward(logits, losses.gradient)
+            backward_from_logits(logits, losses.gradient)
         return Totals(
             objective=float(losses.objective.numpy().sum(dtype=np.float64) + correction),
             nll=float(losses.nll.numpy().sum(dtype=np.float64)),

@@ -139,7 +139,7 @@ class ATCModel(KernelLayer):
         return self.contrast_head(hidden).reshape([rows, length, width]).mean(axis=1)
 
     def arrays(self) -> Arrays:
-        """The parameters by name. On a CPU these share the model's memory."""
+        """Copies of the parameters, by name."""
         return {name: to_array(parameter) for name, parameter in self.named_parameters()}
 
     def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:

@@ -1,7 +1,8 @@
 """Moves arrays into and out of a model's parameters."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -46,11 +47,32 @@ def host_view(tensor: paddle.Tensor) -> np.ndarray:
 
 
 def to_array(tensor: paddle.Tensor) -> np.ndarray:
-    """The tensor's values. On a CPU this shares its memory, so use it before the tensor changes."""
-    if tensor.place.is_cpu_place() and tensor.dtype == paddle.float32 and tensor.is_contiguous():
-        return np.asarray(tensor.get_tensor()).reshape(tensor.shape)
+    """A copy of the tensor's values."""
     array = tensor.numpy()
     return array.view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else array
+
+
+def _has_host_view(tensor: paddle.Tensor) -> bool:
+    is_dense = tensor.is_contiguous() and 0 not in tensor.shape
+    return is_dense and tensor.place.is_cpu_place() and tensor.dtype in _NUMPY_TYPES
+
+
+def peek(tensor: paddle.Tensor) -> np.ndarray:
+    """The tensor's values, to be read before it changes. On a CPU this makes no copy."""
+    array = host_view(tensor) if _has_host_view(tensor) else to_array(tensor)
+    array.flags.writeable = False
+    return array
+
+
+@contextmanager
+def editing(tensor: paddle.Tensor) -> Iterator[np.ndarray]:
+    """What the block writes into the array changes the tensor."""
+    if _has_host_view(tensor):
+        yield host_view(tensor)
+        return
+    array = to_array(tensor)
+    yield array
+    assign(tensor, array)
 
 
 def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:

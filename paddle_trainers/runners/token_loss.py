@@ -23,6 +23,23 @@ CPU_LOGITS = 2**24
 GPU_LOGITS = 2**27
 
 
+class _KnownGradient(paddle.autograd.PyLayer):
+    """A number whose gradient with respect to x is given. `backward(x, gradient)` would copy that first."""
+
+    @staticmethod
+    def forward(ctx: paddle.autograd.PyLayerContext, x: Tensor, gradient: Callable[[], Tensor]) -> Tensor:
+        ctx.gradient = gradient
+        return paddle.zeros([])
+
+    @staticmethod
+    def backward(ctx: paddle.autograd.PyLayerContext, _: Tensor) -> Tensor:
+        return ctx.gradient()
+
+
+def backward_from_logits(logits: Tensor, gradient: Tensor) -> None:
+    paddle.autograd.backward(_KnownGradient.apply(logits, lambda: gradient))
+
+
 def run_in_chunks(
     hidden: Tensor,
     label_chunks: Sequence[np.ndarray],
@@ -77,7 +94,7 @@ def loss_from_hidden(
         losses = ops.cross_entropy(logits, classes, options.smoothing, options.scale, model.head.cap)
         if options.scale is not None:
             options.clock.switch("backward")
-            paddle.autograd.backward(logits, losses.gradient)
+            backward_from_logits(logits, losses.gradient)
         return _results(losses, targets, classes, options)
 
     limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS

@@ -8,7 +8,7 @@ import pytest
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.models import safetensors_file
+from paddle_trainers.models import safetensors_file, tensors
 from paddle_trainers.models.tensors import assign, to_array
 from paddle_trainers.models.weights import read_weights, same_values, sample_digest, write_weights
 
@@ -81,3 +81,11 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UserError, match="Cannot read the weights"):
         list(read_weights([path]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_peeking_makes_no_copy_and_cannot_write(dtype):
+    tensor = paddle.ones([2, 3], dtype)
+    array = tensors.peek(tensor)
+    assert array.ctypes.data == tensor.data_ptr() != tensors.to_array(tensor).ctypes.data
+    assert not array.flags.writeable
