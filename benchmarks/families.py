@@ -66,7 +66,7 @@ def fill(folder: Path) -> None:
     write_transformers(load_model(folder, pretrained=False), folder)
 
 
-def train(model: Path, lora: bool, steps: int = 4) -> dict:
+def train(model: Path, lora: bool, steps: int = 3, **keys: object) -> dict:
     """The run's benchmark.json. Its first step is not timed."""
     settings = {
         "model_name_or_path": model,
@@ -77,6 +77,7 @@ def train(model: Path, lora: bool, steps: int = 4) -> dict:
         "max_steps": steps,
         "benchmark_warmup_steps": 1,
         "lora": lora,
+        **keys,
     }
     flags = [f"--{key}={value}" for key, value in settings.items()]
     command = [sys.executable, "-m", "paddle_trainers", "finetune", *flags, "--do_train", "--benchmark"]
@@ -104,11 +105,13 @@ def compare_shapes(scratch: Path, rounds: int) -> None:
 
 
 def compare_vocabularies(scratch: Path, rounds: int) -> None:
-    print("| vocabulary | its weights, MiB | peak MiB with LoRA | peak less those weights |")
+    print("| vocabulary | its weights, MiB | peak MiB less those: with LoRA | with DoRA and a new token |")
     for size in (49152, 151936, 262144):
-        peak = train(write_model(scratch / str(size), {**SMALL_GEMMA, "vocab_size": size}), True)["peak_memory_mb"]
+        model = write_model(scratch / str(size), {**SMALL_GEMMA, "vocab_size": size})
         weights = size * SMALL_GEMMA["hidden_size"] * 4 / 2**20
-        print(f"| {size:,} | {weights:,.0f} | {peak:,.0f} | {peak - weights:,.0f} |", flush=True)
+        records = [train(model, True), train(model, True, use_dora=True, additional_special_tokens="<tool>")]
+        rest = [f"{record['peak_memory_mb'] - weights:,.0f}" for record in records]
+        print(f"| {size:,} | {weights:,.0f} | {' | '.join(rest)} |", flush=True)
 
 
 def compare_windows(scratch: Path, rounds: int) -> None:

@@ -1,8 +1,8 @@
 """Where the time of a training step on SmolLM2-135M goes: each kernel, and everything else.
 
-python benchmarks/profile_step.py [--shapes] [--KEY VALUE ...]
+python benchmarks/profile_step.py [--KEY VALUE ...]
 
-Other flags are settings of the job, such as `--lora`. With `--shapes`, matrix products are listed by their shape.
+Other flags are settings of the job, such as `--lora`.
 """
 
 import sys
@@ -34,36 +34,20 @@ SETTINGS = {
 class KernelClock(TrainerCallback):
     """Wraps every native kernel, and adds up the seconds and FLOPs of the timed steps."""
 
-    def __init__(self, by_shape: bool) -> None:
-        self.by_shape = by_shape
+    def __init__(self) -> None:
         self.seconds = Counter()
         self.flops = Counter()
         kernels = native.functions()
         kernels.update({name: self.timed(name, kernel) for name, kernel in kernels.items()})
+        native.observers.append(lambda name, flops: self.flops.update({name: flops}))
 
     def timed(self, name, kernel):
         def run(*arguments):
             start = time.perf_counter()
             kernel(*arguments)
-            seconds = time.perf_counter() - start
-            label = name
-            if name == "matmul":
-                m, n, k = arguments[:3]
-                label = self.matmul_label(m, n, k, transpose_a=arguments[5], transpose_b=arguments[8])
-                self.flops[label] += 2 * m * n * k
-            self.seconds[label] += seconds
+            self.seconds[name] += time.perf_counter() - start
 
         return run
-
-    def matmul_label(self, m: int, n: int, k: int, transpose_a: bool, transpose_b: bool) -> str:
-        """In a shape, T stands for the tokens, and ' for a transposed factor."""
-        if not self.by_shape:
-            return "matmul, LoRA's" if min(m, n, k) <= 16 else "matmul"
-        if transpose_a:
-            return f"[{m}, T]' [T, {n}]"
-        if transpose_b:
-            return f"[T, {k}] [{k}, {n}]'"
-        return f"[T, {k}] [{k}, {n}]"
 
     def on_step_end(self, args, state, control, **kwargs):
         if state.global_step == UNTIMED_STEPS:
@@ -72,11 +56,10 @@ class KernelClock(TrainerCallback):
 
 
 def main() -> None:
-    user_flags = [flag for flag in sys.argv[1:] if flag != "--shapes"]
     with tempfile.TemporaryDirectory() as scratch:
         flags = [f"--{key}={value}" for key, value in {**SETTINGS, "output_dir": scratch}.items()]
-        trainer = build_job(parse([*flags, *user_flags])).trainer
-        clock = KernelClock(by_shape="--shapes" in sys.argv)
+        trainer = build_job(parse([*flags, *sys.argv[1:]])).trainer
+        clock = KernelClock()
         trainer.add_callback(clock)
         trainer.train()
     steps = trainer.state.global_step - UNTIMED_STEPS
@@ -84,7 +67,7 @@ def main() -> None:
     clock.seconds["Python and Paddle"] = total_seconds - clock.seconds.total()
     print("\n| Work | ms a step | Share | GFLOP/s |\n|---|---|---|---|")
     for name, seconds in clock.seconds.most_common():
-        rate = f"{clock.flops[name] / seconds / 1e9:.0f}" if name in clock.flops else ""
+        rate = f"{clock.flops[name] / seconds / 1e9:.0f}" if clock.flops[name] else ""
         print(f"| {name} | {seconds / steps * 1e3:.1f} | {seconds / total_seconds:.1%} | {rate} |")
 
 

@@ -15,7 +15,7 @@ TRAINING = {"learning_rate": 1e-4, "logging_steps": 1, "save_strategy": "no", "r
 def finish(**result):
     status = Path("/proc/self/status").read_text()
     peak_kb = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
-    print("\n" + json.dumps({**result, "peak_mb": peak_kb / 1024}))
+    print("\n" + json.dumps({"peak_mb": peak_kb / 1024, **result}))
 
 
 def stopwatch(callback_class):

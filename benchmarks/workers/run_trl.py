@@ -5,7 +5,9 @@ from protocol import LORA_TARGETS, SPEC, TRAINING, finish, padded, stopwatch, ti
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 torch.set_num_threads(SPEC["threads"])
-model = AutoModelForCausalLM.from_pretrained(SPEC["model"], dtype=torch.float32)
+AUTOCAST = "autocast" in SPEC["options"]
+DTYPE = torch.bfloat16 if "bf16_weights" in SPEC["options"] else torch.float32
+model = AutoModelForCausalLM.from_pretrained(SPEC["model"], dtype=DTYPE)
 
 
 def unshifted(row):
@@ -27,7 +29,7 @@ def train():
         completion_only_loss=True,
         max_length=None,
         use_cpu=True,
-        bf16=False,
+        bf16=AUTOCAST,
         gradient_checkpointing=False,
         padding_free="padding_free" in SPEC["options"],
         **TRAINING,
@@ -52,6 +54,7 @@ def train():
 
 
 @torch.inference_mode()
+@torch.autocast("cpu", torch.bfloat16, enabled=AUTOCAST)
 def generate(prompts, new_tokens):
     input_ids = torch.tensor(padded(prompts, 0, left=True))
     attention_mask = torch.tensor(padded([[1] * len(prompt) for prompt in prompts], 0, left=True))
