@@ -11,6 +11,7 @@ Tests take the `gpu` fixture, which is a `SimulatedGpu` of client.py.
 | counters.h, counters.py | how many copies, syncs, kernels and collectives there were |
 | cuda_ops.py | stand-ins for the operations that only CUDA has |
 | disguise.py | makes Paddle and PaddleNLP treat the device as they treat a GPU |
+| children/sitecustomize.py | does so in the processes that a command starts |
 | build.py, ranks.py, client.py | compiling, starting ranks, and doing so from a test |
 """
 

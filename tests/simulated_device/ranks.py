@@ -60,6 +60,7 @@ def _live_as_rank(rank: int, endpoints: list[str], mailbox: str, work: Callable[
     status = 1
     try:
         os.environ["SIMULATED_MAILBOX"] = mailbox
+        _pass_on_to_children()
         if len(endpoints) > 1:
             _join(rank, endpoints)
         status = work(rank)
@@ -71,6 +72,14 @@ def _live_as_rank(rank: int, endpoints: list[str], mailbox: str, work: Callable[
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+
+
+def _pass_on_to_children() -> None:
+    """For the processes that a command starts, as `bench` does, also through Paddle's launcher."""
+    here = Path(__file__).parent
+    folders = [here / "children", here.parents[1], os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
+    os.environ.update(PADDLE_DISTRI_BACKEND="xccl", PADDLE_XCCL_BACKEND="gpu")
 
 
 def _join(rank: int, endpoints: list[str]) -> None:
@@ -85,8 +94,6 @@ def _join(rank: int, endpoints: list[str]) -> None:
         PADDLE_LOCAL_RANK=str(rank),
         PADDLE_TRAINERS_NUM=str(len(endpoints)),
         PADDLE_LOCAL_SIZE=str(len(endpoints)),
-        PADDLE_DISTRI_BACKEND="xccl",
-        PADDLE_XCCL_BACKEND="gpu",
         FLAGS_selected_gpus=str(rank),
     )
     paddle.distributed.parallel._global_parallel_env = None  # Paddle read the variables as it was imported

@@ -1,5 +1,6 @@
 """The simulated device itself, on which the other tests here rely."""
 
+import json
 import re
 import subprocess
 import sys
@@ -76,3 +77,11 @@ def test_the_command_runs_ours_and_its_check_passes(gpu):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Simulated GPU") == 1
     assert re.findall(r"^\| (\w+) .*\| ok ", done.stdout, re.MULTILINE) == ["float32", "bf16", "fp16"]
+
+
+def test_the_jobs_that_bench_starts_are_on_the_device(gpu, job, tmp_path):
+    del job["output_dir"]
+    config = tmp_path / "job.json"
+    config.write_text(json.dumps({**job, "max_steps": 7}, default=str))
+    assert "notice:" not in gpu.command(1, "bench", "run", config, "--runs", 1, "--output", tmp_path / "bench")
+    assert "Running the fast path on gpu:0" in (tmp_path / "bench" / "run-01" / "job.log").read_text()
