@@ -58,15 +58,14 @@ class RereadingDecoder:
 
 
 class LockstepDecoder:
-    """For a model whose every pass exchanges weights with other ranks, so that all must make as many passes.
+    """For a causal model whose every pass exchanges weights with other ranks, so that all must make as many passes.
 
     `any_rank` tells whether any rank has passed it True. Call `finish` after the search.
     """
 
-    def __init__(self, decoder: Decoder, any_rank: Callable[[bool], bool], *, is_encoder_decoder: bool) -> None:
+    def __init__(self, decoder: Decoder, any_rank: Callable[[bool], bool]) -> None:
         self.decoder = decoder
         self.any_rank = any_rank
-        self.is_encoder_decoder = is_encoder_decoder
 
     def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
         return self.decoder.start(prompts, max_new_tokens, num_beams)
@@ -78,9 +77,5 @@ class LockstepDecoder:
     @paddle.no_grad()
     def finish(self) -> None:
         """Makes a pass on one idle token for each that another rank still makes."""
-        zero = np.zeros(1, np.int64)
         while self.any_rank(False):
-            if self.is_encoder_decoder:  # a start would also run the encoder
-                self.decoder.advance(zero, zero)
-            else:  # this rank's rows may have filled the context
-                self.decoder.start([[0]], 1)
+            self.decoder.start([[0]], 1)  # this rank's rows may have filled the context

@@ -46,7 +46,7 @@ class Generator:
         search = self._search(stop_ids)
         if self.any_rank is None:
             return run_search(self._decoder(), prompts, search)
-        decoder = LockstepDecoder(self._decoder(), self.any_rank, is_encoder_decoder=self.start_id is not None)
+        decoder = LockstepDecoder(self._decoder(), self.any_rank)
         texts = run_search(decoder, prompts, search)
         decoder.finish()
         return texts
