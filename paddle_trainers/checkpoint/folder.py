@@ -136,17 +136,33 @@ def publish_checkpoint(target: Path, write: WriteFiles, facts: Mapping[str, Any]
         on_first_rank(rename)
 
 
+def discard_result(folder: Path) -> None:
+    """Deletes the files of earlier final weights, which a reader might prefer to new ones under another name."""
+    try:
+        old = list(read_manifest(folder)["files"])
+    except Damaged:
+        old = []
+    with writing(folder):
+        for name in [MANIFEST, *old]:
+            (folder / name).unlink(missing_ok=True)
+
+
+def _discard_paddlenlp_result(folder: Path) -> None:
+    """Its trainer lists no files, and saves training_args.bin with every model."""
+    if (folder / "training_args.bin").exists():
+        for pattern in ("model_state*.pdparams*", "model*.safetensors*", "training_args.bin"):
+            for path in folder.glob(pattern):
+                path.unlink()
+
+
 def publish_result(folder: Path, write: WriteFiles, facts: Mapping[str, Any]) -> None:
     """Final weights share their folder with other files, so the old manifest goes first and the new one comes last."""
 
     def move_in() -> None:
+        discard_result(folder)
         with writing(folder):
-            try:
-                old = list(read_manifest(folder)["files"])
-            except Damaged:
-                old = []
-            for name in [MANIFEST, *old]:
-                (folder / name).unlink(missing_ok=True)
+            if any(partial.glob("model*.safetensors")):
+                _discard_paddlenlp_result(folder)
             for path in sorted(partial.iterdir(), key=lambda path: path.name == MANIFEST):
                 path.replace(folder / path.name)
             sync_entry(folder)

@@ -488,10 +488,12 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def save_model(self, output_dir: str | None = None, merge_tensor_parallel: bool = False) -> None:
         """Writes the weights, the tokenizer and the settings. Call it on every rank."""
+        target = Path(output_dir or self.output_dir)
         if self.checkpointer.by_paddlenlp:
+            ranks.on_first_rank(lambda: folder.discard_result(target))
             super().save_model(output_dir, merge_tensor_parallel)
         else:
-            self.checkpointer.save_result(Path(output_dir or self.output_dir))
+            self.checkpointer.save_result(target)
 
     def _save_step(self, model: paddle.nn.Layer, metrics: dict[str, float] | None) -> None:
         self._saved_step = self.state.global_step

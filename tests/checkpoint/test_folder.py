@@ -164,6 +164,17 @@ def test_a_result_that_is_cut_short_has_no_manifest(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new"]
 
 
+@pytest.mark.parametrize(("new", "is_replaced"), [("model.safetensors", True), ("peft_model.safetensors", False)])
+def test_new_weights_replace_those_that_paddlenlp_saved_and_an_adapter_does_not(tmp_path, new, is_replaced):
+    old = {"training_args.bin", "model.safetensors.index.json", "model-00001-of-00001.safetensors"}
+    for name in [*old, "notes.txt"]:
+        (tmp_path / name).touch()
+    folder.publish_result(tmp_path, lambda mine: (mine / new).touch(), {"step": 1})
+    left = {path.name for path in tmp_path.iterdir()} - {new, "manifest.json", "notes.txt"}
+    assert left == (set() if is_replaced else old)
+    assert (tmp_path / "notes.txt").exists()
+
+
 @pytest.mark.parametrize(
     ("limit", "best", "kept"),
     [(None, 1, [1, 2, 3, 4]), (1, None, [4]), (1, 2, [2, 4]), (3, 1, [1, 3, 4]), (2, 4, [3, 4])],
