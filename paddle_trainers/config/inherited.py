@@ -131,7 +131,7 @@ def model_parallel_mode(args: object) -> str | None:
             return f"{name}={degree}"
     options = sharding_options(args)
     sharding = f"sharding={' '.join(options)}"
-    if "stage3" in options or ("stage2" in options and "offload" in options):
+    if "stage3" in options:
         return sharding
     reason = _first_set(args, PADDLENLP_ONLY) or _first_set(args, ["paddlenlp_checkpoints"])
     return f"{sharding} with {reason}" if "stage2" in options and reason else None

@@ -1,5 +1,6 @@
 """Every config key of `run_finetune.py`, in one dataclass that is also a PaddleNLP TrainingArguments."""
 
+import warnings
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
 
     if TYPE_CHECKING:  # fields of PaddleNLP's class that are read here before they are set
         sharding: str = ""
+        pipeline_parallel_config: str = ""
         use_flash_attention: bool | None = None
         greater_is_better: bool | None = None
         lr_scheduler_type: str = "linear"
@@ -124,6 +126,11 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
                 f"tensor_parallel_degree x pipeline_parallel_degree is {model_ranks}, which does not divide the "
                 f"{ranks} process(es). Start more with python -m paddle.distributed.launch --devices ..."
             )
+        if self.sharding and ranks // model_ranks % max(self.sharding_parallel_degree, 1):
+            raise UserError(
+                f"sharding_parallel_degree is {self.sharding_parallel_degree}, which does not divide the "
+                f"{ranks // model_ranks} rank(s) that read different rows. Remove it to shard over all of them."
+            )
 
     def _only_train(self) -> None:
         self.do_eval = False
@@ -151,8 +158,15 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
         evaluates_in_training = self.evaluation_strategy != "no"
         evaluates = self.do_eval or evaluates_in_training
         self.do_eval = evaluates_in_training
+        if self.sequence_parallel and self.pipeline_parallel_degree > 1:  # it would do the same, with a warning
+            given = self.pipeline_parallel_config.replace(",", " ")
+            self.pipeline_parallel_config = f"{given} disable_partial_send_recv".strip()
         try:
-            TrainingArguments.__post_init__(self)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "`offload` is not supported")  # it is passed on all the same
+                if not self.sharding_parallel_config:
+                    warnings.filterwarnings("ignore", "For pipeline parallel with sharding")
+                TrainingArguments.__post_init__(self)
         except (ValueError, AssertionError) as error:
             raise UserError(f"PaddleNLP refuses these settings: {error}") from error
         self.do_eval = evaluates

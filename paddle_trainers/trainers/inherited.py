@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from inspect import signature
 
 from paddle_trainers.framework import paddle
 
 # isort: split
+from paddle.distributed.fleet.recompute.recompute import switch_rng_state_tracker
 from paddlenlp.trainer import TrainingArguments
 
-from paddle_trainers.config.inherited import PADDLENLP_ONLY, REFUSED, model_parallel_mode
+from paddle_trainers.config.inherited import PADDLENLP_ONLY, REFUSED, model_parallel_mode, sharding_options
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 
@@ -35,6 +37,23 @@ def check_inherited(args: TrainingArguments) -> None:
         _refuse(args, PADDLENLP_ONLY, scope)
         if getattr(args, "paddlenlp_checkpoints", False):
             raise UserError(f"paddlenlp_checkpoints is not supported{scope}. Remove it.")
+    _check_combinations(args)
+
+
+def _check_combinations(args: TrainingArguments) -> None:
+    """Those that Paddle's fleet would ignore, or meet with an assertion once the model has loaded."""
+    sharding = sharding_options(args)
+    if args.tensor_parallel_degree <= 1:
+        _refuse(args, ["sequence_parallel", "fuse_sequence_parallel_allreduce"], " without tensor parallelism")
+    elif "stage3" in sharding:
+        raise UserError("sharding=stage3 does not run with tensor parallelism. Remove one, or use sharding=stage1.")
+    # Stage 2 would take fp16 alone, leave the loss scale on its first gradient, and lose the weight decay.
+    if "offload" in sharding and "stage3" not in sharding:
+        raise UserError('Only stage 3 can offload. Remove offload from sharding, or set it to "stage3 offload".')
+    if args.tensor_parallel_degree <= 1 and args.pipeline_parallel_degree <= 1:
+        _refuse(args, ["refined_recompute"], " without tensor or pipeline parallelism")
+    if "numpy_state" in signature(switch_rng_state_tracker).parameters:  # which PaddleNLP does not pass
+        _refuse(args, ["refined_recompute"], f" on Paddle {paddle.__version__}")
 
 
 def _refuse(args: TrainingArguments, names: Sequence[str], scope: str) -> None:

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 from paddle_trainers.cli.main import main
 from tests import tiny
-from tests.runs import ROOT, launch, weights
+from tests.runs import ROOT, finetune, launch, weights
 
 MODES = {
     "stage3": "sharding=stage3",
@@ -21,6 +21,25 @@ def test_the_shipped_configs_are_refused_on_a_cpu_before_any_download(name, tmp_
     monkeypatch.setattr("paddle.distributed.get_world_size", lambda *_: 8)
     assert main(["finetune", str(ROOT / "llm" / "config" / f"llama_8b_{name}.json"), "--device", "cpu"]) == 2
     assert f"error: {MODES[name]} needs GPUs" in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"sharding": "stage3", "tensor_parallel_degree": 2}, "stage3 does not run with tensor parallelism"),
+        ({"sharding": "stage3", "sequence_parallel": True}, "not supported without tensor parallelism"),
+        ({"pipeline_parallel_degree": 2, "sequence_parallel": True}, "not supported without tensor parallelism"),
+        ({"sharding": "stage2 offload"}, "Only stage 3 can offload"),
+        ({"sharding": "stage3", "refined_recompute": "flash_attn:-1"}, "without tensor or pipeline parallelism"),
+        ({"tensor_parallel_degree": 2, "refined_recompute": "flash_attn:-1"}, "is not supported on Paddle"),
+        ({"sharding": "stage2", "sharding_parallel_degree": 3}, "is 3, which does not divide the 4 rank"),
+    ],
+)
+def test_what_the_fleet_would_ignore_or_fail_on_is_refused(job, changes, words, monkeypatch, capsys):
+    monkeypatch.setattr("paddle.distributed.get_world_size", lambda *_: 4)
+    monkeypatch.setattr("paddle_trainers.trainers.inherited.on_cpu", lambda: False)
+    finetune(job, status=2, **changes)
+    assert words in capsys.readouterr().err
 
 
 def test_each_rank_gets_its_part_of_hugging_face_weights(job, tmp_path):
