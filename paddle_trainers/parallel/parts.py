@@ -21,7 +21,7 @@ def _is_flat_slice(weight: Tensor) -> bool:
     return getattr(weight, "fw_storage", None) is not None
 
 
-def _is_tensor_slice(weight: Tensor) -> bool:
+def is_tensor_slice(weight: Tensor) -> bool:
     return getattr(weight, "is_distributed", False)
 
 
@@ -53,7 +53,7 @@ def own_part(weight: Tensor) -> Tensor:
 
 def whole_shape(weight: Tensor) -> list[int]:
     shape = list(weight.shape)
-    if _is_tensor_slice(weight):
+    if is_tensor_slice(weight):
         shape[weight.split_axis] *= _tensor_group().nranks
     return shape
 
@@ -65,7 +65,7 @@ def gather_whole(weight: Tensor) -> Tensor:
     if _is_flat_slice(weight):
         paddle.distributed.all_gather(parts, weight.fw_storage, _sharding_group())
         return paddle.concat(parts)[: math.prod(weight.shape)].reshape(weight.shape)
-    if _is_tensor_slice(weight):
+    if is_tensor_slice(weight):
         paddle.distributed.all_gather(parts, weight, _tensor_group())
         return paddle.concat(parts, weight.split_axis)
     return weight
@@ -78,7 +78,7 @@ def cut_own_part(weight: Tensor, whole: np.ndarray) -> np.ndarray:
         start = _sharding_group().rank * length
         piece = whole.reshape(-1)[start : start + length]
         return np.pad(piece, (0, length - len(piece)))
-    if _is_tensor_slice(weight):
+    if is_tensor_slice(weight):
         return np.array_split(whole, _tensor_group().nranks, weight.split_axis)[_tensor_group().rank]
     return whole
 
@@ -95,7 +95,7 @@ def holders(parameter: Tensor) -> int:
     """How many ranks' optimizers are given the same values of this parameter's gradient."""
     groups = fleet.get_hybrid_communicate_group()
     count = groups.get_data_parallel_world_size()
-    if not _is_tensor_slice(parameter):
+    if not is_tensor_slice(parameter):
         count *= groups.get_model_parallel_world_size()
     if hasattr(parameter, "unslice"):  # stage 3 leaves small weights whole
         count *= groups.get_sharding_parallel_world_size()

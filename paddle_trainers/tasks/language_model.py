@@ -98,7 +98,7 @@ class LanguageModelTask(Task):
     def _run_custom_loss(self, batch: Batch, options: ForwardOptions) -> Totals:
         assert self.context.custom_loss is not None
         supervised = self.count(batch).supervised
-        if not supervised:
+        if not supervised and self.context.split_model is None:  # in a split model, other ranks wait for this pass
             return Totals()
         model = self.context.split_model or self.model
         with plain_attention(self.model):  # the loss is given the batch's mask as it is
@@ -108,7 +108,7 @@ class LanguageModelTask(Task):
                 options.clock.switch("backward")
                 (total * options.scale).backward()
         padding = int((~real_positions(batch)).sum())
-        loss = sums.total(total)
+        loss = sums.total(total) if supervised else 0.0
         return Totals(objective=loss, nll=loss, padded_tokens=padding)
 
     def _with_accuracy(self, batch: Batch, totals: Totals, likeliest: np.ndarray) -> Totals:

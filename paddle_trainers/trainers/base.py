@@ -8,7 +8,7 @@ import time
 from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -586,8 +586,15 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def _predict_in_pipeline(self, batch: Batch) -> Prediction:
         """A pipeline gives the sums alone."""
-        if self.model_wrapped is self.model:  # nothing has been trained
-            self.model_wrapped = paddle.distributed.fleet.distributed_model(self.model)
-        schedule = partial(self.prediction_pipeline_step, self.model_wrapped, prediction_loss_only=True)
+        pipe = self._untrained_pipeline if self.model_wrapped is self.model else self.model_wrapped
+        schedule = partial(self.prediction_pipeline_step, pipe, prediction_loss_only=True)
         counts = self.task.count(batch)
-        return Prediction.of(counts + pipeline.run(self.model_wrapped, [batch], self.forward_options(), schedule))
+        return Prediction.of(counts + pipeline.run(pipe, [batch], self.forward_options(), schedule))
+
+    @cached_property
+    def _untrained_pipeline(self) -> paddle.nn.Layer:
+        """For evaluation before `train`, which wraps the model anew, with its optimizer."""
+        pipe = paddle.distributed.fleet.distributed_model(self.model)
+        if hasattr(self.model, "_prepare_pipeline_inputs_func"):  # or only input_ids would reach the model
+            pipe._prepare_pipeline_inputs_func = self.model._prepare_pipeline_inputs_func
+        return pipe

@@ -13,6 +13,7 @@ from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode, sharding_options
 from paddle_trainers.config.trainer import TrainerSettings
+from paddle_trainers.console import notice
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch, as_array
 from paddle_trainers.data.batching.loaders import MicroBatch
 from paddle_trainers.errors import UserError
@@ -44,6 +45,8 @@ def _check(model: paddle.nn.Layer, args: TrainingArguments, settings: TrainerSet
             "PaddleNLP's checkpoints cannot give sharding=stage3 its best weights back. Remove load_best_model_at_end "
             "and early_stopping_patience, or the setting that asks for those checkpoints."
         )
+    if args.tensor_parallel_degree > 1 and not any(map(parts.is_tensor_slice, model.parameters())):
+        notice("tensor_parallel_degree has no effect on a model that was loaded whole: its ranks do the same work.")
     is_fused = getattr(getattr(model, "config", None), "fuse_attention_ffn", False)
     is_wrapped = hasattr(model, "lora_config")
     if (is_fused or is_wrapped) and not has_paddlenlp_checkpoints(args):
