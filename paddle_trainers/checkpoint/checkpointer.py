@@ -105,7 +105,17 @@ class Checkpointer:
         if args.world_size > 1 and uses_checkpoints and not self.by_paddlenlp:
             folder.require_shared(self.output_dir)
         self.resumed = self._find(asked)
+        if self.resumed and self.by_paddlenlp:
+            self._keep_last_step_rule(self.resumed)
         return self.resumed
+
+    def _keep_last_step_rule(self, checkpoint: Path) -> None:
+        """Which rows come next depends on it. Release 0.1.0 records none, and always dropped a short last step."""
+        args = self.trainer.args
+        dropped = read_json_object(checkpoint / PROGRESS_FILE).get("dataloader_drop_last", True)
+        if dropped != args.dataloader_drop_last:
+            notice(f"Resuming with dataloader_drop_last={dropped}, as the run began.")
+            args.dataloader_drop_last = dropped
 
     def _find(self, asked: Resume) -> Path | None:
         """The checkpoint to resume, once it is known to be whole and to belong to this run."""
@@ -189,7 +199,8 @@ class Checkpointer:
     def complete_paddlenlp_checkpoint(self) -> None:
         """Adds our progress to the checkpoint that PaddleNLP has just written, which also marks it as finished."""
         target = manifest.checkpoint_folder(self.output_dir, self.trainer.state.global_step)
-        on_first_rank(lambda: write_json(target / PROGRESS_FILE, as_json(asdict(self.trainer.progress))))
+        progress = {**asdict(self.trainer.progress), "dataloader_drop_last": self.trainer.args.dataloader_drop_last}
+        on_first_rank(lambda: write_json(target / PROGRESS_FILE, as_json(progress)))
 
     def _manifest_entries(self) -> dict[str, object]:
         layout = split_weights.split_layout(self.trainer.args)

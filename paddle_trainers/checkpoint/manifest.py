@@ -97,6 +97,11 @@ def is_from_split_run(folder: Path) -> bool:
     return is_foreign(folder) and (folder / PROGRESS_FILE).exists()
 
 
+def is_unified(folder: Path) -> bool:
+    """Whether PaddleNLP wrote this checkpoint with `unified_checkpoint`, without which it cannot read it."""
+    return any(folder.glob("*model.safetensors.index.json"))
+
+
 def whole_checkpoint(output_dir: Path, named: Path | None, check: CheckFiles = check_files) -> Path | None:
     """The named checkpoint, or else the newest whole one, once its files are checked."""
     if named is None:

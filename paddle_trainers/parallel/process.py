@@ -8,7 +8,7 @@ import platform
 import resource
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -65,16 +65,20 @@ def use_threads(count: int | None = None) -> int:
 
 
 @contextmanager
-def on_the_cpu() -> Iterator[None]:
-    """For work that only moves weights, and should take none of a GPU's memory."""
+def on_device(device: str) -> Iterator[None]:
     from paddle_trainers.framework import paddle
 
-    device = paddle.get_device()
-    paddle.set_device("cpu")
+    before = paddle.get_device()
+    paddle.set_device(device)
     try:
         yield
     finally:
-        paddle.set_device(device)
+        paddle.set_device(before)
+
+
+def on_the_cpu() -> AbstractContextManager[None]:
+    """For work that only moves weights, and should take none of a GPU's memory."""
+    return on_device("cpu")
 
 
 @cache

@@ -31,7 +31,7 @@ from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder
 from paddle_trainers.checkpoint.checkpointer import Checkpointer, Progress, Resume
 from paddle_trainers.checkpoint.identity import model_identity, stored_settings, training_identity
-from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
 from paddle_trainers.data.batching.batches import Batch
@@ -329,7 +329,10 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self._closed_step = self._first_step
         # On resuming, the loop would draw a bar even in a log. With amp_master_grad it would exchange gradients again.
         float32_gradients = args.amp_master_grad and bool(self.model_parallel)
-        with self._loop_sees(disable_tqdm=True, amp_master_grad=float32_gradients):
+        # The fleet's stages 2 and 3 release gradients as they see fit, and fail if they are told to.
+        is_fleet_sharded = self.model_parallel and {"stage2", "stage3"} & set(sharding_options(args))
+        releases = args.release_grads and not is_fleet_sharded
+        with self._loop_sees(disable_tqdm=True, amp_master_grad=float32_gradients, release_grads=releases):
             return super()._inner_training_loop(args, model, loader, loader_length, max_steps, epochs, *rest)
 
     @contextmanager

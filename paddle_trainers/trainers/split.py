@@ -19,7 +19,7 @@ from paddle_trainers.data.batching.loaders import MicroBatch
 from paddle_trainers.errors import UserError
 from paddle_trainers.kernels.dispatch import kernels_for
 from paddle_trainers.optim import clipping
-from paddle_trainers.parallel import parts, ranks
+from paddle_trainers.parallel import parts, process, ranks
 from paddle_trainers.runners import pipeline
 from paddle_trainers.runners.fused_layers import fuse_layers
 from paddle_trainers.totals import Totals
@@ -62,8 +62,9 @@ class SplitModelSteps(Steps):
     def __init__(self, trainer: SteppedTrainer) -> None:
         super().__init__(trainer)
         self.parameters = super().own_parameters()
-        # PaddleNLP's stage 2 keeps its parameters in buffers that only its own clipping knows.
-        if "stage2" not in sharding_options(self.args) and not self.args.sharding_parallel_config:
+        self.device = paddle.get_device()
+        # With that key, the fleet's stage 1 may join its parameters in buffers that only its own clipping knows.
+        if not ("stage1" in sharding_options(self.args) and self.args.sharding_parallel_config):
             clipping.clip_by_measure(trainer.optimizer, self._measure_norm)
 
     def own_parameters(self) -> list[paddle.Tensor]:
@@ -110,7 +111,10 @@ class SplitModelSteps(Steps):
             if not parts.is_second_copy(parameter):
                 by_holders[parts.holders(parameter)].append(gradient)
         own = sum(clipping.sum_of_squares(same) / holders for holders, same in by_holders.items())
-        norm = math.sqrt(ranks.add_up([own])[0])
+        if paddle.get_device() != self.device:  # an offloaded optimizer runs on the CPU, and ranks talk on the GPU
+            own = float(own)
+        with process.on_device(self.device):
+            norm = math.sqrt(ranks.add_up([own])[0])
         self._note_norm(norm)
         return norm
 

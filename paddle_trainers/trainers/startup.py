@@ -31,20 +31,26 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     if args.greater_is_better and args.metric_for_best_model.endswith("ppl"):
         notice("A lower perplexity is taken as better, whatever greater_is_better says.")
         args.greater_is_better = False
-    if _resumes_paddlenlp_checkpoint(args):
+    if args.pipeline_parallel_degree > 1:  # it takes batches of one size, and stock arguments may have another
+        args.per_device_eval_batch_size = args.per_device_train_batch_size * args.gradient_accumulation_steps
+    resumed = _paddlenlp_checkpoint(args)
+    if resumed is not None:
         args.paddlenlp_checkpoints = True
+        args.unified_checkpoint = args.unified_checkpoint or manifest.is_unified(resumed)
     args.unified_checkpoint = args.unified_checkpoint and has_paddlenlp_checkpoints(args)
 
 
-def _resumes_paddlenlp_checkpoint(args: TrainingArguments) -> bool:
-    """A run whose checkpoints PaddleNLP has written so far goes on in those files."""
+def _paddlenlp_checkpoint(args: TrainingArguments) -> Path | None:
+    """The newest, of a run whose checkpoints PaddleNLP has written so far. Such a run goes on in those files."""
     if not model_parallel_mode(args) and "stage2" not in sharding_options(args):
-        return False
+        return None
     if isinstance(args.resume_from_checkpoint, str):
-        return manifest.is_from_split_run(Path(args.resume_from_checkpoint))
-    output_dir = Path(args.output_dir)
-    steps = [] if args.overwrite_output_dir else manifest.checkpoint_steps(output_dir)
-    return any(manifest.is_from_split_run(manifest.checkpoint_folder(output_dir, step)) for step in steps)
+        folders = [Path(args.resume_from_checkpoint)]
+    else:
+        output_dir = Path(args.output_dir)
+        steps = [] if args.overwrite_output_dir else manifest.checkpoint_steps(output_dir)
+        folders = [manifest.checkpoint_folder(output_dir, step) for step in reversed(steps)]
+    return next(filter(manifest.is_from_split_run, folders), None)
 
 
 def adapt_to_stock_path(args: TrainingArguments) -> None:

@@ -1,5 +1,7 @@
 """Stage 2 is on the fast path, for every family and trainer. The other modes refuse what they cannot do."""
 
+import json
+
 import pytest
 
 from tests import tiny_tasks
@@ -94,14 +96,40 @@ def test_all_ranks_skip_the_steps_that_overflow_fp16(gpu, stage2, ranks, mode, t
 
 @pytest.mark.parametrize("sharding", ["stage2", "stage3"])
 def test_a_run_that_began_in_paddlenlps_checkpoints_goes_on_in_them(gpu, stage2, sharding, tmp_path):
-    settings = {**stage2, **BF16, "sharding": sharding, "num_train_epochs": 2}
-    settings |= {"unified_checkpoint": True, "use_flash_attention": False}
-    control = gpu.finetune(2, settings, output_dir=tmp_path / "control")
-    run = gpu.finetune(2, settings, paddlenlp_checkpoints=True, output_dir=tmp_path / "run")
-    resumed = gpu.finetune(2, settings, resume_from_checkpoint=run / "checkpoint-3", output_dir=tmp_path / "resumed")
-    assert (resumed / "checkpoint-6" / "scheduler.pdparams").exists()
-    assert curve(resumed, "loss")[-3:] == curve(run, "loss")[-3:]
+    settings = {**stage2, **BF16, "sharding": sharding, "num_train_epochs": 2, "release_grads": True}
+    settings["use_flash_attention"] = False
+    began = {**settings, "dataloader_drop_last": True, "unified_checkpoint": sharding == "stage2"}
+    control = gpu.finetune(2, began, output_dir=tmp_path / "control")
+    run = gpu.finetune(2, began, paddlenlp_checkpoints=True, output_dir=tmp_path / "run")
+    assert "WARNING" not in gpu.output
     assert curve(run, "loss") == pytest.approx(curve(control, "loss"), rel=3e-3)
+    assert curve(run, "grad_norm") == pytest.approx(curve(control, "grad_norm"), rel=3e-2)
+
+    progress_file = run / "checkpoint-2" / "progress.json"
+    progress = json.loads(progress_file.read_text())
+    del progress["dataloader_drop_last"]  # as release 0.1.0 wrote it
+    progress_file.write_text(json.dumps(progress))
+    settings |= {"resume_from_checkpoint": run / "checkpoint-2", "overwrite_output_dir": True}
+    resumed = gpu.finetune(2, settings, output_dir=control)
+    assert (resumed / "checkpoint-4" / "scheduler.pdparams").exists()
+    assert curve(resumed, "loss", "step")[-4:] == curve(run, "loss", "step")[-4:]
+    assert_same_weights(resumed, run)  # and not those of the result that was there
+
+
+@pytest.mark.parametrize(
+    ("ranks", "data_ranks", "mode"),
+    [
+        (2, 2, {"sharding": "stage3 offload"}),
+        (4, 2, {"sharding": "stage1", "pipeline_parallel_degree": 2}),
+    ],
+    ids=str,
+)
+def test_offloading_and_a_sharded_pipeline_follow_the_cpu_in_silence(gpu, stage2, ranks, data_ranks, mode, tmp_path):
+    settings = {**stage2, **FLOAT32, "save_strategy": "no"}
+    control = finetune(with_batch(settings, 1), sharding="", output_dir=tmp_path / "control")
+    run = gpu.finetune(ranks, with_batch(settings, data_ranks), **mode, output_dir=tmp_path / "run")
+    assert curve(run, "loss", "grad_norm") == pytest.approx(curve(control, "loss", "grad_norm"), rel=1e-4)
+    assert "warning" not in gpu.output.lower()
 
 
 @pytest.mark.parametrize(
