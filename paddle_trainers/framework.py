@@ -58,6 +58,7 @@ logger.logger.setLevel(logging.WARNING)
 # Fleet narrates its set-up, and sets its loggers' levels as it starts. Sharding speaks through the root logger.
 paddle.distributed.fleet.utils.log_util.logger.addFilter(lambda record: record.levelno >= logging.ERROR)
 logging.getLogger().addFilter(lambda record: record.levelno >= logging.ERROR or record.module != "group_sharded")
+paddle.distributed.parallel._print_modified_flags = lambda flags: None  # it lists those that Paddle itself has set
 # What Paddle says of its own and PaddleNLP's calls in every valid run.
 for _message in (
     "nccl reduce_avg requires",

@@ -9,14 +9,15 @@ from paddle_trainers.checkpoint import manifest
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice, printable, say
 from paddle_trainers.errors import UserError
+from paddle_trainers.models.hub import is_hub_name, model_folder
 from paddle_trainers.storage import PARTIAL_SUFFIX, read_json_object, staged, writing
 
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
-    run = Path(args.run).expanduser()
     target = Path(args.to).expanduser().resolve()
     _check_target(target)
+    run = model_folder(args.run) if is_hub_name(args.run) else Path(args.run).expanduser()
     run_manifest = _verified_manifest(run)
 
     from paddle_trainers.checkpoint.export import export_run
@@ -38,7 +39,9 @@ def _parser() -> argparse.ArgumentParser:
         prog="paddle-trainers export",
         description="Write a run as a folder that transformers loads, with its tokenizer and with LoRA merged.",
     )
-    parser.add_argument("run", metavar="RUN", help="a run's output_dir, one of its checkpoints, or a PaddleNLP folder")
+    parser.add_argument(
+        "run", metavar="RUN", help="a run's output_dir or name on the Hub, a checkpoint, or a PaddleNLP folder"
+    )
     parser.add_argument("--to", metavar="DIR", required=True, help="a folder that is new or empty")
     parser.add_argument("--revision", help="of a LoRA run's base model on the Hub, if not the one that the run records")
     parser.add_argument("--adapter", action="store_true", help="write the LoRA weights alone, for peft")

@@ -168,7 +168,7 @@ def test_pdparams_load_and_bin_files_are_explained(hub, tiny_llama, tmp_path):
 
 
 @pytest.mark.parametrize("trained", [{}, {"lora": True}, {"adapter": "seq_bn"}], ids=["whole", "lora", "adapter"])
-def test_a_run_records_its_commit_and_loads_by_its_own_name_on_the_hub(hub, first, push_second, job, trained):
+def test_a_run_records_its_commit_and_loads_by_its_own_name_on_the_hub(hub, first, push_second, job, trained, tmp_path):
     run = runs.finetune(job | trained, model_name_or_path=NAME, max_steps=2, save_steps=1)
     assert json.loads((run / "training_args.json").read_text())["revision"] == first
     expected = logits(load_model(run))
@@ -178,6 +178,9 @@ def test_a_run_records_its_commit_and_loads_by_its_own_name_on_the_hub(hub, firs
     np.testing.assert_array_equal(logits(load_model("me/tuned")), expected)
     assert not any("checkpoint-" in path for path in hub.requests)
     assert main(["generate", "me/tuned", "--prompt", "a"]) == 0
+    if "adapter" not in trained:  # transformers lacks their layers
+        assert main(["export", "me/tuned", "--to", str(tmp_path / "exported")]) == 0
+        np.testing.assert_allclose(logits(load_model(tmp_path / "exported")), expected, atol=1e-5)
 
 
 def test_a_run_resumes_on_its_own_commit_on_another_machine(hub, first, push_second, job, tmp_path):

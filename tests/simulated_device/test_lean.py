@@ -48,6 +48,7 @@ def long_job(job, tmp_path):
         (1, {}),
         (1, {"lora": True, "recompute": True}),
         (1, {"fast_path": False}),
+        (1, {"dataloader_num_workers": 1}),
         (2, {}),
         (2, {"sharding": "stage1"}),
         (2, {"sequence_parallel_size": 2}),

@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests import tiny_tasks
+from tests.federated import support as federated
 from tests.jobs.test_adapters import TASKS
 from tests.references import family_cases
 from tests.runs import curve, finetune, results
@@ -60,6 +62,25 @@ def test_the_other_trainers_follow_the_cpu(gpu, job, bases, precision, tolerance
         own = {key: value for key, value in own.items() if key != "adapter_options"}  # which has dropout
         runs[task] = {**job, **data, **own, "task": task, "model_name_or_path": bases[model]}
     assert_all_follow_the_cpu(gpu, runs, tmp_path, tolerance)
+
+
+def test_a_federation_follows_the_cpu(gpu, tmp_path):
+    settings = {
+        "model_name_or_path": federated.write_model(tmp_path / "bert", dropout=0.0),
+        "clients": federated.write_clients(tmp_path / "clients"),
+        "method": "fedavg",
+        "rounds": 2,
+        "local_steps": 2,
+        "learning_rate": 1e-2,
+    }
+    control = federated.federate(settings, output_dir=str(tmp_path / "cpu")).output
+    gpu.command(1, "federate", federated.write_config(settings, output_dir=tmp_path / "gpu"))
+    expected = federated.server_models(control)
+    found = federated.server_models(tmp_path / "gpu")
+    assert found.keys() == expected.keys() != set()
+    for model, weights in expected.items():
+        for name, weight in weights.items():
+            np.testing.assert_allclose(found[model][name], weight, atol=1e-3, err_msg=name)
 
 
 def test_the_stock_configs_and_dora_follow_the_cpu(gpu, stage2, tiny_data, tmp_path):

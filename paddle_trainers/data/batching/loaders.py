@@ -221,14 +221,22 @@ def _load_batches(
         return
     batches = list(batches)
     sampler = [[numbers] for numbers in batches if numbers]
-    loaded = iter(paddle.io.DataLoader(source, batch_sampler=sampler, collate_fn=_without_tensors, num_workers=workers))
+    loaded = iter(paddle.io.DataLoader(source, batch_sampler=sampler, collate_fn=_parcel, num_workers=workers))
     for numbers in batches:
-        yield next(loaded) if numbers else {}
+        yield next(loaded)[1].batch if numbers else {}
 
 
-def _without_tensors(items: list[Batch]) -> dict[str, Any]:
-    """A worker's one micro-batch, with arrays for tensors, which cannot leave a worker."""
-    return {key: value.numpy() if isinstance(value, paddle.Tensor) else value for key, value in items[0].items()}
+@dataclass
+class _Parcel:
+    """Hides a batch from Paddle's loader, which would move its arrays to the GPU before we have read them."""
+
+    batch: dict[str, Any]
+
+
+def _parcel(items: list[Batch]) -> tuple[np.ndarray, _Parcel]:
+    """A worker's one micro-batch, after the one array that the loader insists on. Tensors cannot leave a worker."""
+    batch = {key: value.numpy() if isinstance(value, paddle.Tensor) else value for key, value in items[0].items()}
+    return np.zeros(1), _Parcel(batch)
 
 
 def _field_lengths(row: object) -> list[int]:
