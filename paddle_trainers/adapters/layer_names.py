@@ -8,6 +8,7 @@ from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import nn
 from paddle_trainers.models.families import family_of_model
+from paddle_trainers.models.frozen.layers import quantization_of
 
 Value = TypeVar("Value")
 ALL_LINEAR = "all-linear"
@@ -69,15 +70,24 @@ def targeted(model: nn.Layer, linears: Sequence[str], tables: Sequence[str], tar
 
 def modules_named(model: nn.Layer, names: Sequence[str], *, required: bool = True) -> list[nn.Layer]:
     """The layers of `modules_to_save`. Where the two libraries mean different layers by a name, transformers wins."""
-    layers = {path: layer for path, layer in model.named_sublayers() if layer.parameters()}
+    layers = {path: layer for path, layer in model.named_sublayers() if layer.parameters() or _is_quantized(layer)}
     torch_names = torch_paths(model, layers)
     chosen = []
     for name in names:
         paths = [path for path in layers if _matches(torch_names[path], name)] or _named(torch_names, name)
         if required and not paths:
             raise _no_match("No layer matches the entry of modules_to_save", name, torch_names)
+        if any(_is_quantized(layers[path]) for path in paths):
+            raise UserError(
+                f"modules_to_save has {name!r}, whose weights are quantized and cannot be trained whole. "
+                "Remove that entry, or use the unquantized model."
+            )
         chosen += [layers[path] for path in paths]
     return chosen
+
+
+def _is_quantized(layer: nn.Layer) -> bool:
+    return quantization_of(layer) is not None
 
 
 def by_pattern(key: str, patterns: Mapping[str, Value] | None, torch_names: Mapping[str, str]) -> dict[str, Value]:

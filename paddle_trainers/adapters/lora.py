@@ -112,11 +112,8 @@ def check_takes_lora(model: nn.Layer) -> None:
 
 def widen(model: nn.Layer, names: Sequence[str]) -> None:
     """Readies these weights for new values. A frozen one may be stored in fewer bits than the model computes in."""
-    layers = dict(model.named_sublayers())
     weights = dict(model.named_parameters())
     for name in names:
-        if isinstance(layers.get(name.rpartition(".")[0]), ProjectionLayer):
-            raise UserError(f"{name} is quantized, so it cannot be trained whole. Remove it from modules_to_save.")
         dtype = Projection(weights[name]).dtype
         if dtype != weights[name].dtype:
             replace_parameter(model, weights[name], to_array(weights[name]), dtype)

@@ -17,7 +17,7 @@ def merged_table(path: str, layer: nn.Layer) -> np.ndarray:
         return layer.merged_weight().T if path == HEAD else layer.merged_weight()
     rows = table_rows(path, layer)
     if isinstance(layer, TokenRows):
-        rows = rows.copy()
+        rows = rows.astype(np.float32)
         rows[layer.ids] = to_array(layer.token_rows)
     return rows
 

@@ -20,6 +20,7 @@ from paddle_trainers.checkpoint.model_folders import (
 )
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, torch_class_name, torch_head_layers, torch_head_names
 from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.quantization import UNQUANTIZED
 from paddle_trainers.config.tasks import PROBLEM_TYPES
 from paddle_trainers.console import notice, printable
 from paddle_trainers.data.text.prompts import stop_ids
@@ -58,8 +59,11 @@ def export_run(
     family.check_exportable(settings)
 
     tokenizer = TextTokenizer.from_folder(tokenizer_folder(name))
-    # In half precision, the sum of a weight and its LoRA term would lose the term's small values.
-    model = load_model(name, dtype="float32" if has_base_model else _stored_dtype(run), quantization="none")
+    if adapter:
+        model = load_model(name, frozen=True)  # in no more memory than it was trained in
+    else:
+        # In half precision, the sum of a weight and its LoRA term would lose the term's small values.
+        model = load_model(name, dtype="float32" if has_base_model else _stored_dtype(run), quantization=UNQUANTIZED)
     keep_only_lora(model)
     tokenizer.save_pretrained(folder)
     if is_causal_lm:

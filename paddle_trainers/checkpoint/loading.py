@@ -28,7 +28,7 @@ from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
 from paddle_trainers.checkpoint.model_folders import find_model, recorded_quantization, saved_heads
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
-from paddle_trainers.config.quantization import NF4, Quantization
+from paddle_trainers.config.quantization import NF4, UNQUANTIZED, Quantization
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import declared_dtype, read_model_config, stored_quantization
@@ -71,7 +71,7 @@ def load_model(
     """
     if dtype not in ("float32", "float16", "bfloat16"):
         raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
-    expand = quantization == "none"
+    expand = quantization == UNQUANTIZED
     if isinstance(quantization, str):
         quantization = None if expand else Quantization(quantization)
     request = _Request(pretrained, frozen, quantization, expand, {**overrides, "dtype": dtype})

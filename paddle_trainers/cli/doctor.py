@@ -84,7 +84,7 @@ def _path_of(name_or_path: str) -> str:
     from paddle_trainers.checkpoint.loading import load_model
     from paddle_trainers.runners.choice import choose_path
 
-    path = choose_path(load_model(name_or_path))
+    path = choose_path(load_model(name_or_path, frozen=True))
     return "fast" if path.fast else f"stock, since {path.stock_reason}"
 
 

@@ -6,6 +6,7 @@ from paddle_trainers.cli import options
 from paddle_trainers.cli.conversion import Words
 from paddle_trainers.config.finetune import finetune_key_groups
 from paddle_trainers.config.inherited import SCRIPT_KEYS_NOT_OFFERED, SCRIPT_KEYS_WITHOUT_EFFECT
+from paddle_trainers.config.quantization import UNQUANTIZED
 from paddle_trainers.errors import UserError
 
 if TYPE_CHECKING:
@@ -64,7 +65,9 @@ def _without_script_keys(given: dict[str, options.GivenValue]) -> dict[str, opti
         elif name in SCRIPT_KEYS_WITHOUT_EFFECT:
             if each.value is not None:
                 options.typed_value(name, each, bool)
-        elif name != "weight_quantize_algo" or _is_on(each.value):  # which may be off in any of those words
+        elif name == "weight_quantize_algo" and each.value is not None and not _is_on(each.value):
+            kept[name] = each._replace(value=UNQUANTIZED)
+        else:
             kept[name] = each
     return kept
 

@@ -12,11 +12,13 @@ from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
+from paddle_trainers.config.quantization import QuantizationSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.storage import read_json_object
 
-_KEYS = ["columns", *keys_with(DataSettings, Effect.TOKENIZING), *keys_of(GenerationSettings)]
+_QUANTIZATION_KEYS = [name for name in keys_of(QuantizationSettings) if name.startswith("weight_")]
+_KEYS = ["columns", *keys_with(DataSettings, Effect.TOKENIZING), *keys_of(GenerationSettings), *_QUANTIZATION_KEYS]
 
 
 def main(argv: list[str]) -> int:
@@ -29,12 +31,15 @@ def main(argv: list[str]) -> int:
     values = SimpleNamespace(**(_defaults_from_run(run_settings, flags) | flags))
     data = DataSettings.of(values)
     settings = GenerationSettings.of(values)
+    storage = QuantizationSettings.of(values)
 
     from paddle_trainers.jobs.generate import GenerationRequest, print_generations
 
     source = args.prompt if args.input is None else args.input
     print_generations(
-        GenerationRequest(model, source, data, settings, trained_on_chat, args.batch_size, args.seed, args.dtype)
+        GenerationRequest(
+            model, source, data, settings, trained_on_chat, args.batch_size, args.seed, args.dtype, storage
+        )
     )
     return 0
 
@@ -54,7 +59,9 @@ def _parser() -> options.KeyParser:
     parser.add_argument("--batch_size", type=options.flag_type(int), default=16)
     parser.add_argument("--seed", type=options.flag_type(int), default=42, help="for sampling")
     parser.add_argument(
-        "--dtype", choices=("float32", "bfloat16", "float16"), help="of the weights on a GPU; by default half precision"
+        "--dtype",
+        choices=("float32", "bfloat16", "float16"),
+        help="on a GPU, of the weights, by default half precision; on a CPU, of the products, by default float32",
     )
     parser.add_keys(FinetuneSettings, _KEYS)
     parser.keep_abbreviation("--c", "--chat_template")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from paddle_trainers import __version__
-from paddle_trainers.errors import UserError, nearest
+from paddle_trainers.errors import UserError, is_out_of_memory, nearest
 
 COMMANDS = {
     "finetune": "train, evaluate and predict",
@@ -41,9 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MemoryError, OSError) as error:
-        if isinstance(error, OSError) and "MemoryError" not in str(
-            error
-        ):  # as Paddle passes it on from a backward pass
+        if not is_out_of_memory(error):
             raise
         print(f"error: {_OUT_OF_MEMORY}", file=sys.stderr)
         return 2

@@ -11,6 +11,7 @@ from paddle_trainers.errors import UserError
 
 NF4 = "nf4"
 INT8 = "weight_only_int8"
+UNQUANTIZED = "none"  # whatever a folder records or holds
 _BLOCK_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 _NF4_KEYS = ("weight_blocksize", "weight_double_quant", "weight_double_quant_block_size")
 
@@ -84,7 +85,10 @@ class QuantizationSettings(Settings):
     """The keys of PaddleNLP. Those that start with qlora_ are PaddleFormers' names."""
 
     weight_quantize_algo: str | None = key(
-        None, "Hold the frozen linear layers in 4 or 8 bits: nf4 or weight_only_int8.", check=_known_algorithm
+        None,
+        "Hold the frozen linear layers in 4 or 8 bits: nf4, weight_only_int8 or none. "
+        "By default as the model was trained or stored.",
+        check=one_of((NF4, INT8, UNQUANTIZED), "No other is offered."),
     )
     weight_blocksize: int = key(
         64, "With nf4, how many weights share a scale.", check=_valid_block_size, aliases=("qlora_weight_blocksize",)
@@ -108,8 +112,12 @@ class QuantizationSettings(Settings):
             if self.is_set(name) and self.weight_quantize_algo != NF4:
                 raise UserError(f"{name} is a setting of NF4. Set weight_quantize_algo to nf4, or remove {name}.")
 
+    @property
+    def wants_unquantized(self) -> bool:
+        return self.weight_quantize_algo == UNQUANTIZED
+
     def quantization(self) -> Quantization | None:
-        if self.weight_quantize_algo is None:
+        if self.weight_quantize_algo is None or self.wants_unquantized:
             return None
         return Quantization(
             self.weight_quantize_algo,

@@ -1,13 +1,14 @@
 """Generates text with a model or a finished run, for one prompt or for the rows of a file."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from paddle_trainers.checkpoint.loading import load_model
 from paddle_trainers.checkpoint.model_folders import config_of, tokenizer_folder
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.generation import GenerationSettings
+from paddle_trainers.config.quantization import UNQUANTIZED, QuantizationSettings
 from paddle_trainers.console import printable, progress
 from paddle_trainers.data.batching.plan import chunks
 from paddle_trainers.data.text import prompts
@@ -33,7 +34,8 @@ class GenerationRequest:
     trained_on_chat: bool | None  # whether a run trained through a chat template; None for any other model
     batch_size: int
     seed: int
-    dtype: str | None = None  # of the weights
+    dtype: str | None = None  # of the weights on a GPU, and of the products on a CPU
+    storage: QuantizationSettings = field(default_factory=QuantizationSettings)
 
 
 def print_generations(request: GenerationRequest) -> None:
@@ -51,8 +53,7 @@ def print_generations(request: GenerationRequest) -> None:
     stop_ids = prompts.stop_ids(request.data, tokenizer, chat=chat)
 
     process.use_threads(request.settings.threads)
-    model = load_model(request.model, dtype=_weights_dtype(request.dtype), frozen=True)
-    generator = Generator(model, request.settings, request.seed)
+    generator = _generator(request)
     with progress("Generating", len(examples), "row") as bar:
         for batch in chunks(examples, request.batch_size):
             generated = generator.generate([example.prompt_ids for example in batch], stop_ids)
@@ -60,6 +61,19 @@ def print_generations(request: GenerationRequest) -> None:
                 text = tokenizer.decode(token for token in ids if token not in stop_ids)
                 print(_output(request.source, example, text), flush=True)
             bar.update(len(batch))
+
+
+def _generator(request: GenerationRequest) -> Generator:
+    quantization = UNQUANTIZED if request.storage.wants_unquantized else request.storage.quantization()
+    has_bf16_products = paddle.get_device() == "cpu" and request.dtype == "bfloat16"
+    dtype = "float32" if has_bf16_products else _weights_dtype(request.dtype)
+    model = load_model(request.model, dtype=dtype, frozen=True, quantization=quantization)
+    generator = Generator(model, request.settings, request.seed, "bfloat16" if has_bf16_products else None)
+    if has_bf16_products and not generator.path.fast:
+        raise UserError(
+            f"On a CPU, --dtype bfloat16 needs the fast path, and {generator.path.stock_reason}. Remove it."
+        )
+    return generator
 
 
 def _weights_dtype(asked: str | None) -> str:

@@ -6,7 +6,7 @@ from paddle_trainers.checkpoint.loading import choose_quantization, load_model
 from paddle_trainers.checkpoint.model_folders import find_model, recorded_quantization
 from paddle_trainers.checkpoint.split_model import load_part
 from paddle_trainers.config.inherited import model_parallel_mode
-from paddle_trainers.config.quantization import Quantization
+from paddle_trainers.config.quantization import UNQUANTIZED, Quantization
 from paddle_trainers.data.batching.loaders import reseed
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -44,7 +44,7 @@ def load_starting_model(args: FinetuneArguments, **overrides: Any) -> paddle.nn.
         pretrained=args.continue_training,
         revision=args.revision,
         frozen=is_base_frozen(args),
-        quantization=quantization,
+        quantization=UNQUANTIZED if args.wants_unquantized else quantization,
         **overrides,
     )
 
@@ -65,6 +65,8 @@ def is_base_frozen(args: FinetuneArguments) -> bool:
 
 def run_quantization(args: FinetuneArguments) -> Quantization | None:
     """What the settings ask for, or else what the folders that the run starts from were trained or stored with."""
+    if args.wants_unquantized:
+        return None
     folder, base_name = find_model(model_name(args))
     wanted = args.quantization()
     if base_name is not None:

@@ -31,7 +31,8 @@ void update_vector(Index n, float* weight, const float* gradient, float* moment,
 void update_matrix(Index rows, Index columns, float* weight, const float* gradient, float* row_moment, float* column_moment,
                    const Step& step) {
   const Index blocks = ceil_div(rows, BLOCK);
-  std::vector<float> column_sums(blocks * columns);
+  Scratch scratch;
+  float* column_sums = scratch.get(blocks * columns);  // zeros
   each_in_parallel(blocks, BLOCK * columns, [&](Index block) {
     for (Index row = block * BLOCK; row < std::min(rows, (block + 1) * BLOCK); ++row) {
       Vec sum{};
@@ -43,7 +44,7 @@ void update_matrix(Index rows, Index columns, float* weight, const float* gradie
       row_moment[row] = step.average(row_moment[row], sum_lanes(sum) / columns);
     }
   });
-  for (Index block = 1; block < blocks; ++block) add_row(column_sums.data(), &column_sums[block * columns], columns);
+  for (Index block = 1; block < blocks; ++block) add_row(column_sums, &column_sums[block * columns], columns);
 
   // U[row][j] = gradient[row][j] x row_factors[row] x column_factors[j]
   std::vector<float> row_factors(rows), column_factors(columns), row_squares(rows);

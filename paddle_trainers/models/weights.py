@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from paddle_trainers.errors import UserError
+from paddle_trainers.errors import UserError, is_out_of_memory
 from paddle_trainers.models.safetensors_file import SafetensorsFile, is_stored_transposed, release, strips
 from paddle_trainers.storage import read_json_object
 
@@ -131,6 +131,8 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, KeyError, pickle.UnpicklingError, TypeError, AttributeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
         raise UserError(f"Cannot read the weights in {path}: {error}. Fetch or copy the file again.") from error
 
 

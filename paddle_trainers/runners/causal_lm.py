@@ -14,7 +14,7 @@ from paddle_trainers.kernels.projection import token_flops
 from paddle_trainers.runners.choice import choose_path
 from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.runners.neftune import add_noise, embed_with_noise
-from paddle_trainers.runners.options import CPU_GROUP_TOKENS, ForwardOptions
+from paddle_trainers.runners.options import ForwardOptions, causal_lm_group_tokens
 from paddle_trainers.runners.sharded import sharded_loss
 from paddle_trainers.runners.stock import attention_inputs, logits_of
 from paddle_trainers.runners.token_loss import combine, loss_from_hidden, loss_from_logits
@@ -35,13 +35,21 @@ def run_fast(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> t
     """Without the padding, through the kernels. May raise NotPackable."""
     rows = unpad(batch)
     fast_model = FastLanguageModel.of(model, options.dtype)
-    limit = None
-    if fast_model.decoder.spec.embedding.tokens.place.is_cpu_place():
-        limit = CPU_GROUP_TOKENS * (options.sequence_group.size if options.sequence_group else 1)
-    totals, predictions = combine([_run_group(fast_model, group, options) for group in rows.groups(limit)])
+    groups = rows.groups(_group_limit(fast_model, options))
+    totals, predictions = combine([_run_group(fast_model, group, options) for group in groups])
     if options.scale is not None:
         totals += Totals(flops=_training_flops(fast_model, rows))
     return totals, predictions
+
+
+def _group_limit(model: FastLanguageModel, options: ForwardOptions) -> int | None:
+    """The most tokens that run at once."""
+    spec = model.decoder.spec
+    if not spec.embedding.tokens.place.is_cpu_place():
+        return None
+    output = spec.blocks[0].mlp.output
+    ranks = options.sequence_group.size if options.sequence_group else 1
+    return ranks * causal_lm_group_tokens(output.out_features, frozen=output.weight.stop_gradient)
 
 
 def _run_group(model: FastLanguageModel, rows: UnpaddedBatch, options: ForwardOptions) -> tuple[Totals, np.ndarray]:

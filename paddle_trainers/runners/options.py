@@ -9,6 +9,18 @@ from paddle_trainers.timing import StepClock
 
 # A CPU gains nothing from more tokens at once, so a larger batch runs in groups of rows, to hold less memory.
 CPU_GROUP_TOKENS = 768
+_FULL_GROUP_WIDTH = 768  # up to this width, a model's groups have that many tokens
+_FEWEST_GROUP_TOKENS = 160  # whose products still take longer than reading their weights
+
+
+def causal_lm_group_tokens(width: int, frozen: bool) -> int:
+    """A wider model has more work for each call of a kernel, and so runs as fast on fewer tokens at once.
+
+    That is so only if its weights are frozen, since each group makes a pass over the gradients of trained ones.
+    """
+    if not frozen or width <= _FULL_GROUP_WIDTH:
+        return CPU_GROUP_TOKENS
+    return max(CPU_GROUP_TOKENS * _FULL_GROUP_WIDTH**2 // width**2, _FEWEST_GROUP_TOKENS)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from paddle_trainers.config.adapter_types import check_name
 from paddle_trainers.data.batching.batches import as_array
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.framework import paddle
-from paddle_trainers.kernels.projection import ProjectionLayer
+from paddle_trainers.kernels.projection import ProjectionLayer, compute_dtype
 from paddle_trainers.models.decoder.layers import LMHead
 from paddle_trainers.models.families import family_of_model, model_types
 from paddle_trainers.models.family import ModelKind
@@ -167,7 +167,8 @@ class TaskModel(paddle.nn.Layer):
             return logits[:, :1] - logits[:, 1:]
         vocabulary_axis = 0 if getattr(self.lm_head, "transpose_y", False) else 1  # not every family's head has it
         tokens = paddle.to_tensor(self.head.spec.tokens)
-        yes, no = paddle.gather(self.lm_head.weight, tokens, vocabulary_axis).unbind(vocabulary_axis)
+        weight = self.lm_head.weight
+        yes, no = paddle.gather(weight, tokens, vocabulary_axis).astype(compute_dtype(weight)).unbind(vocabulary_axis)
         if isinstance(self.lm_head, LMHead):  # which may scale and cap its logits
             logits = self.lm_head.finish(x @ paddle.stack([yes, no], axis=1)).astype("float32")
             return logits[:, :1] - logits[:, 1:]

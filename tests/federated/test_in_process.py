@@ -225,6 +225,19 @@ def test_the_private_lists_are_settings(settings, tmp_path):
     assert after["decoder.head.bias"].any()
 
 
+def test_bf16_follows_float32(settings, tmp_path):
+    settings |= {"method": "fedavg", "rounds": 1}
+    exact = federate(settings)
+    rounded = federate(settings, bf16=True, output_dir=str(tmp_path / "bf16"))
+    exact, rounded = (
+        [line["eval_loss"] for line in json_lines(wire.output / "metrics.jsonl") if "eval_loss" in line]
+        for wire in (exact, rounded)
+    )
+    assert len(exact) == len(TASKS)
+    assert rounded == pytest.approx(exact, rel=0.01)
+    assert rounded != exact
+
+
 def test_fedavg_keeps_one_model_even_for_a_client_that_is_away(settings):
     wire = federate(
         settings,

@@ -1,6 +1,7 @@
 """What a run expects of its memory, before its model loads."""
 
 import json
+import mmap
 import re
 import resource
 import subprocess
@@ -140,6 +141,57 @@ def test_the_limit_of_a_control_group_above_is_shared_by_the_ranks(line, folder,
     assert limits.host_limit() == (50 * MIB, "the cgroup's limit")
 
 
+@pytest.mark.parametrize(
+    ("line", "files", "expected"),
+    [
+        ("0::/", {"memory.max": 100}, 150),
+        ("0::/", {"memory.max": 100, "memory.swap.max": 20}, 120),
+        ("9:memory:/", {"memory/memory.limit_in_bytes": 100, "memory/memory.memsw.limit_in_bytes": 110}, 110),
+    ],
+)
+def test_a_control_group_has_only_the_swap_that_it_is_allowed(line, files, expected, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(line)
+    (tmp_path / "memory").mkdir()
+    for name, size in files.items():
+        (tmp_path / name).write_text(f"{size * MIB}\n")
+    monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
+    monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(free=50 * MIB))
+    assert limits.host_limit() == (expected * MIB, "the cgroup's limit")
+
+
+def test_a_model_that_only_the_stock_path_runs_trains_without_an_estimate(job, tmp_path, capsys):
+    job["model_name_or_path"] = tiny.write_model(tmp_path / "alibi", alibi=True)
+    runs.finetune(job, dry_run=True)
+    assert "memory: not estimated" in capsys.readouterr().out
+    assert len(runs.curve(runs.finetune(job, max_steps=1), "loss")) == 1
+
+
+def activations(job, capsys, **changes):
+    runs.finetune(job, **changes, dry_run=True, check_memory=False)
+    return figures(capsys.readouterr().out)["activations"]
+
+
+def test_the_stock_path_counts_its_padding(large_job, capsys):
+    large_job |= {"pad_to_max_length": True, "max_length": 1024}
+    stock = activations(large_job, capsys, fast_path=False)
+    assert stock > 10 * activations(large_job, capsys, fast_path=False, pad_to_max_length=False)
+    assert activations(large_job, capsys) == activations(large_job, capsys, pad_to_max_length=False)
+
+
+def test_a_loss_that_compares_rows_counts_its_whole_batch_and_keeps_it(large_job, tmp_path, capsys):
+    data = tmp_path / "queries"
+    data.mkdir()
+    row = {"query": "the pub " * 20, "positive": "by the river " * 20}
+    (data / "train.json").write_text(f"{json.dumps(row)}\n" * 256)
+    del large_job["tgt_length"]
+    large_job |= {"task": "embedding", "dataset_name_or_path": data, "lora": True, "max_length": 256}
+    small = activations(large_job, capsys, per_device_train_batch_size=32)
+    assert activations(large_job, capsys, per_device_train_batch_size=256) == pytest.approx(8 * small, rel=0.01)
+    runs.finetune(large_job, per_device_train_batch_size=256, status=2)
+    assert "per_device_train_batch_size=1" not in capsys.readouterr().err
+
+
 def test_a_gpu_refuses_all_weights_of_a_large_model_until_ranks_share_them(gpu, large_job):
     large_job |= {"bf16": True, "fp16_opt_level": "O2", "dry_run": True}
     gpu.finetune(1, large_job, status=2)
@@ -165,7 +217,7 @@ def in_a_backward_pass():
     Greedy.apply(paddle.to_tensor([1.0], stop_gradient=False)).backward()
 
 
-@pytest.mark.parametrize("allocate", [lambda: paddle.empty([2**46]), in_a_backward_pass])
+@pytest.mark.parametrize("allocate", [lambda: paddle.empty([2**46]), in_a_backward_pass, lambda: mmap.mmap(-1, 2**60)])
 def test_running_out_of_memory_later_is_one_message(job, allocate, capsys):
     with during_step(2, allocate):
         runs.finetune(job, status=2)

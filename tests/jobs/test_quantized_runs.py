@@ -5,8 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
-from paddle_trainers import FinetuneArguments, LlamaTrainer, Quantization, UserError, load_model
+from paddle_trainers import FinetuneArguments, LlamaTrainer, Quantization, UserError, add_head, add_lora, load_model
+from paddle_trainers.checkpoint import export
 from paddle_trainers.cli.main import main
+from paddle_trainers.framework import paddle
+from paddle_trainers.jobs import generate
 from paddle_trainers.jobs import model as job_model
 from paddle_trainers.models.frozen.layers import quantization_of
 from tests import tiny
@@ -18,7 +21,11 @@ from tests.runs import curve, finetune, results, weight_gap
 QLORA = {"lora": True, "weight_quantize_algo": "nf4", "weight_double_quant": True}
 
 
-@pytest.mark.parametrize("method", [{"lora": True}, {"adapter": "seq_bn"}, {"do_train": False}], ids=str)
+@pytest.mark.parametrize(
+    "method",
+    [{"lora": True}, {"lora": True, "modules_to_save": "down_proj"}, {"adapter": "seq_bn"}, {"do_train": False}],
+    ids=str,
+)
 def test_bfloat16_files_stay_so_and_give_the_results_of_float32(method, job, tmp_path, monkeypatch):
     base = in_bfloat16(tiny.write_model(tmp_path / "base"))
     settings = {**job, **method, "model_name_or_path": base, "do_eval": True, "eval_with_do_generation": True}
@@ -82,3 +89,56 @@ def test_a_quantized_model_does_not_train_without_lora(tiny_llama, tmp_path):
     trainer = LlamaTrainer(model=load_model(tiny_llama, quantization="nf4"), args=args, train_dataset=[])
     with pytest.raises(UserError, match="trains only with LoRA or an adapter"):
         trainer.train()
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"tie_word_embeddings": False}, {"model_type": "granite", "logits_scaling": 2.0}], ids=str
+)
+def test_a_yes_no_head_reads_a_bfloat16_table(changes, tmp_path):
+    base = in_bfloat16(tiny.write_model(tmp_path / "base", **changes))
+    ids = paddle.to_tensor([[5, 6, 7]])
+    last = load_model(base)(ids)[0].numpy()[0, -1]
+    model = add_head(load_model(base, frozen=True), "yes_no", tokens=[7, 9])
+    assert model(ids).item() == pytest.approx(last[7] - last[9], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["down_proj", "layers.0"])
+def test_a_quantized_layer_is_not_trained_whole(name, tiny_llama):
+    with pytest.raises(UserError, match=f"modules_to_save has '{name}', whose weights are quantized"):
+        add_lora(load_model(tiny_llama, quantization="nf4"), modules_to_save=[name])
+
+
+@pytest.mark.parametrize("off", ["none", False])
+def test_a_run_is_evaluated_on_its_unquantized_base(off, job, tmp_path):
+    run = finetune(job, **QLORA, do_eval=True)
+    assert main(["export", str(run), "--to", str(tmp_path / "merged")]) == 0
+    job |= {"do_train": False, "do_eval": True}
+    merged = finetune(job, model_name_or_path=tmp_path / "merged", output_dir=tmp_path / "a")
+    unquantized = finetune(job, model_name_or_path=run, weight_quantize_algo=off, output_dir=tmp_path / "b")
+    assert results(unquantized)["eval_loss"] == pytest.approx(results(merged)["eval_loss"], rel=1e-6)
+    assert results(unquantized)["eval_loss"] != pytest.approx(results(run)["eval_loss"], rel=1e-5)
+
+
+def test_an_adapter_is_exported_without_expanding_its_base(job, tmp_path, monkeypatch):
+    base = in_bfloat16(tiny.write_model(tmp_path / "base"))
+    run = finetune(job, **QLORA, model_name_or_path=base, use_dora=True, trainable_token_indices=5)
+    written = []
+    write_peft = export.write_peft
+    monkeypatch.setattr(export, "write_peft", lambda model, to: written.append(model) or write_peft(model, to))
+    assert main(["export", str(run), "--adapter", "--to", str(tmp_path / "peft")]) == 0
+    assert quantization_of(written[0]) == Quantization("nf4", double_quant=True)
+    exported = load_model(tmp_path / "peft", quantization=quantization_of(written[0]))
+    np.testing.assert_array_equal(logits(exported), logits(load_model(run)))
+
+
+def test_generate_takes_the_formats_and_bf16(tiny_llama, monkeypatch):
+    generators = []
+    generator_class = generate.Generator
+    monkeypatch.setattr(
+        generate, "Generator", lambda *args: generators.append(generator_class(*args)) or generators[-1]
+    )
+    command = ["generate", str(tiny_llama), "--prompt", "a", "--tgt_length", "3", "--dtype", "bfloat16"]
+    assert main([*command, "--weight_quantize_algo", "nf4", "--weight_blocksize", "32"]) == 0
+    assert quantization_of(generators[0].model) == Quantization("nf4", 32)
+    assert generators[0].dtype == "bfloat16"
+    assert main([*command, "--fast_path", "false"]) == 2

@@ -29,7 +29,7 @@ def with_random_lora(model, **options):
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("case", ["tied", "untied", "llama3_5", "linear_4"])
 def test_sums_and_gradients_agree_in_groups_and_chunks(tmp_path, monkeypatch, case, lora, recompute):
-    monkeypatch.setattr(causal_lm, "CPU_GROUP_TOKENS", 40)
+    monkeypatch.setattr("paddle_trainers.runners.options.CPU_GROUP_TOKENS", 40)
     monkeypatch.setattr("paddle_trainers.runners.token_loss.CPU_LOGITS", 258 * 16)
     folder = tiny.write_model(tmp_path, **TINY[case])
     found = []
@@ -122,3 +122,19 @@ def test_half_precision_follows_float32_on_both_paths(job, tmp_path, precision):
             {**settings, precision: True}, fp16_opt_level="O2", fast_path=fast, output_dir=tmp_path / str(fast)
         )
         assert curve(run, "loss") == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize(("lora", "expected"), [(False, [720]), (True, [360, 360])])
+def test_a_wide_model_runs_fewer_tokens_at_once_if_it_is_frozen(lora, expected, tmp_path, monkeypatch):
+    model = load_model(tiny.write_model(tmp_path, hidden_size=1024, num_hidden_layers=1))
+    sizes = []
+    run_group = causal_lm._run_group
+
+    def counting(model, rows, options):
+        sizes.append(int(rows.lengths.sum()))
+        return run_group(model, rows, options)
+
+    monkeypatch.setattr(causal_lm, "_run_group", counting)
+    ids = np.full((12, 60), 5)
+    causal_lm.run_fast(add_lora(model) if lora else model, {"input_ids": ids, "labels": ids}, ForwardOptions(1.0))
+    assert sizes == expected

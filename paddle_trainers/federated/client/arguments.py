@@ -37,6 +37,7 @@ def trainer_arguments(site: ClientSite, stage: str) -> FinetuneArguments:
         weight_decay=client.weight_decay,
         warmup_ratio=client.warmup_ratio,
         max_grad_norm=client.max_grad_norm,
+        bf16=client.bf16,
         save_strategy="no",
         logging_strategy="no",
         report_to=["none"],

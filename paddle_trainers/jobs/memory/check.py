@@ -20,8 +20,6 @@ from paddle_trainers.jobs.memory.limits import Limit, host_limit
 from paddle_trainers.jobs.memory.model_size import ModelSize
 from paddle_trainers.jobs.memory.workload import Workload
 from paddle_trainers.jobs.model import is_base_frozen, run_quantization, weight_dtype
-from paddle_trainers.models.config import read_model_config
-from paddle_trainers.models.families import family_of
 from paddle_trainers.parallel import ranks
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.inherited import on_cpu
@@ -66,7 +64,7 @@ def describe_run(args: FinetuneArguments, datasets: Datasets) -> None:
         say(f"steps: {workload.steps:,}")
         say(f"tokens: about {workload.tokens:,}, and up to {workload.training.tokens:,} in a micro-batch")
     if setup is None:
-        say("memory: not estimated, since docs/models.md does not list this family")
+        say("memory: not estimated, since the fast path does not describe this model")
         return
     budget = _Budget.here()
     parts = {**setup.parts(), "program": budget.program}
@@ -83,20 +81,24 @@ def _in_words(size: float) -> str:
 
 
 def _setup(args: FinetuneArguments, workload: Workload) -> Setup | None:
-    """None for a family that we cannot describe."""
+    """None for a model that we cannot describe."""
     folder, base_name = find_model(model_name(args))
     if base_name is not None:
         folder, _ = find_model(base_name)
-    if not family_of(read_model_config(folder)).is_supported:
+    model = ModelSize.of(folder, args)
+    if model is None:
         return None
     fast = args.fast_path and not model_parallel_mode(args)
     stages = sharding_options(args)
     shards = max(args.sharding_parallel_degree, 1)
     parts = max(args.tensor_parallel_degree, 1) * max(args.pipeline_parallel_degree, 1)
     return Setup(
-        model=ModelSize.of(folder, args),
+        model=model,
         training=workload.training,
         evaluation=workload.evaluation,
+        causal_lm=args.task == "causal_lm",
+        compares_rows=workload.compares_rows,
+        padded_length=args.max_length if args.pad_to_max_length or args.sequence_parallel else 0,
         on_cpu=on_cpu(),
         fast=fast,
         half_products=(args.bf16 or args.fp16) and (fast or not on_cpu()),
@@ -135,25 +137,25 @@ def _advice(args: FinetuneArguments, setup: Setup, budget: _Budget) -> str:
         is_valid = changed.frozen or not changed.quantization
         if is_valid and budget.peak(changed) <= budget.limit.size:
             return f"It would take about {_in_words(budget.peak(changed))} with {', '.join(chosen)}."
-    return "No setting makes it fit: choose a smaller model, or lower max_length."
+    return "No setting makes it fit: choose a smaller model, or lower max_length or the batch size."
 
 
 def _remedies(args: FinetuneArguments, setup: Setup) -> dict[str, dict[str, Any]]:
     """Settings, with what each changes. Those that change the result least come first."""
     accumulation = args.per_device_train_batch_size * args.gradient_accumulation_steps
-    remedies: dict[str, dict[str, Any]] = {
-        "per_device_eval_batch_size=1": {"evaluation": setup.evaluation.of_one_row()},
-        f"per_device_train_batch_size=1, gradient_accumulation_steps={accumulation}": {
-            "training": setup.training.of_one_row()
-        },
-        "recompute=true": {"recompute": True},
-    }
+    remedies: dict[str, dict[str, Any]] = {}
+    if not setup.compares_rows:  # or else smaller batches would change the loss
+        remedies["per_device_eval_batch_size=1"] = {"evaluation": setup.evaluation.of_one_row()}
+        one_row = f"per_device_train_batch_size=1, gradient_accumulation_steps={accumulation}"
+        remedies[one_row] = {"training": setup.training.of_one_row()}
+    remedies["recompute=true"] = {"recompute": True}
     if not setup.on_cpu:
         remedies["bf16=true, fp16_opt_level=O2"] = {"half_products": True, "half_weights": True}
     elif setup.fast:
         remedies["bf16=true"] = {"half_products": True}
     if not model_parallel_mode(args):
         remedies["adafactor=true"] = {"adafactor": True}
-        remedies["lora=true"] = {"frozen": True}
+        if args.continue_training or args.benchmark:
+            remedies["lora=true"] = {"frozen": True}
         remedies[f"weight_quantize_algo={NF4}"] = {"quantization": Quantization(NF4)}
     return remedies

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from paddle_trainers.config.quantization import Quantization
 from paddle_trainers.jobs.memory.model_size import ModelSize
 from paddle_trainers.jobs.memory.workload import BatchSize
+from paddle_trainers.runners.options import causal_lm_group_tokens
 from paddle_trainers.runners.token_loss import CPU_LOGITS, GPU_LOGITS
 
 _FLOAT = 4
@@ -23,6 +24,9 @@ class Setup:
     model: ModelSize
     training: BatchSize
     evaluation: BatchSize
+    causal_lm: bool
+    compares_rows: bool  # whether the loss needs a whole micro-batch at once
+    padded_length: int  # the least, to which the stock path's rows are padded
     on_cpu: bool
     fast: bool
     half_products: bool
@@ -75,15 +79,19 @@ class Setup:
 
     def _tokens_at_once(self, batch: BatchSize) -> int:
         if not self.fast:
-            return batch.rows * batch.longest
-        return batch.group_tokens if self.on_cpu else batch.tokens
+            return batch.rows * max(batch.longest, self.padded_length)
+        if self.compares_rows or not self.on_cpu:
+            return batch.tokens
+        limit = causal_lm_group_tokens(self.model.block.width, self.frozen) if self.causal_lm else batch.group_tokens
+        return min(batch.group_tokens, max(limit, batch.longest))
 
     def _block_bytes(self, batch: BatchSize) -> float:
         """What one block keeps of one token."""
         block = self.model.block
         value = self._value_bytes()
         if not self.fast:
-            scores = 2 * block.heads * batch.longest if value == _FLOAT else 0  # or else flash attention is at hand
+            length = max(batch.longest, self.padded_length)
+            scores = 2 * block.heads * length if value == _FLOAT else 0  # or else flash attention is at hand
             return value * (_STOCK_FACTOR * (block.exact + block.rounded + block.attention_output) + scores)
         if self.half_products and self.on_cpu:
             return _FLOAT * block.exact + _HALF * block.rounded + (_FLOAT + _HALF) * block.attention_output

@@ -12,8 +12,6 @@ from paddle_trainers.parallel.process import local_ranks
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
-# By the controllers that a line of _OWN_GROUPS names, under cgroups 2 and 1.
-_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 class Limit(NamedTuple):
@@ -29,7 +27,7 @@ def host_limit() -> Limit:
     swap = psutil.swap_memory().free
     limits = [
         Limit(held.rss + (psutil.virtual_memory().available + swap) / local_ranks(), "the machine's free memory"),
-        Limit((min(_group_limits(), default=math.inf) + swap) / local_ranks(), "the cgroup's limit"),
+        Limit(_group_limit(swap) / local_ranks(), "the cgroup's limit"),
         _process_limit(resource.RLIMIT_AS, held.vms - held.rss, "ulimit -v"),
         _process_limit(resource.RLIMIT_DATA, getattr(held, "data", held.rss) - held.rss, "ulimit -d"),
     ]
@@ -42,15 +40,24 @@ def _process_limit(kind: int, reserved: int, name: str) -> Limit:
     return Limit(math.inf if size == resource.RLIM_INFINITY else size - reserved, name)
 
 
-def _group_limits() -> Iterator[int]:
+def _group_limit(free_swap: int) -> float:
+    """With the swap that the group may use. Version 2 of cgroups limits that apart, and version 1 with the memory."""
+    version_2 = _tightest("", "memory.max") + min(free_swap, _tightest("", "memory.swap.max"))
+    version_1 = _tightest("memory", "memory.limit_in_bytes") + free_swap
+    return min(version_2, version_1, _tightest("memory", "memory.memsw.limit_in_bytes"))
+
+
+def _tightest(controllers: str, name: str) -> float:
+    """The least number in the files of this name."""
+    files = [folder / name for folder in _group_folders(controllers)]
+    texts = [file.read_text().strip() for file in files if file.exists()]
+    return min((int(text) for text in texts if text != "max"), default=math.inf)
+
+
+def _group_folders(controllers: str) -> Iterator[Path]:
     """Of this process's control group, and of those above it."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if controllers not in _LIMIT_FILES:
-            continue
-        group = Path(path.lstrip("/"))
-        for each in (group, *group.parents):
-            file = _GROUPS / controllers / each / _LIMIT_FILES[controllers]
-            text = file.read_text().strip() if file.exists() else "max"
-            if text != "max":
-                yield int(text)
+        _, named, path = line.split(":", 2)
+        if named == controllers:
+            group = Path(path.lstrip("/"))
+            yield from (_GROUPS / controllers / each for each in (group, *group.parents))

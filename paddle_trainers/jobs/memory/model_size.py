@@ -10,9 +10,10 @@ from paddle_trainers.checkpoint.loading import empty_model
 from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.framework import nn, paddle
 from paddle_trainers.models.block import AttentionSpec, MLPSpec, StackSpec
-from paddle_trainers.models.config import declared_dtype
-from paddle_trainers.models.families import family_of_model
+from paddle_trainers.models.config import declared_dtype, read_model_config
+from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.frozen.store import bfloat16_weights, block_linears
+from paddle_trainers.runners.choice import choose_path
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,13 @@ class ModelSize:
     block: BlockSize
 
     @classmethod
-    def of(cls, folder: Path, lora: LoraSettings) -> "ModelSize":
-        """`folder` holds the config of a family that has a fast path."""
+    def of(cls, folder: Path, lora: LoraSettings) -> "ModelSize | None":
+        """Of the config in `folder`. None if the fast path, which knows the layers, does not describe that model."""
+        if not family_of(read_model_config(folder)).is_supported:
+            return None
         model = empty_model(folder)
+        if not choose_path(model).fast:
+            return None
         backbone = backbone_of(model)
         fast_path = family_of_model(backbone).fast_path(backbone.config)
         assert fast_path is not None, "the family has no fast path"

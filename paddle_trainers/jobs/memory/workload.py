@@ -14,6 +14,7 @@ from paddle_trainers.data.batching.loaders import IndexedDataset
 from paddle_trainers.data.batching.plan import chunks
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.runners.options import CPU_GROUP_TOKENS
+from paddle_trainers.tasks.objectives.choice import compares_rows
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.feeding import make_plan
 
@@ -40,6 +41,7 @@ class Workload:
     tokens: int  # in all steps, on all ranks
     training: BatchSize
     evaluation: BatchSize
+    compares_rows: bool = False  # whether a row's loss depends on the other rows of its micro-batch
 
     @classmethod
     def of(cls, args: FinetuneArguments, datasets: Mapping[str, IndexedDataset]) -> "Workload":
@@ -60,7 +62,8 @@ class Workload:
         rows = epochs * min(len(dataset), steps_per_epoch * plan.rows_per_step) + steps_left * plan.rows_per_step
         if steps > len(sampled):
             batches.append(_longest_row(dataset))
-        return cls(steps, round(rows * tokens_per_row), _largest(batches), evaluation)
+        is_compared = args.task == "embedding" and compares_rows(args, dataset)
+        return cls(steps, round(rows * tokens_per_row), _largest(batches), evaluation, is_compared)
 
 
 def _evaluation_batch(args: FinetuneArguments, dataset: IndexedDataset) -> BatchSize:

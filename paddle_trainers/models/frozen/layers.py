@@ -73,7 +73,7 @@ def _head_forward(lm_head: nn.Layer, x: paddle.Tensor, tensor_parallel_output: b
 
 def quantization_of(model: nn.Layer) -> Quantization | None:
     """Of the model's linear layers, also under LoRA."""
-    bases = (getattr(layer, "base", layer) for layer in model.sublayers())
+    bases = (getattr(layer, "base", layer) for layer in model.sublayers(include_self=True))
     return next((base.quantization for base in bases if isinstance(base, QuantizedLinear)), None)
 
 

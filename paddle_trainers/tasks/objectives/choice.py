@@ -1,5 +1,7 @@
 """The objective that a task, a head and the settings describe."""
 
+import sys
+
 from paddle_trainers.config.tasks import TaskSettings
 from paddle_trainers.data.labelled.dataset import TaskDataset
 from paddle_trainers.errors import UserError
@@ -67,6 +69,11 @@ def _embedding(settings: TaskSettings, width: int, dataset: object) -> Objective
     if loss_type == "infonce":
         return InfoNce(settings, width)
     return PairLoss(loss_type, settings, width)
+
+
+def compares_rows(args: object, dataset: object) -> bool:
+    """Whether the embedding task's objective is `batch_wide`. It is known before the model, and so its width."""
+    return _embedding(TaskSettings.for_task(args, "embedding"), sys.maxsize, dataset).batch_wide
 
 
 def _span_qa(settings: TaskSettings, spec: HeadSpec) -> Objective:
