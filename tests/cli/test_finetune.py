@@ -114,7 +114,7 @@ def test_flags_win_over_the_file_and_take_paddlenlps_forms(job, tmp_path):
         ({"device": "gpu"}, "device=gpu"),
         ({"pissa": True}, "pissa is on"),
         ({"weight_quantize_algo": "nf4"}, "Quantized weights cannot be trained. Set lora"),
-        ({"weight_quantize_algo": "llm.int8", "lora": True}, "one of nf4, weight_only_int8, not 'llm.int8'"),
+        ({"weight_quantize_algo": "llm.int8", "lora": True}, "one of nf4, weight_only_int8, none, not 'llm.int8'"),
         ({"weight_quantize_algo": "weight_only_int8", "qlora_weight_double_quant": True}, "is a setting of NF4"),
         ({"weight_quantize_algo": "nf4", "weight_blocksize": 48}, "must be a power of two"),
         ({"to_static": True}, "to_static=True is not supported"),

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from paddle_trainers import LlamaTrainer
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.tasks.text_outputs import TextScorer
@@ -20,8 +21,20 @@ RANDOM = {
 
 @pytest.fixture
 def rows_read(monkeypatch):
-    read, original = [], TokenDataset.__getitem__
-    monkeypatch.setattr(TokenDataset, "__getitem__", lambda data, index: read.append(index) or original(data, index))
+    """By the training loop. The memory estimate reads a sample before that."""
+    read = []
+    get_item = TokenDataset.__getitem__
+    train = LlamaTrainer.train
+
+    def noted_item(data, index):
+        read.append(index)
+        return get_item(data, index)
+
+    def noted_train(trainer, *args, **kwargs):
+        with mock.patch.object(TokenDataset, "__getitem__", noted_item):
+            return train(trainer, *args, **kwargs)
+
+    monkeypatch.setattr(LlamaTrainer, "train", noted_train)
     return read
 
 
