@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 from paddle_trainers.checkpoint.checkpointer import Progress
 from paddle_trainers.config.federated import ASSIGN_TASKS
 from paddle_trainers.config.task_names import FEDERATED_TASKS
+from paddle_trainers.console import notice
 from paddle_trainers.data.batching.loaders import MicroBatch, StreamSteps
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.batches import NUMBER, IndexedRows, Numbered
@@ -80,6 +81,8 @@ class ATCTrainer(BaseTrainer):
             raise UserError("ATCTrainer does not run with several ranks. Go without.")
         if self.args.bf16 and not on_cpu():
             raise UserError("ATCTrainer runs with bf16 only on a CPU. Go without.")
+        if not self.settings.fast_path:
+            notice("fast_path=false has no effect, since an ATCModel has no stock path.")
         model.use_precision("bfloat16" if self.args.bf16 else "float32")
 
     def make_task(self, context: TaskContext) -> Task:

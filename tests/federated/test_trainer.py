@@ -227,3 +227,11 @@ def test_bf16_follows_float32(make, task):
         trainer.train_round(1, task)
         trained.append(np.concatenate([array.ravel() for array in trainer.model.arrays().values()]))
     assert 0 < np.abs(trained[0] - trained[1]).mean() < 1e-6
+
+
+def test_asking_for_the_stock_path_gets_a_notice(make, shared_settings, capsys):
+    name = shared_settings["clients"][0]["name"]
+    make(name)
+    assert "fast_path" not in capsys.readouterr().err
+    make(name, fast_path=False)
+    assert "notice: fast_path=false has no effect" in capsys.readouterr().err
