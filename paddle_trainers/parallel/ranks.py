@@ -1,5 +1,7 @@
 """What ranks tell each other. With one process each call returns at once. Every rank must make the same calls."""
 
+import os
+import socket
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
@@ -54,3 +56,16 @@ def on_first_rank(action: Callable[[], T]) -> T:
 
 def any_rank(value: bool) -> bool:
     return add_up([value])[0] > 0
+
+
+def prepare_clean_exit() -> None:
+    """Connects to the store that Paddle runs on rank 0, and hangs up.
+
+    The store sets up a log statement at its first hang-up, under a lock of glog's. If that hang-up were another rank's
+    exit, rank 0's own exit could have destroyed the lock by then, and the finished run would abort.
+    """
+    if dist.get_world_size() == 1 or dist.get_rank() != 0 or not dist.is_initialized():
+        return
+    endpoint = os.environ.get("PADDLE_MASTER") or os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")[0]
+    host, _, port = endpoint.rpartition(":")
+    socket.create_connection((host, int(port))).close()

@@ -98,6 +98,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self._path_chosen = False
         self._true_settings: dict[str, object] = {}
         super().__init__(model, **{**trainer_kwargs, "args": args})
+        ranks.prepare_clean_exit()
         if self.model_parallel:
             split.prepare_model(model, args, self.settings)
 

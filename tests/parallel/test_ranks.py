@@ -11,7 +11,7 @@ import pytest
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
 from paddle_trainers.cli.main import main
 from tests.faults import assert_same_run, stop_at
-from tests.runs import ROOT, curve, finetune, free_port, launcher, weight_gap, weights
+from tests.runs import ROOT, curve, finetune, free_port, launch, launcher, weight_gap, weights
 
 WORKER = Path(__file__).with_name("worker.py")
 HALF = {"per_device_train_batch_size": 1}  # on each of two ranks, for the same global batch
@@ -94,3 +94,8 @@ def test_the_job_ends_non_zero_when_one_rank_fails(job, tmp_path, scenario, node
     assert checkpoint_steps(job["output_dir"]) == [2] and verify(job["output_dir"] / "checkpoint-2")
     assert scenario == "die" or "error: input_ids holds ids from" in printed(logs)
     assert curve(finetune(job), "loss", "step")[1::2] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_rank_that_exits_late_does_not_abort_the_first(job):
+    script = WORKER.with_name("late_exit_worker.py")
+    assert launch(2, job, script, sharding="stage1", max_steps=1).returncode == 0
