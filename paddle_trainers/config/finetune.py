@@ -14,6 +14,7 @@ from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of
 from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.config.model import ModelSettings
 from paddle_trainers.config.quantization import QuantizationSettings
+from paddle_trainers.config.sources import SourceSettings
 from paddle_trainers.config.task_names import FINETUNE_TASKS, refuse_keys_of_other_tasks
 from paddle_trainers.config.tasks import TaskSettings, refuse_split_model
 from paddle_trainers.config.trainer import TrainerSettings
@@ -77,6 +78,7 @@ def finetune_key_groups() -> list[KeyGroup]:
     return [
         KeyGroup("The job", own_keys(JobSettings)),
         KeyGroup("The model", own_keys(ModelSettings) + own_keys(RuntimeSettings)),
+        KeyGroup("Sources", own_keys(SourceSettings), "sources.md"),
         KeyGroup("Data", own_keys(DataSettings), "data.md"),
         KeyGroup("Training and evaluation", own_keys(TrainerSettings)),
         KeyGroup("Generation", own_keys(GenerationSettings), "seq2seq.md"),

@@ -1,0 +1,59 @@
+"""The config keys that say where the data is, how its files are read, and which rows a run uses."""
+
+from dataclasses import dataclass
+
+from paddle_trainers.config.checks import at_least, must_be, one_of
+from paddle_trainers.config.keys import Effect, Settings, key
+from paddle_trainers.errors import UserError
+
+TEXT_FORMATS = ("auto", "json", "csv", "text")
+
+
+def _check_encoding(name: str, encoding: str) -> None:
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError) as error:
+        raise UserError(f"{name} {encoding!r} is not an encoding. Examples: utf-8, gb18030, windows-1252.") from error
+
+
+@dataclass
+class SourceSettings(Settings):
+    dataset_name_or_path: str | None = key(
+        None,
+        "A data file, a glob, or a folder with train, dev and test.",
+        effects=Effect.CACHE_NEUTRAL,  # the cache goes by the files' contents
+    )
+    columns: dict[str, str] | None = key(
+        None, "Your names for the fields, as src=question,tgt=answer or as JSON.", effects=Effect.READING
+    )
+    data_format: str = key(
+        "auto",
+        "auto, json, csv or text: how a text file is read.",
+        check=one_of(TEXT_FORMATS, advice="Parquet, xlsx and gzip are always recognised."),
+        effects=Effect.READING,
+    )
+    data_encoding: str | None = key(
+        None,
+        "The encoding of the data files, such as gb18030. Detected if unset.",
+        check=_check_encoding,
+        effects=Effect.READING,
+    )
+    data_sheet: str | None = key(
+        None, "The sheet to read, in a workbook where several hold data.", effects=Effect.READING
+    )
+    skip_bad_rows: bool = key(False, "Skip and count bad rows instead of stopping.", effects=Effect.READING)
+    dev_fraction: float = key(
+        0.0,
+        "The share of train to hold out as dev, where the data has no dev split.",
+        check=must_be("at least 0 and below 1, such as 0.1", lambda share: 0 <= share < 1),
+        effects=Effect.CACHE_NEUTRAL,
+    )
+    max_train_samples: int | None = key(
+        None, "Use only this many rows from the start of train.", check=at_least(1), effects=Effect.CACHE_NEUTRAL
+    )
+    max_eval_samples: int | None = key(
+        None,
+        "Use only this many rows from the start of dev, and of test.",
+        check=at_least(1),
+        effects=Effect.CACHE_NEUTRAL,
+    )
