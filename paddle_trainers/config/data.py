@@ -67,6 +67,15 @@ class DataSettings(SourceSettings):
         effects=Effect.CACHE_NEUTRAL,
         tasks=("causal_lm",),
     )
+    max_train_samples: int | None = key(
+        None, "Use only this many rows from the start of train.", check=at_least(1), effects=Effect.CACHE_NEUTRAL
+    )
+    max_eval_samples: int | None = key(
+        None,
+        "Use only this many rows from the start of dev, and of test.",
+        check=at_least(1),
+        effects=Effect.CACHE_NEUTRAL,
+    )
 
     def check_together(self) -> None:
         if self.src_length >= self.max_length and self.src_length != DEFAULT_SRC_LENGTH:

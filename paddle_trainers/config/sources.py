@@ -1,4 +1,4 @@
-"""The config keys that say where the data is, how its files are read, and which rows a run uses."""
+"""The config keys that say where the data is and how its files are read."""
 
 from dataclasses import dataclass
 
@@ -46,14 +46,5 @@ class SourceSettings(Settings):
         0.0,
         "The share of train to hold out as dev, where the data has no dev split.",
         check=must_be("at least 0 and below 1, such as 0.1", lambda share: 0 <= share < 1),
-        effects=Effect.CACHE_NEUTRAL,
-    )
-    max_train_samples: int | None = key(
-        None, "Use only this many rows from the start of train.", check=at_least(1), effects=Effect.CACHE_NEUTRAL
-    )
-    max_eval_samples: int | None = key(
-        None,
-        "Use only this many rows from the start of dev, and of test.",
-        check=at_least(1),
         effects=Effect.CACHE_NEUTRAL,
     )
