@@ -105,10 +105,14 @@ class Destination:
 
     def has_same_file(self, folder: Path, name: Path) -> bool:
         """Whether the copy of a small file is known to equal the one in `folder`."""
+        return (folder / name).is_file() and self.read(name.as_posix()) == (folder / name).read_bytes()
+
+    def read(self, name: str) -> bytes | None:
+        """A small file. None if it is absent, or not ours to read."""
         try:
-            return self._store.cat_file(f"{self._root}/{name.as_posix()}") == (folder / name).read_bytes()
-        except Exception:  # Absent, or not ours to read. Either way it is sent again.
-            return False
+            return self._store.cat_file(f"{self._root}/{name}")
+        except Exception:  # The stores' libraries share no base class for their errors.
+            return None
 
     def copy(self, folder: Path, names: Sequence[Path]) -> None:
         """Copy files, named relative to `folder`.

@@ -1,6 +1,7 @@
 """What BenchmarkCallback reads from a trainer. Trainers import the callbacks, so the callbacks cannot import them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol
 
 import paddle_trainers.framework  # noqa: F401
@@ -15,6 +16,9 @@ from paddle_trainers.totals import Totals
 class BenchmarkedTrainer(Protocol):
     @property
     def settings(self) -> TrainerSettings: ...
+
+    @property
+    def outputs_dir(self) -> Path: ...
 
     @property
     def threads(self) -> int: ...

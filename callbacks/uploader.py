@@ -13,8 +13,10 @@ from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, Tra
 from paddle_trainers.callbacks.destination import MANIFEST, Destination
 from paddle_trainers.console import is_first_rank, notice, printable, say
 from paddle_trainers.errors import UserError
+from paddle_trainers.run_files import EARLIER_PREFIX, IN_PROGRESS
 
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
+_NOT_A_RESULT = re.compile(rf"checkpoint-\d+|{EARLIER_PREFIX}\d+|{IN_PROGRESS}")
 
 
 def _visible_files(paths: Iterable[Path]) -> Iterator[Path]:
@@ -65,7 +67,7 @@ class UploaderCallback(TrainerCallback):
         """Copy any checkpoint that is still due, then everything else in `output_dir`."""
         if not is_first_rank():
             return
-        entries = [path for path in self._output_dir.glob("*") if not _CHECKPOINT.fullmatch(path.name)]
+        entries = [path for path in self._output_dir.glob("*") if not _NOT_A_RESULT.fullmatch(path.name)]
         results = list(_visible_files(entries))
         if not results and not self._checkpoints_to_copy():
             raise UserError(

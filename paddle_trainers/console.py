@@ -1,8 +1,12 @@
 """What a run tells the person watching it. Only the first rank speaks."""
 
+import errno
 import os
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -26,6 +30,42 @@ def notice(text: str) -> None:
     if is_first_rank() and text not in _noticed:
         _noticed.add(text)
         tqdm.write(f"notice: {text}", file=sys.stderr)
+
+
+class ClosableStream:
+    """Stands for stdout or stderr. Once its pipe or its terminal has gone, it calls `on_close` and drops the text."""
+
+    def __init__(self, stream: TextIO, on_close: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_close = on_close
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._closing():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._closing():
+            self._stream.flush()
+
+    @contextmanager
+    def _closing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            silence(self._stream)
+            self._on_close()
+
+
+def silence(stream: TextIO) -> None:
+    """For a stream that nobody reads any more. Python would complain as it flushes that at exit."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def progress(label: str, total: int | None, unit: str, *, initial: int = 0, hidden: bool = False) -> tqdm:

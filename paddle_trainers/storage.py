@@ -44,6 +44,17 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def hidden_beside(target: Path) -> Path:
+    """A new name for what is not yet, or no longer, `target`."""
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+def discard(path: Path) -> None:
+    """Deletes a file or a folder so that no part of it is ever seen under its name."""
+    with writing(path):
+        remove(path.rename(hidden_beside(path)))
+
+
 @contextmanager
 def writing(target: Path) -> Iterator[None]:
     """Turn the system's refusal to write `target` into an error for people."""
@@ -59,7 +70,7 @@ def writing(target: Path) -> Iterator[None]:
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a hidden path beside `target`. The file or folder made there is synced and renamed to `target`."""
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    partial = hidden_beside(target)
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -67,6 +67,12 @@ def scores(run):
     return {k: v for k, v in results(run).items() if k.startswith(("eval_", "test_")) and not k.endswith(timings)}
 
 
+def contents(folder):
+    """Every visible file's bytes, by its path in the folder."""
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith("."))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
 def weights(folder):
     (path,) = folder.glob("*model.safetensors")
     return load_file(str(path))

@@ -1,5 +1,6 @@
 """Saves a run's checkpoints and its result, finds the checkpoint to resume, and restores the run from it."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -16,9 +17,8 @@ from paddlenlp.transformers.tokenizer_utils_base import PretrainedTokenizerBase
 from paddle_trainers.checkpoint import contents, folder, manifest, split_weights
 from paddle_trainers.checkpoint.identity import as_json
 from paddle_trainers.checkpoint.manifest import PROGRESS_FILE, SETTINGS_FILE, STATE_FILE, FileEntries
-from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode
-from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.console import is_first_rank, notice, say
 from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
@@ -45,6 +45,7 @@ class Progress:
     log_lines: int = 0
     best_step: int | None = None
     stopped_early: bool = False
+    evaluation_due: bool = False  # a signal cut this step's evaluation short
 
     @classmethod
     def read(cls, checkpoint: Path) -> "Progress":
@@ -55,6 +56,7 @@ class Progress:
             log_lines=saved["log_lines"],
             best_step=saved["best_step"],
             stopped_early=saved["stopped_early"],
+            evaluation_due=saved.get("evaluation_due", False),
         )
 
 
@@ -87,10 +89,17 @@ class Checkpointer:
     def __init__(self, trainer: CheckpointedTrainer) -> None:
         self.trainer = trainer
         self.resumed: Path | None = None  # the checkpoint that the current training began from
+        self.replaces_result = False  # whether the folder's result stays until this training's takes its place
+        self._checked: Path | None = None
+        self._has_trained = False
 
     @property
     def output_dir(self) -> Path:
         return Path(self.trainer.args.output_dir)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.output_dir)
 
     @property
     def by_paddlenlp(self) -> bool:
@@ -100,14 +109,39 @@ class Checkpointer:
 
     def begin(self, asked: Resume) -> Path | None:
         """Called as training begins. Returns the checkpoint to resume, if any."""
-        args = self.trainer.args
-        uses_checkpoints = args.save_strategy.value != "no" or asked is True
-        if args.world_size > 1 and uses_checkpoints and not self.by_paddlenlp:
-            folder.require_shared(self.output_dir)
-        self.resumed = self._find(asked)
+        is_checked = asked is not None and asked is self._checked
+        self.resumed = self._checked if is_checked else self.find(asked)
+        self._checked = None
         if self.resumed and self.by_paddlenlp:
             self._keep_last_step_rule(self.resumed)
+        elif self.resumed:
+            changes = self.setting_changes(self.resumed)
+            if changes:
+                notice(f"Resuming with other settings: {'; '.join(changes)}.")
         return self.resumed
+
+    def make_way(self) -> None:
+        """On the first rank, after `begin`: a later resume must not pick up a checkpoint that is left behind."""
+        base = self._base_folder()
+        is_base_here = base == self.output_dir.resolve()
+        if base is not None and not is_base_here and contents.needs_base(self.trainer.model):
+            self.folder.protect("the base model", base)
+        overwrite = self.trainer.args.overwrite_output_dir
+        is_in_use = self.replaces_result or self._has_trained or is_base_here
+        keep_result = is_in_use or (not overwrite and self._repeats_result())
+        self.folder.make_way(self.resumed, keep_result=keep_result, overwrite=overwrite)
+        self._has_trained = True
+
+    def _base_folder(self) -> Path | None:
+        name = getattr(self.trainer.model, "base_name", None)
+        return Path(name) if name and Path(name).is_absolute() else None
+
+    def _repeats_result(self) -> bool:
+        """Whether resuming leads to the folder's result once more."""
+        if self.resumed is None or not self.folder.has_checkpoint(self.resumed):
+            return False
+        result = self.folder.result()
+        return result is not None and not manifest.setting_changes(result.settings, self.trainer.config())
 
     def _keep_last_step_rule(self, checkpoint: Path) -> None:
         """Which rows come next depends on it. Release 0.1.0 records none, and always dropped a short last step."""
@@ -117,8 +151,16 @@ class Checkpointer:
             notice(f"Resuming with dataloader_drop_last={dropped}, as the run began.")
             args.dataloader_drop_last = dropped
 
+    def find(self, asked: Resume) -> Path | None:
+        """The checkpoint to resume, once it is known to be whole and to belong to this run. Changes nothing."""
+        args = self.trainer.args
+        uses_checkpoints = args.save_strategy.value != "no" or asked is True
+        if args.world_size > 1 and uses_checkpoints and not self.by_paddlenlp:
+            folder.require_shared(self.output_dir)
+        self._checked = self._find(asked)
+        return self._checked
+
     def _find(self, asked: Resume) -> Path | None:
-        """The checkpoint to resume, once it is known to be whole and to belong to this run."""
         if not asked:
             return None
         named = None if asked is True else Path(asked)
@@ -136,9 +178,6 @@ class Checkpointer:
                 f"{found} belongs to another run: {'; '.join(changes)}. Restore what changed, choose another "
                 "output_dir, or set overwrite_output_dir to start anew."
             )
-        changes = self.setting_changes(found)
-        if changes:
-            notice(f"Resuming with other settings: {'; '.join(changes)}.")
         return found
 
     def _check_layout(self, checkpoint: Path) -> None:
@@ -155,26 +194,10 @@ class Checkpointer:
         return manifest.differences(manifest.read_manifest(saved)["run"], self.trainer.identity())
 
     def setting_changes(self, saved: Path) -> list[str]:
-        """The settings that may change on resuming, and have: the run then differs from an unbroken one."""
-        old = read_json_object(saved / SETTINGS_FILE)
-        new = self.trainer.config()
-        keys = [key for key in keys_with(FinetuneSettings, Effect.CHANGES_TRAINING) if key in old and key in new]
-        return [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in keys if old[key] != new[key]]
-
-    def clear_old_checkpoints(self) -> None:
-        """Before a fresh start, on the first rank: a later resume must not pick up an earlier run's checkpoint."""
-        steps = manifest.checkpoint_steps(self.output_dir)
-        if self.trainer.args.overwrite_output_dir:
-            for step in steps:
-                folder.discard(manifest.checkpoint_folder(self.output_dir, step))
-        elif steps:
-            notice(
-                f"{self.output_dir} holds checkpoints of an earlier run, which this one replaces as it reaches their "
-                "steps. Call train(resume_from_checkpoint=True) to continue that run."
-            )
+        return manifest.setting_changes(read_json_object(saved / SETTINGS_FILE), self.trainer.config())
 
     def resumed_step(self) -> int:
-        return read_json_object(self.resumed / STATE_FILE)["global_step"] if self.resumed else 0
+        return manifest.step_of(self.resumed) if self.resumed else 0
 
     def how_to_resume(self) -> str:
         # Either of these settings would pass over the newest checkpoint.
@@ -186,8 +209,10 @@ class Checkpointer:
 
     # Saving
 
-    def save_result(self, target: Path) -> None:
-        folder.publish_result(target, self._write_model, self._manifest_entries())
+    def save_result(self, target: Path, *, with_outputs: bool) -> None:
+        if self._base_folder() == target.resolve() and contents.needs_base(self.trainer.model):
+            raise UserError(f"Saving into {target} would replace the adapter's base model. Save into another folder.")
+        folder.publish_result(target, self._write_model, self._manifest_entries(), with_outputs=with_outputs)
 
     def save_checkpoint(self) -> None:
         step = self.trainer.state.global_step
@@ -252,9 +277,16 @@ class Checkpointer:
             **asdict(trainer.progress),
             "scheduler": trainer.lr_scheduler.state_dict(),
             "scaler": trainer.scaler.state_dict() if trainer.do_grad_scaling else None,
-            "patience_used": [callback.early_stopping_patience_counter for callback in self._early_stoppers()],
+            "patience_used": self.patience_used(),
         }
         write_json(target / PROGRESS_FILE, as_json(progress))
+
+    def patience_used(self) -> list[int]:
+        return [callback.early_stopping_patience_counter for callback in self._early_stoppers()]
+
+    def set_patience_used(self, counts: Sequence[int]) -> None:
+        for callback, used in zip(self._early_stoppers(), counts, strict=False):
+            callback.early_stopping_patience_counter = used
 
     def _early_stoppers(self) -> list[EarlyStoppingCallback]:
         callbacks = self.trainer.callback_handler.callbacks
@@ -264,9 +296,9 @@ class Checkpointer:
 
     def load_weights(self, checkpoint: Path) -> None:
         say(f"Resuming from {checkpoint}.")
-        self._fill_model(checkpoint)
+        self.fill_model(checkpoint)
 
-    def _fill_model(self, checkpoint: Path) -> None:
+    def fill_model(self, checkpoint: Path) -> None:
         load = split_weights.load_weights if model_parallel_mode(self.trainer.args) else contents.load_weights
         load(self.trainer.model, checkpoint)
 
@@ -282,8 +314,7 @@ class Checkpointer:
         if trainer.do_grad_scaling and saved["scaler"]:
             scale = np.array(saved["scaler"]["scale"], np.float32)
             trainer.scaler.load_state_dict({**saved["scaler"], "scale": scale})
-        for callback, used in zip(self._early_stoppers(), saved["patience_used"], strict=False):
-            callback.early_stopping_patience_counter = used
+        self.set_patience_used(saved["patience_used"])
 
     def best_checkpoint(self) -> Path | None:
         """In output_dir, or beside the checkpoint that the run resumed from."""
@@ -297,4 +328,4 @@ class Checkpointer:
     def load_best_weights(self, best: Path) -> None:
         on_first_rank(lambda: manifest.verify(best, optimizer=False))
         say(f"Loading the best weights, from {best}.")
-        self._fill_model(best)
+        self.fill_model(best)

@@ -24,6 +24,11 @@ def _is_paddlenlp_lora(model: paddle.nn.Layer) -> bool:
     return hasattr(model, "lora_config")
 
 
+def needs_base(model: paddle.nn.Layer) -> bool:
+    """Whether what is saved of the model is an addition to the one that was loaded."""
+    return bool(lora_layers(model)) or _is_paddlenlp_lora(model) or adapters_of(model) is not None
+
+
 def stored_weights(model: paddle.nn.Layer) -> tuple[str, dict[str, paddle.Tensor]]:
     """A file name and its tensors: all of a model's, or the trained ones alone if it has LoRA."""
     if not (lora_layers(model) or _is_paddlenlp_lora(model)):

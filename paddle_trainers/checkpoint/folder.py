@@ -12,20 +12,20 @@ from filelock import FileLock, Timeout
 from paddle_trainers.checkpoint.manifest import (
     MANIFEST,
     OPTIMIZER_PREFIX,
-    Damaged,
+    SETTINGS_FILE,
     FileEntries,
     check_files,
     checkpoint_folder,
     checkpoint_steps,
     describe_file,
-    read_manifest,
     write_manifest,
 )
+from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.console import is_first_rank
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.parallel.ranks import on_first_rank, together
-from paddle_trainers.storage import PARTIAL_SUFFIX, remove, sync_entry, writing
+from paddle_trainers.storage import PARTIAL_SUFFIX, discard, hidden_beside, remove, sync_entry, writing
 
 # Writes this rank's files into the folder that it is given. It may return the entries of some of them.
 WriteFiles = Callable[[Path], FileEntries | None]
@@ -59,10 +59,6 @@ def exclusive(output_dir: Path) -> Iterator[None]:
             lock.release()
 
 
-def _aside(target: Path) -> Path:
-    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-
-
 def check_on_all_ranks(folder: Path, entries: FileEntries) -> None:
     """As `check_files`, with the files dealt out. A rank gets its own shard of the optimizer, which it reads next."""
     rank = paddle.distributed.get_rank()
@@ -73,7 +69,7 @@ def check_on_all_ranks(folder: Path, entries: FileEntries) -> None:
 
 def require_shared(output_dir: Path) -> None:
     """Each rank reads checkpoints, and with sharding writes a part of them."""
-    marker = on_first_rank(lambda: _aside(output_dir / "shared").name)
+    marker = on_first_rank(lambda: hidden_beside(output_dir / "shared").name)
     on_first_rank(lambda: (output_dir / marker).touch())
 
     def check() -> None:
@@ -89,7 +85,7 @@ def require_shared(output_dir: Path) -> None:
 @contextmanager
 def _written(target: Path, inside: Path, write: WriteFiles, facts: Mapping[str, Any]) -> Iterator[Path]:
     """A hidden folder that holds every rank's files, synced, and their manifest."""
-    partial = inside / on_first_rank(lambda: _aside(target).name)
+    partial = inside / on_first_rank(lambda: hidden_beside(target).name)
 
     mine = partial / f"rank-{uuid.uuid4().hex}"
 
@@ -118,12 +114,6 @@ def _written(target: Path, inside: Path, write: WriteFiles, facts: Mapping[str, 
             remove(partial)
 
 
-def discard(folder: Path) -> None:
-    """Deletes a checkpoint so that no part of it is ever seen under its name."""
-    with writing(folder):
-        remove(folder.rename(_aside(folder)))
-
-
 def publish_checkpoint(target: Path, write: WriteFiles, facts: Mapping[str, Any]) -> None:
     def rename() -> None:
         if target.exists():
@@ -136,17 +126,6 @@ def publish_checkpoint(target: Path, write: WriteFiles, facts: Mapping[str, Any]
         on_first_rank(rename)
 
 
-def discard_result(folder: Path) -> None:
-    """Deletes the files of earlier final weights, which a reader might prefer to new ones under another name."""
-    try:
-        old = list(read_manifest(folder)["files"])
-    except Damaged:
-        old = []
-    with writing(folder):
-        for name in [MANIFEST, *old]:
-            (folder / name).unlink(missing_ok=True)
-
-
 def _discard_paddlenlp_result(folder: Path) -> None:
     """Its trainer lists no files, and saves training_args.bin with every model."""
     if (folder / "training_args.bin").exists():
@@ -155,15 +134,25 @@ def _discard_paddlenlp_result(folder: Path) -> None:
                 path.unlink()
 
 
-def publish_result(folder: Path, write: WriteFiles, facts: Mapping[str, Any]) -> None:
-    """Final weights share their folder with other files, so the old manifest goes first and the new one comes last."""
+def discard_result(folder: Path, *, with_outputs: bool) -> None:
+    """`with_outputs`, the old weights' log and scores go too, and those in progress take their place."""
+    RunFolder(folder).discard_result()
+    if with_outputs:
+        RunFolder(folder).promote_outputs()
+
+
+def publish_result(folder: Path, write: WriteFiles, facts: Mapping[str, Any], *, with_outputs: bool = False) -> None:
+    """Final weights share their folder with other files, so the old manifest goes first and the new one comes last.
+
+    The settings come first: until the manifest is there, they show that the files beside them are a run's.
+    """
 
     def move_in() -> None:
-        discard_result(folder)
+        discard_result(folder, with_outputs=with_outputs)
         with writing(folder):
             if any(partial.glob("model*.safetensors")):
                 _discard_paddlenlp_result(folder)
-            for path in sorted(partial.iterdir(), key=lambda path: path.name == MANIFEST):
+            for path in sorted(partial.iterdir(), key=lambda path: (path.name == MANIFEST, path.name != SETTINGS_FILE)):
                 path.replace(folder / path.name)
             sync_entry(folder)
 

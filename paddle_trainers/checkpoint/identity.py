@@ -66,6 +66,7 @@ def model_identity(model: paddle.nn.Layer) -> dict[str, object]:
         "trained_parameters": sum(math.prod(shape) for _, shape, frozen in shapes if not frozen),
         "model_shape": hashlib.sha256(repr(shapes).encode()).hexdigest()[:16],
         "model_starting_weights": getattr(model, "base_digest", None),
+        "model_starting_adapters": getattr(model, "adapters_digest", None),
     }
 
 

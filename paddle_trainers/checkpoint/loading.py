@@ -26,6 +26,7 @@ from paddle_trainers.adapters.lora import freeze_all_but_heads
 from paddle_trainers.checkpoint.adapters.files import load_all
 from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
+from paddle_trainers.checkpoint.manifest import check_weights
 from paddle_trainers.checkpoint.model_folders import find_model, recorded_quantization, saved_heads
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
 from paddle_trainers.config.quantization import NF4, UNQUANTIZED, Quantization
@@ -134,7 +135,7 @@ def _load_whole_model(folder: Path, request: _Request) -> paddle.nn.Layer:
     config = _config(settings, folder, request.overrides)
 
     config_says_tied = config.tie_word_embeddings
-    stored = StoredWeights.find(folder) if request.pretrained else None
+    stored = checked_weights(folder) if request.pretrained else None
     arrays = family.read_weights(stored, config) if stored else iter(())
     lazy = (is_frozen and family.is_supported) or (stored is not None and family.builds_lazily)
     model = _build(settings, config, folder, lazy=lazy, random=not (stored or lazy))
@@ -152,6 +153,11 @@ def _load_whole_model(folder: Path, request: _Request) -> paddle.nn.Layer:
         freeze_all_but_heads(model)
         patch_layer_norms(model)
     return model
+
+
+def checked_weights(folder: Path) -> StoredWeights:
+    check_weights(folder)
+    return StoredWeights.find(folder)
 
 
 def empty_model(folder: Path) -> paddle.nn.Layer:

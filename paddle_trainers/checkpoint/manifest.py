@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from paddle_trainers import __version__
+from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import read_json_object, write_json
@@ -75,6 +77,29 @@ def verify(folder: Path, check: CheckFiles = check_files, *, optimizer: bool = T
     files = manifest["files"]
     check(folder, {name: files[name] for name in files if optimizer or not name.startswith(OPTIMIZER_PREFIX)})
     return manifest
+
+
+def check_weights(folder: Path) -> None:
+    """Refuses a run's weights that have changed since they were saved. Its other files are the user's to edit."""
+    if not ((folder / MANIFEST).exists() and (folder / SETTINGS_FILE).exists()):
+        return
+    try:
+        check_files(folder, weight_entries(folder))
+    except Damaged as error:
+        raise Damaged(
+            f"{error} Copy the folder again, or use a checkpoint. If you changed it on purpose, delete its {MANIFEST}."
+        ) from error
+
+
+def weight_entries(folder: Path) -> FileEntries:
+    files = read_manifest(folder)["files"]
+    return {
+        name: files[name] for name in files if name.endswith(".safetensors") and not name.startswith(OPTIMIZER_PREFIX)
+    }
+
+
+def step_of(checkpoint: Path) -> int:
+    return read_json_object(checkpoint / STATE_FILE)["global_step"]
 
 
 def checkpoint_folder(output_dir: Path, step: int) -> Path:
@@ -165,6 +190,12 @@ def verify_checkpoint(folder: Path, check: CheckFiles = check_files) -> dict[str
     if manifest.get("kind") != "checkpoint":
         raise UserError(f"{folder} holds final weights, not a checkpoint. Name one of its checkpoint-N folders.")
     return manifest
+
+
+def setting_changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """Among the settings that may change on resuming. The run then differs from an unbroken one."""
+    keys = [key for key in keys_with(FinetuneSettings, Effect.CHANGES_TRAINING) if key in old and key in new]
+    return [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in keys if old[key] != new[key]]
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -11,13 +11,14 @@ from paddlenlp.trainer import TrainingArguments
 from paddlenlp.transformers import PretrainedConfig, PretrainedModel
 from paddlenlp.transformers.model_utils import dtype_guard
 
+from paddle_trainers.checkpoint.loading import checked_weights
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import read_model_config
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ModelFamily
 from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.models.tensors import fill
-from paddle_trainers.models.weights import NamedArray, StoredWeights
+from paddle_trainers.models.weights import NamedArray
 
 # The arguments of the trainer that the model's config needs too.
 _CONFIG_KEYS = (
@@ -89,7 +90,7 @@ def _check_sizes(config: PretrainedConfig, folder: Path) -> None:
 
 
 def _whole_weights(family: ModelFamily, folder: Path, config: PretrainedConfig) -> Iterator[NamedArray]:
-    for name, array in family.read_weights(StoredWeights.find(folder), config):
+    for name, array in family.read_weights(checked_weights(folder), config):
         yield name, array
         if config.tie_word_embeddings and name.endswith("embed_tokens.weight"):
             yield LM_HEAD_WEIGHT, array  # a pipeline's last stage has its own copy

@@ -1,5 +1,6 @@
 """`finetune [CONFIG] [--key value ...]`: reads the settings and hands them to the run."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paddle_trainers.cli import options
@@ -33,7 +34,7 @@ def main(argv: list[str]) -> int:
 
     from paddle_trainers.jobs.run import run
 
-    run(args)
+    run(args, None if argv[0].startswith("--") else Path(argv[0]).expanduser())
     return 0
 
 

@@ -1,11 +1,11 @@
 """The `paddle-trainers` command. Each subcommand is a module with `main(argv) -> int`."""
 
 import io
-import os
 import sys
 from collections.abc import Callable, Sequence
 
 from paddle_trainers import __version__
+from paddle_trainers.console import silence
 from paddle_trainers.errors import UserError, is_out_of_memory, nearest
 
 COMMANDS = {
@@ -36,9 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader, such as `head`, has gone. Keep Python from complaining as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader, such as `head`, has gone
+        silence(sys.stdout)
         return 141
     except (MemoryError, OSError) as error:
         if not is_out_of_memory(error):

@@ -28,7 +28,7 @@ class GenerationSettings(RuntimeSettings):
         256,
         "The most new tokens to generate for a row.",
         check=at_least(1),
-        effects=Effect.FROM_RUN,
+        effects=Effect.FROM_RUN | Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
         aliases=("val_max_target_length", "generation_max_length"),
     )

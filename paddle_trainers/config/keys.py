@@ -31,7 +31,10 @@ class Effect(enum.Flag):
     # A data key that stays out of the data cache's key. Every other one is in it, so none can serve stale tokens.
     CACHE_NEUTRAL = enum.auto()
     # A checkpoint resumes after it has changed, with a notice, since the run then differs from an unbroken one.
+    # A finished run is then another run's.
     CHANGES_TRAINING = enum.auto()
+    # The same weights score otherwise on the same rows after it has changed.
+    CHANGES_SCORES = enum.auto()
     # A checkpoint does not resume after it has changed.
     REFUSES_RESUME = enum.auto()
     # `generate` takes its default from the run that it is given.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from paddle_trainers.config.checks import at_least
-from paddle_trainers.config.keys import Settings, key
+from paddle_trainers.config.keys import Effect, Settings, key
 
 
 @dataclass
@@ -17,7 +17,9 @@ class ModelSettings(Settings):
         page="models.md#the-hub",
     )
     tokenizer_name_or_path: str | None = key(None, "The same for the tokenizer. By default the model's.")
-    continue_training: bool = key(True, "Start from the model's weights. With false they are random.")
+    continue_training: bool = key(
+        True, "Start from the model's weights. With false they are random.", effects=Effect.CHANGES_TRAINING
+    )
     use_flash_attention: bool | None = key(
         None,
         "On the stock path on a GPU, use flash attention. By default it is on where the model is split over ranks.",

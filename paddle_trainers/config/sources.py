@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from paddle_trainers.config.checks import at_least, must_be, one_of
+from paddle_trainers.config.checks import must_be, one_of
 from paddle_trainers.config.keys import Effect, Settings, key
 from paddle_trainers.errors import UserError
 

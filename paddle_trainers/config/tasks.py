@@ -143,12 +143,20 @@ class TaskSettings(Settings):
         effects=Effect.TOKENIZING,
         tasks=("span_qa",),
     )
-    max_answer_length: int = key(30, "The most tokens of a predicted answer.", check=above(0), tasks=("span_qa",))
+    max_answer_length: int = key(
+        30, "The most tokens of a predicted answer.", check=above(0), effects=Effect.CHANGES_SCORES, tasks=("span_qa",)
+    )
     allow_no_answer: bool | None = key(
-        None, "Let a prediction be empty. By default if some question has no answer.", tasks=("span_qa",)
+        None,
+        "Let a prediction be empty. By default if some question has no answer.",
+        effects=Effect.CHANGES_SCORES,
+        tasks=("span_qa",),
     )
     no_answer_threshold: float = key(
-        0.0, "Predict no answer if its score beats the best span's by more than this.", tasks=("span_qa",)
+        0.0,
+        "Predict no answer if its score beats the best span's by more than this.",
+        effects=Effect.CHANGES_SCORES,
+        tasks=("span_qa",),
     )
 
     @staticmethod

@@ -42,7 +42,11 @@ class TrainerSettings(GenerationSettings):
         effects=Effect.CHANGES_TRAINING,
     )
     ignore_pad_token_for_loss: bool = key(
-        True, "With false, the model is also trained on its labels' padding.", tasks=("seq2seq",), page="seq2seq.md"
+        True,
+        "With false, the model is also trained on its labels' padding.",
+        effects=Effect.CHANGES_TRAINING,
+        tasks=("seq2seq",),
+        page="seq2seq.md",
     )
     neftune: bool = key(
         False,
@@ -73,7 +77,11 @@ class TrainerSettings(GenerationSettings):
 
     eval_on_start: bool = key(False, "Also evaluate before the first step.")
     early_stopping_patience: int | None = key(
-        None, "Stop after this many evaluations with no new best.", check=at_least(1), page="checkpoints.md"
+        None,
+        "Stop after this many evaluations with no new best.",
+        check=at_least(1),
+        effects=Effect.CHANGES_TRAINING,
+        page="checkpoints.md",
     )
     eval_with_do_generation: bool = key(
         False,
@@ -88,6 +96,7 @@ class TrainerSettings(GenerationSettings):
         "token",
         "token or sequence: what a language model's accuracy counts.",
         check=one_of(("token", "sequence")),
+        effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
         page="tasks.md",
     )
@@ -95,11 +104,16 @@ class TrainerSettings(GenerationSettings):
         "auto",
         "How ROUGE and BLEU split text: auto or legacy.",
         check=one_of(TOKENIZERS),
+        effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
         page="metrics.md",
     )
     metric_lowercase: bool = key(
-        False, "Lower-case text before ROUGE and BLEU.", tasks=LANGUAGE_MODEL_TASKS, page="metrics.md"
+        False,
+        "Lower-case text before ROUGE and BLEU.",
+        effects=Effect.CHANGES_SCORES,
+        tasks=LANGUAGE_MODEL_TASKS,
+        page="metrics.md",
     )
 
     profiler_options: str | None = key(

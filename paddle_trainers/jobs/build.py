@@ -9,6 +9,7 @@ from paddle_trainers.jobs.inputs import JobInputs
 from paddle_trainers.jobs.labelled import labelled_inputs
 from paddle_trainers.jobs.language_model import causal_lm_inputs, seq2seq_inputs
 from paddle_trainers.jobs.memory.check import check_memory
+from paddle_trainers.jobs.model_sources import adapters_digest
 from paddle_trainers.trainers.adapter import AdapterTrainer, Seq2SeqAdapterTrainer
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
@@ -47,6 +48,7 @@ def build_job(args: FinetuneArguments) -> FinetuneJob:
     inputs = recipe.inputs(args)
     check_memory(args, inputs.datasets)
     model = inputs.load_model()
+    model.adapters_digest = adapters_digest(args)
     trainer_type = recipe.trainer if adapters_of(model) is None else recipe.adapter_trainer
     trainer = trainer_type(
         model=model,

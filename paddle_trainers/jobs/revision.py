@@ -35,12 +35,17 @@ def resumed_checkpoint(args: FinetuneArguments) -> Path | None:
     return None
 
 
-def _revision_of_resumed_run(args: FinetuneArguments) -> str | None:
-    checkpoint = resumed_checkpoint(args)
-    if checkpoint is None:
-        return None
+def recorded_settings(args: FinetuneArguments) -> dict[str, object]:
+    """Those of the run that the command goes on with, or finds finished. Empty if it starts anew."""
+    finished = None if args.overwrite_output_dir and args.do_train else Path(args.output_dir)
+    saved = resumed_checkpoint(args) or finished
     try:
-        settings = read_json_object(checkpoint / manifest.SETTINGS_FILE)
-    except UserError:  # a damaged checkpoint is named, or passed over, when the run looks for one to resume
-        return None
-    return settings.get("revision") if settings.get("model_name_or_path") == args.model_name_or_path else None
+        return read_json_object(saved / manifest.SETTINGS_FILE) if saved else {}
+    except UserError:  # there is none, or a damaged checkpoint, which is named or passed over when the run resumes
+        return {}
+
+
+def _revision_of_resumed_run(args: FinetuneArguments) -> str | None:
+    settings = recorded_settings(args)
+    revision = settings.get("revision")
+    return str(revision) if revision and settings.get("model_name_or_path") == args.model_name_or_path else None

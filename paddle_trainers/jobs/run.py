@@ -1,42 +1,33 @@
 """A whole run: check, build, train, save, evaluate, predict, report, upload."""
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from paddle_trainers.bench.records.outputs import FUSION_FILE, RESULTS_FILE
+from paddle_trainers import run_files
 from paddle_trainers.bench.reports.report import write_run_report
 from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.uploader import UploaderCallback
-from paddle_trainers.checkpoint import folder, manifest
+from paddle_trainers.checkpoint import folder
+from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.console import say
+from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.errors import UserError
+from paddle_trainers.jobs import ownership, scores
 from paddle_trainers.jobs.build import RECIPES, build_job
-from paddle_trainers.jobs.inputs import model_name
 from paddle_trainers.jobs.memory.check import describe_run
 from paddle_trainers.jobs.revision import pin_revision
 from paddle_trainers.jobs.summary import print_records, print_scores
-from paddle_trainers.models.hub import split_revision
 from paddle_trainers.parallel import process, ranks
-from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
 
-# What an earlier run in the folder wrote about its weights, and a fresh start removes.
-_OUTPUT_FILES = (
-    RESULTS_FILE,
-    "generated_output.json",
-    "test_output.json",
-    "benchmark.json",
-    "report.html",
-    FUSION_FILE,
-)
 
-
-def run(args: FinetuneArguments) -> None:
+def run(args: FinetuneArguments, config_file: Path | None = None) -> None:
     process.use_threads(args.threads)
     _check_before_loading(args)
+    ownership.move_measurement_aside(args)
     pin_revision(args)
+    ranks.on_first_rank(lambda: ownership.check_inputs(args, config_file))
     if args.dry_run:
         describe_run(args, RECIPES[args.task].inputs(args).datasets)
         return
@@ -44,15 +35,22 @@ def run(args: FinetuneArguments) -> None:
     with folder.exclusive(Path(args.output_dir)):
         job = build_job(args)
         trainer = job.trainer
+        trainer.choose_path()  # which may still change a setting
         if uploader:
+            ranks.on_first_rank(lambda: ownership.check_destination(trainer))
             trainer.add_callback(uploader)
-        results = _train(trainer, args) if args.do_train else {}
-        if args.do_eval:
-            known = trainer.metrics_at(trainer.state.global_step)
-            results |= trainer.evaluate() if known is None else known
-        if args.do_predict:
-            results |= trainer.evaluate(job.test_dataset, metric_key_prefix="test")
-        ranks.on_first_rank(lambda: _report(trainer, args, results))
+        wanted = [("eval", args.do_eval, trainer.eval_dataset), ("test", args.do_predict, job.test_dataset)]
+        datasets = {split: dataset for split, is_wanted, dataset in wanted if is_wanted}
+
+        training = ownership.claim_for_training(trainer) if args.do_train else None
+        if training:
+            _train(trainer, training.resume)
+        else:
+            ownership.claim_for_scores(trainer, datasets)
+            _take_up_result(trainer)
+        for split, dataset in datasets.items():
+            _evaluate(trainer, split, dataset)
+        ranks.on_first_rank(lambda: _report(trainer, args))
         if uploader:
             uploader.upload_results()
 
@@ -62,16 +60,6 @@ def _check_before_loading(args: FinetuneArguments) -> None:
         raise UserError("label_names is for your own datasets, from Python. For a data file, set columns instead.")
     if args.profiler_options:
         StepProfiler(args.profiler_options)
-    name, _ = split_revision(model_name(args))
-    model = Path(name).expanduser()
-    if args.do_train and model.is_dir():
-        output_dir = Path(args.output_dir).resolve()
-        is_its_checkpoint = model.resolve().parent == output_dir and model.name.startswith("checkpoint-")
-        if model.resolve() == output_dir or is_its_checkpoint:
-            raise UserError(
-                f"Training into {Path(args.output_dir)} would replace the model that it starts from. Choose another "
-                "output_dir."
-            )
 
 
 def _make_uploader(args: FinetuneArguments) -> UploaderCallback | None:
@@ -84,58 +72,70 @@ def _make_uploader(args: FinetuneArguments) -> UploaderCallback | None:
     return uploader
 
 
-def _train(trainer: BaseTrainer, args: FinetuneArguments) -> dict[str, Any]:
-    may_replace = args.overwrite_output_dir or args.benchmark
-    resume = args.resume_from_checkpoint
-    if not resume:
-        resume = not may_replace and bool(manifest.checkpoint_steps(trainer.output_dir))
-    is_from_elsewhere = isinstance(resume, str) and Path(resume).resolve().parent != trainer.output_dir.resolve()
-    if not resume or is_from_elsewhere:
-        if not may_replace:
-            ranks.on_first_rank(lambda: _protect_result(trainer))
-        ranks.on_first_rank(lambda: _remove_outputs(trainer.output_dir))
-    results = dict(trainer.train(resume).metrics)
-    if not args.benchmark:
-        trainer.save_model(merge_tensor_parallel=args.tensor_parallel_degree > 1)
-    if trainer.progress.best_step is not None:
-        results["best_step"] = trainer.progress.best_step
-    return results
+def _train(trainer: BaseTrainer, resume: Path | None) -> None:
+    """A signal that comes too late for a checkpoint waits for the final weights."""
+    args = trainer.args
+    run_folder = trainer.checkpointer.folder
+    keeps = run_folder.holds_work if args.benchmark else run_folder.has_result
+    if not ranks.on_first_rank(keeps):
+        ranks.on_first_rank(lambda: run_folder.discard_outputs(run_files.SCORES if resume else run_files.OUTPUTS))
+    elif not (args.benchmark or args.overwrite_output_dir):
+        trainer.write_outputs_in(trainer.output_dir / run_files.IN_PROGRESS)
+    with trainer.interruption.listening():
+        results = dict(trainer.train(resume).metrics)
+        if trainer.progress.best_step is not None:
+            results["best_step"] = trainer.progress.best_step
+        ranks.on_first_rank(lambda: _write_training_results(trainer, results))
+        if not args.benchmark:
+            trainer.save_model(merge_tensor_parallel=args.tensor_parallel_degree > 1)
 
 
-def _protect_result(trainer: BaseTrainer) -> None:
-    """Weights in output_dir that this command would not simply write again are somebody's result."""
-    output_dir = trainer.output_dir
-    changes = []
-    if (output_dir / manifest.MANIFEST).exists():
-        changes = trainer.checkpointer.identity_changes(output_dir) + trainer.checkpointer.setting_changes(output_dir)
-    elif not trainer.run_log.path.exists():
-        foreign = [*output_dir.glob("*.safetensors"), *output_dir.glob("*.pdparams")]
-        changes = [f"it holds {path.name}" for path in foreign[:1]]
-    if changes:
-        raise UserError(
-            f"{output_dir} holds the result of another run: {'; '.join(changes)}. Choose another output_dir, or set "
-            "overwrite_output_dir to replace it."
-        )
+def _write_training_results(trainer: BaseTrainer, results: Mapping[str, object]) -> None:
+    """Before the weights, so that no finished run lacks them. Only records of those weights stay."""
+    is_current = trainer.metrics_at(trainer.state.global_step) is not None
+    stale = (run_files.RESULTS_FILE, *(() if is_current else run_files.RECORDS))
+    RunFolder(trainer.outputs_dir).discard_outputs(stale)
+    scores.add_results(trainer.outputs_dir, {**results, **_metric_settings(trainer)})
 
 
-def _remove_outputs(output_dir: Path) -> None:
-    for name in _OUTPUT_FILES:
-        (output_dir / name).unlink(missing_ok=True)
+def _take_up_result(trainer: BaseTrainer) -> None:
+    """Evaluations of a run's final weights are logged at its last step, once."""
+    args = trainer.args
+    result = ranks.on_first_rank(trainer.checkpointer.folder.result)
+    if args.do_train:
+        say(f"The run in {trainer.output_dir} is finished, so nothing is trained.")
+        trainer.checkpointer.fill_model(trainer.output_dir)
+    last_event = ranks.on_first_rank(lambda: trainer.run_log.events()[-1:])
+    if result and last_event:
+        trainer.state.global_step = result.step or last_event[0].get("step", 0)
+        trainer.state.epoch = last_event[0].get("epoch")
+    ranks.on_first_rank(trainer.run_log.skip_repeats)
 
 
-def _report(trainer: BaseTrainer, args: FinetuneArguments, new_results: dict[str, Any]) -> None:
-    """Writes all_results.json and report.html, and prints the closing summary."""
-    path = trainer.output_dir / RESULTS_FILE
-    results = read_json_object(path) if path.exists() and not args.do_train else {}
-    results |= new_results
-    results |= {"metric_tokenizer": args.metric_tokenizer, "metric_lowercase": args.metric_lowercase}
-    results.pop("progress_or_epoch", None)
-    write_json(path, results)
-    write_run_report(trainer.output_dir)
+def _evaluate(trainer: BaseTrainer, split: str, dataset: Dataset | None) -> None:
+    known = trainer.metrics_at(trainer.state.global_step) if split == "eval" else None
+    metrics = trainer.evaluate(dataset, metric_key_prefix=split) if known is None else known
+
+    def write() -> None:
+        scores.add_evaluations(trainer.outputs_dir, {split: scores.describe_evaluation(trainer, dataset)})
+        scores.add_results(trainer.outputs_dir, {**metrics, **_metric_settings(trainer)})
+
+    ranks.on_first_rank(write)
+
+
+def _metric_settings(trainer: BaseTrainer) -> dict[str, object]:
+    settings = trainer.settings
+    return {"metric_tokenizer": settings.metric_tokenizer, "metric_lowercase": settings.metric_lowercase}
+
+
+def _report(trainer: BaseTrainer, args: FinetuneArguments) -> None:
+    """Writes report.html, and prints the closing summary."""
+    write_run_report(trainer.outputs_dir)
     if args.benchmark:
         return
-    events = [json.loads(line) for line in trainer.run_log.read()] if args.do_train else []
-    at_start: dict[str, Any] = next((event for event in events if event["step"] == 0), {})
+    results = scores.read_results(trainer.outputs_dir)
+    events = trainer.run_log.events() if args.do_train else []
+    at_start = next((event for event in events if event["step"] == 0), {})
     print_scores(before=at_start, dev=results if args.do_eval else {}, test=results if args.do_predict else {})
     if args.do_eval or args.do_predict:
         print_records(trainer.record_file("eval" if args.do_eval else "test"))

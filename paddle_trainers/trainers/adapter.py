@@ -15,13 +15,13 @@ from paddle_trainers.adapters.context import FusionWatch
 from paddle_trainers.adapters.layers import Fusion
 from paddle_trainers.adapters.manage import set_active_adapters, watch_fusion
 from paddle_trainers.adapters.modules import Adapters, adapters_of
-from paddle_trainers.bench.records.outputs import FUSION_FILE
 from paddle_trainers.checkpoint.adapters.identity import adapters_identity
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.data.batching.loaders import EvaluationBatches, MicroBatch, reseed
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.parallel import ranks
+from paddle_trainers.run_files import FUSION_FILE
 from paddle_trainers.runners.task_model import TaskModel
 from paddle_trainers.storage import write_json
 from paddle_trainers.tasks.base import Task, TaskContext
@@ -150,7 +150,7 @@ class AdapterTrainer(BaseTrainer):
         with watch_fusion(self.model) as watch:
             output = self._evaluate_heads(task, batches, request)
         record = {"format_version": 1, "fusions": _mean_attention(fuses, watch)}
-        ranks.on_first_rank(lambda: write_json(self.output_dir / FUSION_FILE, record))
+        ranks.on_first_rank(lambda: write_json(self.outputs_dir / FUSION_FILE, record))
         return output
 
     def _evaluate_heads(self, task: Task, batches: EvaluationBatches, request: EvaluationRequest) -> EvalLoopOutput:

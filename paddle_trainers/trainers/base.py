@@ -20,10 +20,12 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer import (
     Trainer,
     TrainerControl,
+    TrainerState,
     TrainingArguments,
 )
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput, TrainOutput
 
+from paddle_trainers import run_files
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.progress import TerminalProgress
 from paddle_trainers.callbacks.run_log import RunLog
@@ -31,6 +33,7 @@ from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder
 from paddle_trainers.checkpoint.checkpointer import Checkpointer, Progress, Resume
 from paddle_trainers.checkpoint.identity import model_identity, stored_settings, training_identity
+from paddle_trainers.checkpoint.manifest import STATE_FILE
 from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
@@ -49,7 +52,7 @@ from paddle_trainers.totals import Totals
 from paddle_trainers.trainers import events, feeding, selection, split, startup
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
 from paddle_trainers.trainers.inherited import on_cpu
-from paddle_trainers.trainers.interruption import Interruption, exit_for
+from paddle_trainers.trainers.interruption import Abandoned, Interruption, exit_for
 from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 from paddle_trainers.trainers.step import Steps, WholeModelSteps
 
@@ -75,6 +78,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     optimizer: paddle.optimizer.Optimizer
     lr_scheduler: paddle.optimizer.lr.LRScheduler
     control: TrainerControl
+    state: TrainerState
 
     steps: Steps  # of the present or last training
     step_rate: float  # the last step's
@@ -95,6 +99,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.checkpointer = Checkpointer(self)
         self.interruption = Interruption()
         self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
+        self._made_up_state: TrainerState | None = None
         self._path_chosen = False
         self._true_settings: dict[str, object] = {}
         super().__init__(model, **{**trainer_kwargs, "args": args})
@@ -131,8 +136,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.benchmark = events.find_benchmark(callbacks, self.settings.profiler_options)
         self.benchmark.attach(self)
         self.clock = self.benchmark.clock
-        self.run_log = RunLog(self.output_dir / "metrics.jsonl")
+        self.run_log = RunLog(self.output_dir / run_files.LOG_FILE)
         callbacks[:] = [
+            events.OnEvent(on_train_begin=self._keep_made_up_evaluation),
             events.OnEvent(on_optimizer_end=lambda: self.steps.after_update()),  # part of the step, and timed with it
             self.benchmark,  # before the reporters, so that they find the speed in each log
             *events.users_callbacks(callbacks, self.benchmark),
@@ -148,6 +154,15 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     @property
     def output_dir(self) -> Path:
         return Path(self.args.output_dir)
+
+    @property
+    def outputs_dir(self) -> Path:
+        """Where the log, the timings and the records go: `output_dir`, unless that holds a result with its own."""
+        return self.run_log.path.parent
+
+    def write_outputs_in(self, folder: Path) -> None:
+        self.run_log.path = folder / run_files.LOG_FILE
+        self.checkpointer.replaces_result = folder == self.output_dir / run_files.IN_PROGRESS
 
     @property
     def model_parallel(self) -> str | None:
@@ -190,7 +205,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def record_file(self, prefix: str) -> Path:
         """Where evaluation under that prefix writes each row's record."""
-        return self.output_dir / self.task.record_file_name(prefix)
+        return self.outputs_dir / self.task.record_file_name(prefix)
 
     def print_config(self, args: object = None, key: str = "") -> None:
         """The settings are in training_args.json and benchmark.json, so they are printed only when asked for."""
@@ -208,7 +223,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if not self.model_parallel:  # with sharding, PaddleNLP has made one that expects the fleet's optimizer
             self.scaler = paddle.amp.GradScaler(init_loss_scaling=args.scale_loss)
 
-    def _choose_path(self) -> None:
+    def choose_path(self) -> None:
         """Looks at the model as it is now, and says once what runs."""
         context = self.task.context
         context.model = self.model
@@ -295,17 +310,28 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if adapters_of(self.model) is not None and not self.trains_adapters:
             raise UserError("The model has named adapters. Train it with AdapterTrainer or Seq2SeqAdapterTrainer.")
         startup.check_quantized_model(self.model)
-        self._choose_path()
-        with folder.exclusive(self.output_dir), self.interruption.listening():
+        self.choose_path()
+        late_save = None if self.settings.benchmark else self.save_model  # for a signal that follows the last step
+        with folder.exclusive(self.output_dir), self.interruption.listening(late_save):
             resumed = self.checkpointer.begin(resume_from_checkpoint or self.args.resume_from_checkpoint)
-            if resumed is None and not self.settings.benchmark:
-                ranks.on_first_rank(self.checkpointer.clear_old_checkpoints)
             self.progress = Progress.read(resumed) if resumed else self.fresh_progress()
-            self.run_log.keep(self.progress.log_lines)
+            self._take_folder(resumed)
             self.last_evaluation = None
             self._saved_step = -1
             result = super().train(resumed and str(resumed), ignore_keys_for_eval)
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
+
+    def _take_folder(self, resumed: Path | None) -> None:
+        """Leaves in it only what belongs with this training, and begins the log. A benchmark goes beside a run."""
+        run_folder = self.checkpointer.folder
+        if not self.settings.benchmark:
+            ranks.on_first_rank(self.checkpointer.make_way)
+        elif ranks.on_first_rank(run_folder.holds_work):
+            self.write_outputs_in(self.output_dir / run_files.BENCHMARK_FOLDER)
+            notice(f"{self.output_dir} holds a run, so this benchmark is written to {self.outputs_dir}.")
+        is_from_elsewhere = resumed is not None and not run_folder.has_checkpoint(resumed)
+        lines = 0 if is_from_elsewhere else self.progress.log_lines
+        ranks.on_first_rank(lambda: self.run_log.keep(lines, run_folder.newest_log() if resumed else None))
 
     def fresh_progress(self) -> Progress:
         return Progress()
@@ -323,11 +349,13 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self._first_step = self.checkpointer.resumed_step()
         self._first_rows = self.progress.whole.rows
         self._started = time.perf_counter()
+        self._closed_step = self._first_step
+        if self.checkpointer.resumed:
+            self._make_up_evaluation(self.checkpointer.resumed, model, max_steps)
+        elif self.settings.eval_on_start and self._evaluate_unless_interrupted(None) is None:
+            raise exit_for(self.interruption.ask_ranks())
         if self._first_step >= max_steps or self.progress.stopped_early:
             epochs = 0  # or the loop would take one more step
-        if self.settings.eval_on_start and not self.checkpointer.resumed:
-            self._evaluate_all(None)
-        self._closed_step = self._first_step
         # On resuming, the loop would draw a bar even in a log. With amp_master_grad it would exchange gradients again.
         float32_gradients = args.amp_master_grad and bool(self.model_parallel)
         # The fleet's stages 2 and 3 release gradients as they see fit, and fail if they are told to.
@@ -335,6 +363,30 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         releases = args.release_grads and not is_fleet_sharded
         with self._loop_sees(disable_tqdm=True, amp_master_grad=float32_gradients, release_grads=releases):
             return super()._inner_training_loop(args, model, loader, loader_length, max_steps, epochs, *rest)
+
+    def _make_up_evaluation(self, checkpoint: Path, model: paddle.nn.Layer, max_steps: int) -> None:
+        """The one that a signal cut short, before the checkpoint's step is left behind."""
+        is_due = self.progress.evaluation_due and self.args.evaluation_strategy.value != "no"
+        self.progress.evaluation_due = False
+        if not is_due:
+            return
+        self.state = TrainerState.load_from_json(checkpoint / STATE_FILE)
+        self.state.max_steps = max_steps
+        by_paddlenlp = self.checkpointer.by_paddlenlp  # which notes the best evaluation as it saves
+        if self.checkpointer.folder.has_checkpoint(checkpoint) and not by_paddlenlp:
+            self._saved_step = self._first_step
+        self.control = TrainerControl(should_evaluate=True, should_save=by_paddlenlp)
+        self.control.should_training_stop = self._first_step >= max_steps
+        self._maybe_log_save_evaluate(paddle.zeros([]), model, 0, None)
+        self.progress.stopped_early = self.control.should_training_stop and self._first_step < max_steps
+        self._made_up_state = self.state
+
+    def _keep_made_up_evaluation(self) -> None:
+        """The loop has just read the state from the checkpoint, which lacks that evaluation."""
+        if self._made_up_state is not None:
+            for name in ("best_metric", "best_model_checkpoint", "log_history"):
+                setattr(self.state, name, getattr(self._made_up_state, name))
+            self._made_up_state = None
 
     @contextmanager
     def _loop_sees(self, **values: object) -> Iterator[None]:
@@ -395,11 +447,14 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if self.control.should_log and self.progress.unlogged.supervised:
             self._log_steps(kwargs)
         metrics = None
-        if self.control.should_evaluate and self.metrics_at(step) is None:
-            metrics = self._evaluate_all(ignore_keys)
+        evaluates = self.control.should_evaluate and self.metrics_at(step) is None
+        if evaluates:
+            metrics = self._evaluate_unless_interrupted(ignore_keys)
+            self.progress.evaluation_due = metrics is None
+        if metrics is not None:
             self._note_best(metrics)
-        if metrics is not None or self.args.world_size == 1:  # otherwise the step's own exchange is recent enough
-            self.interruption.agree(ranks.add_up(self.interruption.votes()))
+        if evaluates or self.args.world_size == 1:  # otherwise the step's own exchange is recent enough
+            self.interruption.ask_ranks()
         signal = self.interruption.agreed_signal
         should_save = self.control.should_save or (signal and not self.settings.benchmark)
         if should_save and self._saved_step != step:
@@ -438,6 +493,20 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if self.last_evaluation is None or self.last_evaluation[0] != step:
             return None
         return self.last_evaluation[1]
+
+    def _evaluate_unless_interrupted(self, ignore_keys: list[str] | None) -> dict[str, float] | None:
+        """None after a signal, and then nothing is left of the evaluation, even if some data sets were done."""
+        lines = self.run_log.lines
+        patience_used = self.checkpointer.patience_used()
+        should_stop = self.control.should_training_stop
+        try:
+            with self.interruption.abandoning_evaluations():
+                return self._evaluate_all(ignore_keys)
+        except Abandoned:
+            self.run_log.keep(lines)
+            self.checkpointer.set_patience_used(patience_used)
+            self.control.should_training_stop = should_stop
+            return None
 
     def _evaluate_all(self, ignore_keys: list[str] | None) -> dict[str, float]:
         datasets = {"eval": self.eval_dataset}
@@ -493,11 +562,15 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def save_model(self, output_dir: str | None = None, merge_tensor_parallel: bool = False) -> None:
         """Writes the weights, the tokenizer and the settings. Call it on every rank."""
         target = Path(output_dir or self.output_dir)
-        if self.checkpointer.by_paddlenlp:
-            ranks.on_first_rank(lambda: folder.discard_result(target))
-            super().save_model(output_dir, merge_tensor_parallel)
-        else:
-            self.checkpointer.save_result(target)
+        with_outputs = self.checkpointer.replaces_result and target == self.output_dir
+        with self.interruption.listening():
+            if self.checkpointer.by_paddlenlp:
+                ranks.on_first_rank(lambda: folder.discard_result(target, with_outputs=with_outputs))
+                super().save_model(output_dir, merge_tensor_parallel)
+            else:
+                self.checkpointer.save_result(target, with_outputs=with_outputs)
+            if with_outputs:
+                self.write_outputs_in(target)
 
     def _save_step(self, model: paddle.nn.Layer, metrics: dict[str, float] | None) -> None:
         self._saved_step = self.state.global_step
@@ -549,7 +622,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         metric_key_prefix: str = "eval",
         max_eval_iters: int | None = -1,
     ) -> EvalLoopOutput:
-        self._choose_path()
+        self.choose_path()
         self.model.eval()
         wants_predictions = self.compute_metrics is not None or description == "Prediction"
         request = EvaluationRequest(
@@ -559,6 +632,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             max_rounds=max_eval_iters if max_eval_iters and max_eval_iters > 0 else None,
             compute_metrics=self.compute_metrics,
             quiet=self.quiet,
+            outputs_dir=self.outputs_dir,
+            interruption=self.interruption,
         )
         return self.evaluate_task(self.task, dataloader, request)
 
@@ -582,7 +657,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if self.args.pipeline_parallel_degree > 1:
             return self._predict_in_pipeline(inputs)
         if not self._path_chosen:
-            self._choose_path()
+            self.choose_path()
         if self.model.training:
             self.model.eval()
         self.task.context.split_model = self.model_wrapped if self.model_parallel else None

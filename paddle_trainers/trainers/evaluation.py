@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -16,15 +17,17 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput, EvalPrediction
 
+from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.console import is_first_rank, progress
-from paddle_trainers.data.batching.batches import as_array
-from paddle_trainers.data.batching.loaders import EvaluationBatches
+from paddle_trainers.data.batching.batches import Batch, as_array
+from paddle_trainers.data.batching.loaders import Dataset, EvaluationBatches
 from paddle_trainers.errors import UserError
 from paddle_trainers.parallel.ranks import gather, on_first_rank
 from paddle_trainers.storage import staged
 from paddle_trainers.tasks.base import PredictionStep, Task
 from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
+from paddle_trainers.trainers.interruption import Interruption
 
 
 class EvaluationRequest(NamedTuple):
@@ -34,6 +37,8 @@ class EvaluationRequest(NamedTuple):
     max_rounds: int | None  # a round is one batch on each rank
     compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None
     quiet: bool
+    outputs_dir: Path
+    interruption: Interruption
 
 
 class _BatchResult(NamedTuple):
@@ -85,20 +90,18 @@ def run_evaluation(
 ) -> EvalLoopOutput:
     """Every rank gets the same output."""
     scorer = None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
-    record_file = Path(task.args.output_dir) / task.record_file_name(request.prefix) if scorer else None
+    record_file = request.outputs_dir / task.record_file_name(request.prefix) if scorer else None
     rounds = min(filter(None, [batches.rounds, request.max_rounds]), default=None)
+    is_shared_work = task.args.world_size > task.args.dataset_world_size or bool(model_parallel_mode(task.args))
     with (
         _record_stream(record_file) as stream,
         progress(request.description, rounds, "batch", hidden=request.quiet) as bar,
     ):
         tally = _Tally(scorer, stream)
         for rows, batch in islice(batches, request.max_rounds):
-            result = None
-            if batch:
-                keep = request.keep_predictions
-                prediction, records = task.evaluate_batch(batches.dataset, rows, batch, step, loss_only=not keep)
-                kept = [as_array(part) if keep and part is not None else None for part in prediction[1:]]
-                result = _BatchResult(rows, prediction.totals, records, *kept) if rows else None
+            work = partial(_evaluate_batch, task, batches.dataset, rows, batch, step, keep=request.keep_predictions)
+            result = work() if is_shared_work else request.interruption.unless_signalled(work)
+            request.interruption.check_evaluation()
             for rank_result in sorted(filter(None, gather(result)), key=lambda result: result.rows.start):
                 tally.add(rank_result)
             bar.update()
@@ -116,6 +119,16 @@ def run_evaluation(
     return EvalLoopOutput(predictions, labels, metrics, int(tally.totals.rows))
 
 
+def _evaluate_batch(
+    task: Task, dataset: Dataset, rows: range, batch: Batch, step: PredictionStep, *, keep: bool
+) -> _BatchResult | None:
+    if not batch:
+        return None
+    prediction, records = task.evaluate_batch(dataset, rows, batch, step, loss_only=not keep)
+    kept = [as_array(part) if keep and part is not None else None for part in prediction[1:]]
+    return _BatchResult(rows, prediction.totals, records, *kept) if rows else None
+
+
 def sums_behind(mean_loss: paddle.Tensor | None, counts: Totals) -> Totals:
     if mean_loss is None:
         return replace(counts, supervised=0)
@@ -128,7 +141,7 @@ def _record_stream(path: Path | None) -> Iterator[IO[str] | None]:
     if path is None or not is_first_rank():
         yield None
         return
-    with staged(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as stream:
+    with staged(path) as hidden, hidden.open("w", encoding="utf-8", errors="backslashreplace") as stream:
         yield stream
 
 

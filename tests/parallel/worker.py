@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 from paddle_trainers.cli.main import main
 from paddle_trainers.framework import paddle
 from paddle_trainers.tasks.causal_lm import CausalLMTask
@@ -52,6 +54,19 @@ def resume(job):
         for step in (2, 3):
             stop_at(step, settings, on_second_rank(terminate))
         finetune(settings)
+    interrupt_an_evaluation({**job, "output_dir": root / "evaluating", "evaluation_strategy": "epoch"})
+
+
+def interrupt_an_evaluation(settings):
+    """Only the second rank is told to stop, in the middle of its batch."""
+
+    def evaluate_batch(*args, original=CausalLMTask.evaluate_batch, **kwargs):
+        on_second_rank(terminate)()
+        return original(*args, **kwargs)
+
+    with mock.patch.object(CausalLMTask, "evaluate_batch", evaluate_batch), pytest.raises(SystemExit):
+        finetune(settings)
+    finetune(settings)
 
 
 def wait_for_a_signal(job):

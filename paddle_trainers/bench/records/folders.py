@@ -11,12 +11,12 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from paddle_trainers.bench.records.logs import JobFailed, read_log
-from paddle_trainers.bench.records.outputs import METRICS_FILE, RESULTS_FILE
 from paddle_trainers.bench.records.reader import read_record
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
 from paddle_trainers.bench.records.schema import RECORD_NAME
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError
+from paddle_trainers.run_files import LOG_FILE, RESULTS_FILE
 
 _RUN_FOLDER = re.compile(r"run-\d+")
 _VARIANT_FOLDER = re.compile(r"\d\d+_(?P<label>.+=.*)")
@@ -71,7 +71,7 @@ def find_runs(path: Path, *, skip_failed: bool = False) -> list[MeasuredRun]:
 
 def _groups_under(path: Path) -> dict[Path, RunGroup]:
     """Each group by its place: the job's folder, or the file that was named."""
-    if any((path / name).is_file() for name in (RECORD_NAME, METRICS_FILE, RESULTS_FILE)):
+    if any((path / name).is_file() for name in (RECORD_NAME, LOG_FILE, RESULTS_FILE)):
         return {path: read_output_dir(path)}
 
     runs_by_place: dict[Path, list[MeasuredRun]] = {}

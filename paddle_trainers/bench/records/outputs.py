@@ -10,11 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from paddle_trainers.run_files import FUSION_FILE, LOG_FILE, RESULTS_FILE
 from paddle_trainers.storage import read_json_object
-
-METRICS_FILE = "metrics.jsonl"
-RESULTS_FILE = "all_results.json"
-FUSION_FILE = "fusion_attention.json"
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ def read_logged_curves(folder: Path | None) -> dict[str, Curve]:
     if folder is None:
         return {}
     logged: dict[str, dict[int, float]] = {}
-    for event in read_json_lines(folder / METRICS_FILE):
+    for event in read_json_lines(folder / LOG_FILE):
         step = event.pop("step", None)
         if not isinstance(step, int):
             continue

@@ -22,6 +22,7 @@ from paddle_trainers.adapters.lora import (
 from paddle_trainers.adapters.token_rows import put_rows, token_rows_of
 from paddle_trainers.adapters.vocabulary import HEAD, is_tied, resize, table_rows, tables_of, untie
 from paddle_trainers.checkpoint.adapters import lora_folder
+from paddle_trainers.checkpoint.manifest import check_weights
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.families import family_of_model
@@ -74,6 +75,7 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
             f"{folder} is not a LoRA folder: it has neither {lora_folder.CONFIG_FILE} nor "
             f"{lora_folder.PEFT_CONFIG_FILE}."
         )
+    check_weights(folder)
     settings = lora_folder.read_settings(folder)
     digest = getattr(model, "base_digest", None)
     if digest and settings.get("base_digest") not in (None, digest):

@@ -8,6 +8,7 @@ from paddle_trainers.console import notice
 from paddle_trainers.data.io.files import data_suffix
 from paddle_trainers.data.io.records import quoted
 from paddle_trainers.errors import UserError, nearest
+from paddle_trainers.run_files import is_from_a_run
 
 UNSPLIT = "data"
 _SPLIT_OF_WORD = {
@@ -36,6 +37,7 @@ def find_splits(location: str | None) -> dict[str, list[Path]]:
         return {UNSPLIT: [path]}
     matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
     files = [match for match in matches if match.is_file() and not _NOT_DATA.match(match.name)]
+    files = [file for file in files if not is_from_a_run(file)] or files  # unless the glob is after just those
     if not files:
         siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
         raise UserError(
@@ -79,7 +81,7 @@ def _by_split(files: list[Path]) -> dict[str, list[Path]]:
 
 def _data_files(folder: Path) -> list[Path]:
     try:
-        files = [item for item in sorted(folder.iterdir()) if not item.is_dir()]
+        files = [item for item in sorted(folder.iterdir()) if not item.is_dir() and not is_from_a_run(item)]
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     return [file for file in files if data_suffix(file) in _SUFFIXES and not _NOT_DATA.match(file.name)]

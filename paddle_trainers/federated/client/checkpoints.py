@@ -8,6 +8,7 @@ from paddle_trainers.federated import stored
 from paddle_trainers.federated.client.site import ClientSite
 from paddle_trainers.federated.messages import Arrays
 from paddle_trainers.federated.trainer import ATCTrainer
+from paddle_trainers.storage import discard
 
 _PRIVATE_FILE = "private"
 
@@ -51,4 +52,4 @@ def save(
             if checkpoint in (newest, fallback):
                 continue
             if checkpoint.parent == stage_folder or stored.read_identity(checkpoint) != site.identity:
-                folder.discard(checkpoint)
+                discard(checkpoint)

@@ -4,12 +4,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from paddle_trainers.bench.records.outputs import RESULTS_FILE
 from paddle_trainers.console import say
 from paddle_trainers.federated.federation import Federation
 from paddle_trainers.federated.messages import Scores
 from paddle_trainers.federated.server import report
 from paddle_trainers.federated.server.state import RoundRecord, rounds_missed, total_bytes
+from paddle_trainers.run_files import RESULTS_FILE
 from paddle_trainers.storage import read_json_object, write_json, write_text
 
 FORMAT_VERSION = 1

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from paddle_trainers import run_files
 from paddle_trainers.checkpoint import folder, manifest
+from paddle_trainers.checkpoint.run_folder import CHOOSE_OR_OVERWRITE, RunFolder
 from paddle_trainers.config.federated import ASSIGN, TUNE, RunSettings
 from paddle_trainers.console import progress, say
 from paddle_trainers.errors import UserError
@@ -15,8 +17,9 @@ from paddle_trainers.federated.server import results
 from paddle_trainers.federated.server.identity import check_earlier_assign, meet_clients
 from paddle_trainers.federated.server.rounds import Server
 from paddle_trainers.federated.server.state import RoundRecord, ServerState
+from paddle_trainers.models.hub import model_folder
 from paddle_trainers.parallel import process
-from paddle_trainers.storage import remove
+from paddle_trainers.storage import discard, write_text
 
 
 def run_federation(federation: Federation, transport: Transport) -> None:
@@ -24,6 +27,7 @@ def run_federation(federation: Federation, transport: Transport) -> None:
     output_dir = Path(run.output_dir)
     if run.atc_load_from and not stored.has_state(_assign_folder(run)):
         raise UserError(f"{run.atc_load_from} holds no finished Assign stage. Check atc_load_from.")
+    _check_inputs(federation)
     with folder.exclusive(output_dir):
         checkpoint = None if run.overwrite_output_dir else manifest.newest_whole_checkpoint(output_dir)
         identity = meet_clients(federation, transport, checkpoint)
@@ -54,20 +58,24 @@ def _assign_folder(run: RunSettings) -> Path:
     return Path(run.atc_load_from or run.output_dir) / ASSIGN
 
 
+def _check_inputs(federation: Federation) -> None:
+    run = federation.run
+    run_folder = RunFolder(Path(run.output_dir))
+    run_folder.protect("the model", model_folder(run.model_name_or_path, weights=False))
+    if not run.overwrite_output_dir:
+        run_folder.protect_users_files(run_files.OUTPUTS)
+
+
 def _clear_output_dir(run: RunSettings) -> None:
-    output_dir = Path(run.output_dir)
-    results_file = output_dir / results.RESULTS_FILE
-    if results_file.exists() and not run.overwrite_output_dir:
-        raise UserError(
-            f"{output_dir} holds the result of another run. Choose another output_dir, or set "
-            "overwrite_output_dir to replace it."
-        )
-    for step in manifest.checkpoint_steps(output_dir):
-        folder.discard(manifest.checkpoint_folder(output_dir, step))
-    for path in (output_dir / ASSIGN, output_dir / stored.SYNTHETIC):
+    run_folder = RunFolder(Path(run.output_dir))
+    if run_folder.holds_work() and not run.overwrite_output_dir:
+        raise UserError(f"{run_folder.path} holds the result of another run. {CHOOSE_OR_OVERWRITE}")
+    run_folder.make_way(None, keep_result=False, overwrite=True)
+    run_folder.discard_outputs()
+    for path in (run_folder.path / ASSIGN, run_folder.path / stored.SYNTHETIC):
         if stored.has_state(path):
-            folder.discard(path)
-    remove(results_file)
+            discard(path)
+    write_text(run_folder.path / run_files.LOG_FILE, "")
 
 
 class FederatedStages:

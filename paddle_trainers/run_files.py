@@ -1,0 +1,79 @@
+"""The names that a run uses in its `output_dir`. Every other name there is the user's."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+LOG_FILE = "metrics.jsonl"
+RESULTS_FILE = "all_results.json"
+EVALUATIONS_FILE = "evaluations.json"
+BENCHMARK_FILE = "benchmark.json"
+FUSION_FILE = "fusion_attention.json"
+MODEL_CONFIG_FILE = "config.json"
+
+IN_PROGRESS = "in-progress"  # the outputs of a training that has yet to replace the folder's result
+BENCHMARK_FOLDER = "benchmark"  # the outputs of a benchmark, where the folder holds a run
+EARLIER_PREFIX = "earlier-"  # what a later training moved out of its way
+
+# What an evaluation writes of each row.
+RECORDS = ("generated_output.json", "eval*_output.json", "test*_output.json", FUSION_FILE)
+SCORES = (*RECORDS, RESULTS_FILE, EVALUATIONS_FILE, "report.html")
+# What a run says about its weights. The log comes last, since it is moved last.
+OUTPUTS = (*SCORES, BENCHMARK_FILE, LOG_FILE)
+WEIGHTS = (
+    "model*.safetensors*",
+    "model_state*.pdparams*",
+    "peft_model*.safetensors*",
+    "lora_model_state*.pdparams",
+    "adapter-*.safetensors",
+    "fusion-*.safetensors",
+    "head-*.safetensors",
+)
+SETTINGS = ("training_args.json", "training_args.bin")  # the second is PaddleNLP's
+# The weights, and what is saved with them.
+RESULT = (
+    "manifest.json",
+    *WEIGHTS,
+    MODEL_CONFIG_FILE,
+    "lora_config.json",
+    "adapters.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    *SETTINGS,
+)
+
+_REPLACED_FOLDER = re.compile(rf"checkpoint-\d+|{IN_PROGRESS}")
+_KEPT_FOLDER = re.compile(rf"{EARLIER_PREFIX}\d+|{BENCHMARK_FOLDER}")
+_LOG_START = re.compile(rb'$|{"step": \d+, "(epoch|stage)"')
+
+
+def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    """In the order of the patterns."""
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+def is_run_folder(folder: Path) -> bool:
+    """Whether one of our commands has written there. Each begins with the log."""
+    if (folder / "manifest.json").exists() and files_in(folder, SETTINGS):
+        return True
+    if any(folder.glob("checkpoint-*/progress.json")):
+        return True
+    log = folder / LOG_FILE
+    if not log.is_file():
+        return False
+    with log.open("rb") as stream:
+        return _LOG_START.match(stream.read(100)) is not None
+
+
+def may_replace(name: str) -> bool:
+    """Whether a run may write or delete the file or folder of this name."""
+    return bool(_REPLACED_FOLDER.fullmatch(name)) or any(fnmatchcase(name, pattern) for pattern in OUTPUTS + RESULT)
+
+
+def is_from_a_run(path: Path) -> bool:
+    """Whether a run wrote this file, in its `output_dir` or in a folder of its own there."""
+    for entry in (path, *path.parents):
+        if (may_replace(entry.name) or _KEPT_FOLDER.fullmatch(entry.name)) and is_run_folder(entry.parent):
+            return True
+    return False
