@@ -11,6 +11,7 @@ check of a resumed run all come from that line.
 import enum
 from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cache
 from typing import Any, ClassVar, TypeVar, cast
 
 from paddle_trainers.config.checks import Check
@@ -185,6 +186,11 @@ class Settings:
 
 def keys_of(settings: Settings | type[Settings]) -> dict[str, Key]:
     """The declarations of a class of settings, or of an instance's class, by name."""
+    return dict(_declarations(settings if isinstance(settings, type) else type(settings)))
+
+
+@cache
+def _declarations(settings: type[Settings]) -> dict[str, Key]:
     declared = {each.name: each for each in settings.inherited_keys}
     for each in fields(settings):
         if "key" in each.metadata:
