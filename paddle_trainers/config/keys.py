@@ -186,7 +186,8 @@ class Settings:
 
 def keys_of(settings: Settings | type[Settings]) -> dict[str, Key]:
     """The declarations of a class of settings, or of an instance's class, by name."""
-    return dict(_declarations(settings if isinstance(settings, type) else type(settings)))
+    declaring: type = settings if isinstance(settings, type) else type(settings)
+    return dict(_declarations(declaring))
 
 
 @cache

@@ -13,7 +13,7 @@ import pytest
 from paddle_trainers.checkpoint import contents, folder
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
 from tests.faults import Crash, assert_same_run, crash_at, during_step
-from tests.runs import finetune
+from tests.runs import curve, finetune
 
 HOLD_LOCK = "import sys, filelock; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(flush=True); input()"
 
@@ -113,8 +113,8 @@ def test_a_full_disk_gives_one_error_and_keeps_what_was_there(job, tmp_path, cap
     result = verify(run)
     with room_for_small_files_only() as fill_disk:
         fill_disk()
-        finetune(job, status=2)
-    assert verify(run) == result
+        finetune(job, status=2, max_steps=7, save_steps=100)
+    assert verify(run) == result and curve(run, "loss", "step")[-1] == 6
 
 
 def test_two_runs_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(job, capsys):
