@@ -85,26 +85,32 @@ def train(model: Path, lora: bool, steps: int = 3, **keys: object) -> dict:
     return json.loads((model.with_name("run") / "benchmark.json").read_text())
 
 
-def compare_shapes(scratch: Path, rounds: int) -> None:
+def compare_shapes(scratch: Path, args: argparse.Namespace) -> None:
     print("| shape | trained | tokens/s, own and Llama's | ratio | peak MiB, own and Llama's | ratio |")
-    for name, config in SHAPES.items():
-        own = write_model(scratch / "own", config)
-        llama = write_model(scratch / "llama", {**config, "model_type": "llama"})
-        for lora in (False, True):
+    for name in args.shapes:
+        own = write_model(scratch / "own", SHAPES[name])
+        llama = write_model(scratch / "llama", {**SHAPES[name], "model_type": "llama"})
+        for trained in args.trained:
             records = {own: [], llama: []}
-            for number in range(rounds):
+            for number in range(args.rounds):
                 for model in (llama, own) if number % 2 else (own, llama):
-                    records[model].append(train(model, lora))
-            cells = [name, "LoRA" if lora else "all weights"]
+                    records[model].append(train(model, lora=trained == "lora"))
+            cells = [name, trained]
             for key in ("tokens_per_second", "peak_memory_mb"):
-                first, second = (statistics.median(record[key] for record in runs) for runs in records.values())
-                cells += [f"{first:,.0f} and {second:,.0f}", f"{first / second:.2f}"]
+                cells += describe_pair(*([record[key] for record in runs] for runs in records.values()))
             print(f"| {' | '.join(cells)} |", flush=True)
         shutil.rmtree(own)
         shutil.rmtree(llama)
 
 
-def compare_vocabularies(scratch: Path, rounds: int) -> None:
+def describe_pair(own: list[float], llama: list[float]) -> list[str]:
+    """Both medians, and their ratio with the lowest and the highest of a round."""
+    first, second = statistics.median(own), statistics.median(llama)
+    ratios = np.divide(own, llama)
+    return [f"{first:,.0f} and {second:,.0f}", f"{first / second:.2f} ({ratios.min():.2f} to {ratios.max():.2f})"]
+
+
+def compare_vocabularies(scratch: Path, args: argparse.Namespace) -> None:
     print("| vocabulary | its weights, MiB | peak MiB less those: with LoRA | with DoRA and a new token |")
     for size in (49152, 151936, 262144):
         model = write_model(scratch / str(size), {**SMALL_GEMMA, "vocab_size": size})
@@ -114,7 +120,7 @@ def compare_vocabularies(scratch: Path, rounds: int) -> None:
         print(f"| {size:,} | {weights:,.0f} | {' | '.join(rest)} |", flush=True)
 
 
-def compare_windows(scratch: Path, rounds: int) -> None:
+def compare_windows(scratch: Path, args: argparse.Namespace) -> None:
     from paddle_trainers.framework import paddle
     from paddle_trainers.kernels.dispatch import kernels_for
     from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans
@@ -134,7 +140,7 @@ def compare_windows(scratch: Path, rounds: int) -> None:
 
     print(f"| window | ms for attention over {tokens:,} tokens, forward and backward |")
     for window in (256, 512, 1024, 2048, None):
-        print(f"| {window or 'none'} | {1e3 * min(seconds(window) for _ in range(1 + rounds)):,.0f} |", flush=True)
+        print(f"| {window or 'none'} | {1e3 * min(seconds(window) for _ in range(1 + args.rounds)):,.0f} |", flush=True)
 
 
 def main() -> None:
@@ -142,6 +148,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--trained", nargs="+", choices=("all", "lora"), default=["all", "lora"])
     parser.add_argument("--fill", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.fill:
@@ -149,7 +157,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         for part in args.parts:
-            parts[part](Path(scratch), args.rounds)
+            parts[part](Path(scratch), args)
 
 
 if __name__ == "__main__":
