@@ -61,7 +61,7 @@ def test_a_toy_task_is_learnt_and_the_run_reloads(name, metric, task_job, tmp_pa
     assert runs.scores(run)[f"eval_{metric}"] > 0.9
     assert main(["export", str(run), "--to", str(tmp_path / "export")]) == 0
     for model in (run, tmp_path / "export"):
-        again = runs.finetune(job, do_train=False, model_name_or_path=model, output_dir=tmp_path / "again")
+        again = runs.finetune(job, do_train=False, model_name_or_path=model, output_dir=f"{model}-again")
         assert runs.scores(again) == pytest.approx(runs.scores(run))
 
 
@@ -113,7 +113,7 @@ def test_a_llama_reranker_resumes_and_exports(changes, task_job, tiny_llama, tmp
     resumed = runs.finetune(job, output_dir=tmp_path / "resumed", resume_from_checkpoint=whole / "checkpoint-4")
     assert runs.weight_gap(whole, resumed) == 0
     assert main(["export", str(whole), "--to", str(tmp_path / "export")]) == 0
-    plain = task_job("listwise") | {"do_train": False, "output_dir": tmp_path / "again"}
+    plain = task_job("listwise") | {"do_train": False, "output_dir": tmp_path / "again", "overwrite_output_dir": True}
     sources = [{"model_name_or_path": whole}, {"model_name_or_path": tmp_path / "export"}]
     for source in sources + [{"model_name_or_path": tiny_llama, "lora_path": whole}] * ("lora" in changes):
         assert runs.scores(runs.finetune(plain, **source)) == pytest.approx(runs.scores(whole), abs=1e-5)
