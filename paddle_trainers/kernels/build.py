@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from paddle_trainers.errors import UserError
-from paddle_trainers.storage import cache_folder, staged
+from paddle_trainers.storage import cache_folder, staged, write_text
 
 _SOURCES = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-O3", "-fno-math-errno", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", "-shared"]
@@ -79,6 +79,18 @@ def _writable_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="paddle-trainers-"))
 
 
+def _checksum(library: Path) -> str:
+    return hashlib.sha256(library.read_bytes()).hexdigest()
+
+
+def _is_intact(library: Path) -> bool:
+    """Loading a cut library ends in a bus error, and running a damaged one in anything."""
+    try:
+        return library.with_suffix(".sha256").read_text(errors="replace") == _checksum(library)
+    except OSError:
+        return False
+
+
 def build_library() -> Path:
     """The compiled kernels. Of several processes that start together, one compiles and the others wait for it."""
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
@@ -89,13 +101,14 @@ def build_library() -> Path:
     sources = [path.read_bytes() for path in sorted([*_SOURCES.glob("*.cc"), *_SOURCES.glob("*.h")])]
     key = hashlib.sha256(repr((command, macros, sources, platform.libc_ver())).encode()).hexdigest()[:20]
     target = cache_folder("kernels") / f"{key}.so"
-    if target.exists():
+    if _is_intact(target):
         return target
     target = _writable_folder() / target.name
     try:
         with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
+            if not _is_intact(target):
                 _compile(command, target)
+                write_text(target.with_suffix(".sha256"), _checksum(target))
     except (OSError, UserError) as error:
         raise BuildError(str(error)) from error
     return target

@@ -62,7 +62,7 @@ def functions() -> dict[str, Callable[..., None]]:
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
-        raise BuildError(f"{error}; delete that file to have it built again") from error
+        raise BuildError(f"{error}; set PADDLE_TRAINERS_CACHE to a folder from which programs may run") from error
     found = {}
     for name, argument_types in _signatures():
         function = getattr(library, name)

@@ -33,6 +33,24 @@ def test_ranks_that_start_together_compile_once(tmp_path):
     assert [rank.communicate()[0].strip() for rank in ranks] == ["built"] * 3 and calls.read_text() == "\n"
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[: len(data) // 2], lambda data: data[:8192] + bytes(4096) + data[12288:]],
+    ids=["cut", "zeroed"],
+)
+def test_a_damaged_library_is_built_again(tmp_path, monkeypatch, damage):
+    whole = build.build_library()
+    compiler = tmp_path / "compiler"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *-dM*) exit 0;; esac\nfor last; do :; done\ncp "{whole}" "$last"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("PADDLE_TRAINERS_CACHE", str(tmp_path))
+    library = build.build_library()
+    library.write_bytes(damage(library.read_bytes()))
+    assert library.read_bytes() != whole.read_bytes()
+    assert build.build_library().read_bytes() == whole.read_bytes()
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
 @pytest.mark.parametrize("flags", ["-march=x86-64", "-mavx2 -mfma"])
 def test_narrower_vectors_get_their_own_build_and_are_right(rebuilt, monkeypatch, flags):
