@@ -46,7 +46,7 @@ setup(
         "rouge-score",
         "ruamel.yaml",
         "sacrebleu",
-        "safetensors",
+        "safetensors>=0.4.1",  # the first to read bfloat16
         "scikit-learn",
         "scipy",
         "sentencepiece",

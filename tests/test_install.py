@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distributions
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.runs import ROOT, curve, flags
 
@@ -38,6 +40,12 @@ def test_the_wheel_holds_one_package_with_every_source_file(installed):
     for folder, _, files in os.walk(ROOT / "paddle_trainers", followlinks=True):
         for name in files if "__pycache__" not in folder else ():
             assert (installed / os.path.relpath(folder, ROOT) / name).exists(), name
+
+
+def test_a_safetensors_that_cannot_read_bfloat16_is_ruled_out(installed):
+    (wheel,) = distributions(path=[str(installed)])
+    (needed,) = [need for need in map(Requirement, wheel.requires) if need.name == "safetensors"]
+    assert list(needed.specifier.filter(["0.4.0", "0.4.1"])) == ["0.4.1"]
 
 
 def test_it_trains_offline_beside_a_users_own_metrics_module(installed, job, tmp_path):
