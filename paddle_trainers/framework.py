@@ -9,7 +9,11 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
+import huggingface_hub.constants  # noqa: F401  (it finds the user's token and models while HOME is still theirs)
+
 from paddle_trainers.errors import UserError
+from paddle_trainers.home import writable_home
+from paddle_trainers.launcher import tidy_after_launcher
 
 
 class PaddleMissing(UserError, ImportError):
@@ -36,12 +40,13 @@ def _unlock_mkl() -> None:
         os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "7" if has_avx512 else "5")
 
 
+tidy_after_launcher()
 _unlock_mkl()
 os.environ.setdefault("GLOG_minloglevel", "2")
 # Paddle's import warns about ccache and distutils, and about any OMP_NUM_THREADS but 1. Threads are set later.
 _omp_threads = os.environ.get("OMP_NUM_THREADS")
 os.environ["OMP_NUM_THREADS"] = "1"
-with warnings.catch_warnings():
+with writable_home(), warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import paddle
 

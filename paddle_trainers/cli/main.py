@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from paddle_trainers import __version__
 from paddle_trainers.console import silence
 from paddle_trainers.errors import UserError, is_out_of_memory, nearest
+from paddle_trainers.launcher import tidy_after_launcher
 
 COMMANDS = {
     "finetune": "train, evaluate and predict",
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text must not crash a terminal that cannot show it
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        tidy_after_launcher()
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)

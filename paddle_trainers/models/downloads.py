@@ -4,6 +4,7 @@
 of files, keeps that, and downloads by commit.
 """
 
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from huggingface_hub.utils import filter_repo_objects
 
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
+from paddle_trainers.home import needs_stand_in
 from paddle_trainers.storage import cache_folder, read_json_object, write_json, write_text
 
 Result = TypeVar("Result")
@@ -44,7 +46,7 @@ class Repository:
     def __init__(self, name: str, hint: str = "") -> None:
         self.name = name
         self.hint = hint
-        self.cache = Path(constants.HF_HUB_CACHE) / repo_folder_name(repo_id=name, repo_type="model")
+        self.cache = _cache_of(name)
 
     def cached_commit(self, revision: str = _DEFAULT_BRANCH) -> str | None:
         reference = self.cache / "refs" / revision
@@ -146,7 +148,8 @@ class Repository:
         return matching(_SMALL_FILES) + weight_files
 
     def _download(self, commit: str, file: str) -> None:
-        _with_retries(partial(hf_hub_download, self.name, file, revision=commit, etag_timeout=TIMEOUT))
+        download = partial(hf_hub_download, self.name, file, revision=commit, cache_dir=self.cache.parent)
+        _with_retries(partial(download, etag_timeout=TIMEOUT))
 
     def _explained(self, error: Exception, revision: str | None) -> UserError:
         cause = _root_cause(error)
@@ -163,6 +166,8 @@ class Repository:
             advice = f"Check the name; a private model needs HF_TOKEN.{self.hint}"
         elif isinstance(cause, OfflineModeIsEnabled):
             advice = f"It is not whole in the cache. Unset HF_HUB_OFFLINE for one run.{self.hint}"
+        elif isinstance(cause, OSError) and cause.filename:
+            advice = "Set HF_HOME to a folder that can be written and has room."
         elif status == 429:
             advice = "The Hub limits your requests. Wait some minutes, or set HF_TOKEN, which raises the limit."
         else:
@@ -171,6 +176,15 @@ class Repository:
             f"The model {self.name!r} is not a folder here, and could not be fetched from the Hugging Face Hub "
             f"({reason}). {advice}"
         )
+
+
+def _cache_of(name: str) -> Path:
+    """A model's folder. A cache that cannot be written still serves the models that it has."""
+    usual = Path(constants.HF_HUB_CACHE) / repo_folder_name(repo_id=name, repo_type="model")
+    if usual.is_dir() or not needs_stand_in(usual):
+        return usual
+    os.environ.setdefault("HF_XET_CACHE", str(cache_folder("xet")))  # the scratch space of large downloads
+    return cache_folder("models") / usual.name
 
 
 def _with_retries(call: Callable[[], Result]) -> Result:

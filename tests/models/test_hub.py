@@ -1,7 +1,9 @@
 """Models by their names on the Hub, which a server on the loopback interface stands in for."""
 
 import json
+import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -227,3 +229,13 @@ def test_revision_names_the_base_of_a_lora_run_that_records_none(hub, first, pus
     with pytest.raises(UserError, match="trained on other weights"):
         load_model(run)
     np.testing.assert_array_equal(logits(load_model(run, revision=first)), expected)
+
+
+def test_a_hub_cache_that_cannot_be_written_gives_way_to_ours(hub, first, tiny_llama, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "file/hf"))
+    with mock.patch.dict(os.environ, PADDLE_TRAINERS_CACHE=""), pytest.raises(UserError, match="Set HF_HOME"):
+        load_model(NAME)
+    with mock.patch.dict(os.environ, PADDLE_TRAINERS_CACHE=str(tmp_path / "ours")):
+        model = load_model(NAME)
+    np.testing.assert_array_equal(logits(model), logits(load_model(tiny_llama)))
