@@ -1,38 +1,99 @@
-"""`report_to`: PaddleNLP's reporters, checked early, and with two faults of VisualDL's fixed."""
+"""`report_to`: PaddleNLP's reporters, checked early, kept from secrets, and with their faults fixed."""
 
+import os
+import sys
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
+from unittest import mock
 
-import paddle_trainers.framework  # noqa: F401
+from paddle_trainers.framework import paddle
 
 # isort: split
 from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
-from paddlenlp.trainer.integrations import INTEGRATION_TO_CALLBACK, VisualDLCallback
+from paddlenlp.trainer.integrations import VisualDLCallback, WandbCallback, is_wandb_available
 
+from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError, nearest
+from paddle_trainers.home import writable_home
+from paddle_trainers.redaction import redact
 
 if TYPE_CHECKING:
     from visualdl import LogWriter
 
 _PACKAGES = {"visualdl": "visualdl", "tensorboard": "tensorboardX", "wandb": "wandb"}
+# Each secret setting, and the variable from which wandb reads the same.
+_SECRET_SETTINGS = {"wandb_api_key": "WANDB_API_KEY", "wandb_http_proxy": "WANDB_HTTPS_PROXY"}
 
 
-def check_reporters(names: list[str]) -> None:
-    for name in names:
-        if name not in INTEGRATION_TO_CALLBACK:
-            raise UserError(
-                f"report_to has {name!r}.{nearest(name, _PACKAGES)} It takes {', '.join(_PACKAGES)} or none."
-            )
-        package = _PACKAGES.get(name)
-        if package is not None and find_spec(package) is None:
-            raise UserError(f"report_to={name} needs a package that is not installed. Run: pip install {package}")
+def prepare_reporters(args: TrainingArguments) -> None:
+    """Checks `report_to`, and moves the secrets from `args` to the environment.
+
+    Each reporter records all of `args`, and PaddleNLP's checkpoints hold a pickle of them.
+    """
+    for name, variable in _SECRET_SETTINGS.items():
+        if getattr(args, name):
+            os.environ[variable] = getattr(args, name)
+            setattr(args, name, None)
+    for name in args.report_to:
+        _check_reporter(name)
+    if "wandb" in args.report_to and not is_wandb_available():
+        notice("Nothing is reported to wandb, since WANDB_DISABLED is set.")
+        args.report_to = [name for name in args.report_to if name != "wandb"]
+    if "visualdl" in args.report_to:
+        with writable_home():
+            import_module("visualdl")
+
+
+def _check_reporter(name: str) -> None:
+    if name not in _PACKAGES:
+        raise UserError(f"report_to has {name!r}.{nearest(name, _PACKAGES)} It takes {', '.join(_PACKAGES)} or none.")
+    if find_spec(_PACKAGES[name]) is None:
+        raise UserError(f"report_to={name} needs a package that is not installed. Run: pip install {_PACKAGES[name]}")
 
 
 def patch_reporter(callback: TrainerCallback) -> TrainerCallback:
-    """Ours in place of PaddleNLP's VisualDL callback, unless the user gave that a writer. Any other as it is."""
+    """Ours in place of PaddleNLP's, unless the user gave that a writer. Any other as it is."""
     if type(callback) is VisualDLCallback and callback.vdl_writer is None:
         return VisualDLReporter()
+    if type(callback) is WandbCallback:
+        return WandbReporter()
     return callback
+
+
+class WandbReporter(WandbCallback):
+    """A resumed run goes on in its wandb run, whose id the checkpoints keep in trainer_state.json."""
+
+    def setup(self, args: TrainingArguments, state: TrainerState, model: paddle.nn.Layer, **kwargs: object) -> None:
+        import wandb
+
+        if state.is_world_process_zero and wandb.run is None:
+            earlier_id = (state.trial_params or {}).get(_wandb_id_key(args))
+            os.makedirs(args.logging_dir, exist_ok=True)  # or wandb warns
+            # wandb records the command line, in its files and on its server.
+            with mock.patch.object(sys, "argv", redact("\n".join(sys.argv)).split("\n")):
+                wandb.init(
+                    project=os.environ.get("WANDB_PROJECT", "PaddleNLP"),
+                    name=None if args.run_name == args.output_dir else args.run_name,
+                    dir=args.logging_dir,
+                    id=os.environ.get("WANDB_RUN_ID", earlier_id),
+                    resume="allow" if earlier_id else None,
+                )
+        super().setup(args, state, model, **kwargs)
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
+    ) -> None:
+        import wandb
+
+        super().on_train_begin(args, state, control, **kwargs)
+        if wandb.run is not None:
+            state.trial_params = {_wandb_id_key(args): wandb.run.id}
+
+
+def _wandb_id_key(args: TrainingArguments) -> str:
+    """It names the folder, since a run that starts from another's checkpoint is a run of its own."""
+    return f"wandb_id of {os.path.realpath(args.output_dir)}"
 
 
 class VisualDLReporter(VisualDLCallback):

@@ -1,16 +1,18 @@
 """What ranks tell each other. With one process each call returns at once. Every rank must make the same calls."""
 
 import os
-import socket
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 from paddle_trainers import sums
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.parallel import gloo
 
 T = TypeVar("T")
 dist = paddle.distributed
+
+gloo.mend_groups()  # on import, since stock TrainingArguments make the groups before any trainer exists
 
 
 def add_up(values: Sequence[sums.Sum]) -> list[float]:
@@ -59,13 +61,9 @@ def any_rank(value: bool) -> bool:
 
 
 def prepare_clean_exit() -> None:
-    """Connects to the store that Paddle runs on rank 0, and hangs up.
-
-    The store sets up a log statement at its first hang-up, under a lock of glog's. If that hang-up were another rank's
-    exit, rank 0's own exit could have destroyed the lock by then, and the finished run would abort.
-    """
+    """For the store that Paddle runs on rank 0."""
     if dist.get_world_size() == 1 or dist.get_rank() != 0 or not dist.is_initialized():
         return
     endpoint = os.environ.get("PADDLE_MASTER") or os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")[0]
     host, _, port = endpoint.rpartition(":")
-    socket.create_connection((host, int(port))).close()
+    gloo.hang_up_once(host, int(port))

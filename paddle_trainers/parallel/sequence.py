@@ -4,7 +4,6 @@ Attention is the only step that looks across tokens. For it the group gathers it
 the head count and needs only all_gather and all_reduce.
 """
 
-import socket
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias, TypeVar
@@ -15,11 +14,9 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels.dispatch import Kernels
 from paddle_trainers.kernels.operands import AttentionHeads, AttentionOptions, Spans
-from paddle_trainers.parallel.ranks import gather
 from paddle_trainers.timing import StepClock
 
 # isort: split
-from paddle.distributed.collective import _new_ring_id
 from paddle.distributed.communication.group import Group
 from paddlenlp.trainer import TrainingArguments
 
@@ -59,29 +56,11 @@ def _join_group(size: int) -> SequenceParallelGroup:
     own_group, rank_in_group = divmod(dist.get_rank(), size)
     if len(all_members) == 1:
         process_group = None
-    elif dist.get_backend().lower() == "gloo":
-        process_group = _new_gloo_group(all_members[own_group])
     else:
         # Every rank must take part in making every group.
         process_groups = [dist.new_group(members) for members in all_members]
         process_group = process_groups[own_group]
     return SequenceParallelGroup(size, rank_in_group, process_group)
-
-
-def _new_gloo_group(members: list[int]) -> Group:
-    """Paddle's `new_group` files all gloo groups' addresses under the same keys, so ranks dial the wrong ones.
-
-    This group meets in a store of its own, on a free port of its first rank.
-    """
-    own_host = dist.ParallelEnv().current_endpoint.rpartition(":")[0]
-    with socket.socket() as free_port:  # kept open until every rank has one, so that no two are the same
-        free_port.bind((own_host, 0))
-        host, port = gather(free_port.getsockname())[members[0]]
-    rank = members.index(dist.get_rank())
-    group_id = _new_ring_id()
-    store = paddle.base.core.TCPStore(host, port, rank == 0, len(members))
-    gloo = paddle.base.core.ProcessGroupGloo.create(store, rank, len(members), group_id)
-    return Group(rank, group_id, members, gloo)
 
 
 class _AllGather(paddle.autograd.PyLayer):

@@ -10,7 +10,8 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainingArguments
 
-from paddle_trainers.callbacks.reporters import check_reporters
+from paddle_trainers.callbacks.destination import Destination
+from paddle_trainers.callbacks.reporters import prepare_reporters
 from paddle_trainers.config.checks import above, at_least
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.inherited import model_parallel_mode
@@ -18,6 +19,7 @@ from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.optim.schedules import schedule_name
+from paddle_trainers.parallel import gloo
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, has_flash_attention
 from paddle_trainers.trainers.selection import prefers_lower
 
@@ -43,6 +45,8 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
     def __post_init__(self) -> None:
         self._unwrap_enums()
         self.check()
+        if self.upload_to:
+            Destination(self.upload_to)  # refuses an address with a password, which the saved settings would hold
         self._name_idle_search_keys()
         self._choose_device()
         self._fall_back()
@@ -57,8 +61,9 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
         if self.benchmark:
             self._only_train()
         self._settle_best_model()
+        gloo.mend_groups()
         self._run_paddlenlps_post_init()
-        check_reporters(self.report_to)
+        prepare_reporters(self)
 
     def check_together(self) -> None:
         if self.save_strategy == "steps":

@@ -9,7 +9,7 @@ from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.adapters.modules import adapters_of
-from paddle_trainers.callbacks.reporters import check_reporters
+from paddle_trainers.callbacks.reporters import prepare_reporters
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode, sharding_options
 from paddle_trainers.console import notice
@@ -24,7 +24,7 @@ from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     """Refuses or changes what this machine would not honour. `args` may be stock ones, which nothing has checked."""
     check_inherited(args)
-    check_reporters(args.report_to)
+    prepare_reporters(args)
     fall_back_on_cpu(args)
     if on_cpu():
         _check_half_weights(model)

@@ -4,14 +4,16 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
 from paddle_trainers.cli.main import main
+from tests import planted
 from tests.faults import assert_same_run, stop_at
-from tests.runs import ROOT, curve, finetune, free_port, launch, launcher, weight_gap, weights
+from tests.runs import ROOT, curve, finetune, flags, free_port, launch, launcher, weight_gap, weights
 
 WORKER = Path(__file__).with_name("worker.py")
 HALF = {"per_device_train_batch_size": 1}  # on each of two ranks, for the same global batch
@@ -38,6 +40,38 @@ def two_ranks(scenario, settings, logs, nodes=1):
             started.append(subprocess.Popen(command, stdout=output, stderr=output, env=environment))
             stack.callback(lambda process=started[-1]: process.poll() is None and end(process))
         yield started
+
+
+@pytest.fixture(scope="module", autouse=True)
+def four_ranks(tiny_llama, tiny_data, tmp_path_factory):
+    """A sharded run with secrets and one slow rank. It mostly sleeps, so it runs beside this file's other tests."""
+    folder = tmp_path_factory.mktemp("four_ranks")
+    settings = {
+        "model_name_or_path": tiny_llama,
+        "dataset_name_or_path": tiny_data,
+        "output_dir": folder / "run",
+        "do_train": True,
+        "per_device_train_batch_size": 1,
+        "max_steps": 3,
+        "logging_steps": 1,
+        "threads": 1,
+        "report_to": "none",
+    }
+    own = {"sharding": "stage1", "wandb_api_key": planted.WANDB_KEY, "upload_to": folder / "copy"}
+    command = [*launcher(4, folder / "run" / "log"), WORKER.with_name("four_ranks_worker.py"), *flags(settings | own)]
+    environment = {**os.environ, **planted.secret_variables(), "PYTHONPATH": str(ROOT)}
+    process = subprocess.Popen(
+        command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
+    )
+
+    def finished():
+        assert process.wait(PATIENCE) == 0, printed(folder)
+        seen = [json.loads((folder / f"seen-{rank}.json").read_text()) for rank in range(4)]
+        return SimpleNamespace(folder=folder, settings=settings, environment=environment, seen=seen)
+
+    yield finished
+    if process.poll() is None:
+        end(process)
 
 
 def printed(logs):
@@ -83,7 +117,7 @@ def test_sigterm_to_the_launcher_saves_and_one_process_goes_on(job, tmp_path):
             assert process.poll() is None and time.monotonic() < deadline, printed(logs)
             time.sleep(0.1)
         process.terminate()
-        assert process.wait(PATIENCE) != 0
+        assert process.wait(PATIENCE) == 15
     assert checkpoint_steps(run) == [4], printed(logs)
     assert_same_curve(finetune(job), finetune(job, output_dir=tmp_path / "alone"))
 
@@ -101,3 +135,17 @@ def test_the_job_ends_non_zero_when_one_rank_fails(job, tmp_path, scenario, node
 def test_a_rank_that_exits_late_does_not_abort_the_first(job):
     script = WORKER.with_name("late_exit_worker.py")
     assert launch(2, job, script, sharding="stage1", max_steps=1).returncode == 0
+
+
+def test_four_sharded_ranks_wait_for_a_slow_one_and_train_as_one_process(four_ranks, tmp_path):
+    launched = four_ranks()
+    alone = finetune(launched.settings, output_dir=tmp_path, per_device_train_batch_size=4)
+    assert_same_curve(launched.folder / "run", alone)
+    assert all(seen["probed"] >= 3 for seen in launched.seen)
+
+
+def test_launched_ranks_keep_the_proxy_and_leave_no_secret_in_any_file(four_ranks):
+    launched = four_ranks()
+    assert {seen["https_proxy"] for seen in launched.seen} == {launched.environment["https_proxy"].rpartition("@")[2]}
+    assert (launched.folder / "copy/log/workerlog.3").exists()
+    assert planted.files_with_secrets(launched.folder) == []
