@@ -10,18 +10,29 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import fsspec
 
-from paddle_trainers.console import printable, progress
+from paddle_trainers.console import notice, printable, progress
 from paddle_trainers.errors import UserError
+from paddle_trainers.redaction import redact
 from paddle_trainers.storage import staged
 
 MANIFEST = "manifest.json"
 RETRY_WAITS_SECONDS = (1, 4, 15)
 
-# Scheme: the package that serves it, and our extra that installs the package.
-_STORES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
+
+class _Store(NamedTuple):
+    package: str
+    extra: str  # ours, which installs the package
+    credentials: str
+
+
+_S3 = _Store("s3fs", "s3", "Give credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, a profile or a role.")
+# Without any, gcsfs goes on as an anonymous user, and only the bucket's refusal shows it.
+_GCS = _Store("gcsfs", "gcs", "Give credentials in GOOGLE_APPLICATION_CREDENTIALS, or by gcloud's default login.")
+_STORES = {"s3": _S3, "gs": _GCS, "gcs": _GCS}
 _FORMS = "Use gs://BUCKET/FOLDER, s3://BUCKET/FOLDER or a local path."
 _PERMANENT_ERRORS = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
 
@@ -50,14 +61,11 @@ def _parse_address(address: str) -> tuple[str, str]:
     return scheme, path.rstrip("/")
 
 
-def _without_secrets(text: str) -> str:
-    """A library's message may quote an endpoint's or a proxy's URL, with its password or signature."""
-    text = re.sub(r"://\S*@", "://***@", text)
-    return printable(re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", text))
-
-
 def _is_permanent(error: BaseException) -> bool:
-    return isinstance(error, _PERMANENT_ERRORS) or "Credentials" in type(error).__name__
+    """s3fs turns a refusal into one of Python's own errors. gcsfs does so only for a missing bucket."""
+    lacks_credentials = "Credentials" in type(error).__name__ or getattr(error, "code", None) == 401
+    is_refused_by_google = str(error).startswith(("Forbidden: ", "Bad Request: "))
+    return isinstance(error, _PERMANENT_ERRORS) or lacks_credentials or is_refused_by_google
 
 
 def _retry(action: Callable[[], None], failure: str, advice: str) -> None:
@@ -72,7 +80,8 @@ def _retry(action: Callable[[], None], failure: str, advice: str) -> None:
             if isinstance(error, UserError) and error.__cause__ is not None:  # `staged` wraps the system's error
                 cause = error.__cause__
             if not waits or _is_permanent(cause):
-                reason = _without_secrets(str(cause) or type(cause).__name__).rstrip(".")
+                # A library's message may quote an endpoint's or a proxy's URL, with its password or signature.
+                reason = printable(redact(" ".join(str(cause).split()) or type(cause).__name__)).rstrip(".")
                 # Without its cause, since a traceback would show the message with its secrets.
                 raise UserError(f"{printable(failure)}: {reason}. {advice}") from None
             time.sleep(waits.pop(0))
@@ -99,9 +108,25 @@ class Destination:
         advice = (
             "Check that upload_to names a bucket that exists, or a folder, and that you may write and delete there."
         )
+        if self._scheme in _STORES:
+            advice += f" {_STORES[self._scheme].credentials}"
         with tempfile.NamedTemporaryFile() as probe:
             _retry(partial(self._put, Path(probe.name), name), f"Cannot write to {self}", advice)
         _retry(partial(self._delete, name), f"Cannot delete {name} from {self}", advice)
+        if self._scheme == "s3":
+            _retry(partial(self._check_parts, name), f"Cannot upload a file in parts to {self}", advice)
+
+    def _check_parts(self, name: str) -> None:
+        """S3 gets a large file in parts, and bills those of a failed upload until it is aborted."""
+        bucket, key, _ = self._store.split_path(f"{self._root}/{name}")
+        upload = self._store.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
+        try:
+            self._store.abort_mpu(bucket, key, upload["UploadId"])
+        except PermissionError:
+            notice(
+                f"You lack the right s3:AbortMultipartUpload in {self}. A failed upload of a large file is then not "
+                "tried again, and its parts are billed until a lifecycle rule removes them."
+            )
 
     def has_same_file(self, folder: Path, name: Path) -> bool:
         """Whether the copy of a small file is known to equal the one in `folder`."""
@@ -136,7 +161,7 @@ class Destination:
     def _check_package(self) -> None:
         if self._scheme not in _STORES:
             return
-        package, extra = _STORES[self._scheme]
+        package, extra, _ = _STORES[self._scheme]
         try:
             import_module(package)
         except ImportError as error:

@@ -4,10 +4,13 @@ import sys
 import traceback
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import boto3
 import pytest
 from fsspec.implementations.local import LocalFileSystem
+from moto.s3.exceptions import S3AccessDeniedError
+from moto.s3.models import S3Backend
 from moto.server import ThreadedMotoServer
 
 from paddle_trainers.callbacks import destination
@@ -186,6 +189,44 @@ def test_a_bucket_that_goes_away_fails_the_upload(run, bucket):
     bucket.delete()
     with pytest.raises(UserError, match="does not exist.* are kept"):
         uploader.on_train_end(*EVENT)
+
+
+def test_the_check_leaves_no_unfinished_upload_and_names_a_missing_right_to_abort(run, bucket, monkeypatch, capsys):
+    UploaderCallback(f"s3://{bucket.name}/run", run).check()
+    assert list(bucket.multipart_uploads.all()) == [] and capsys.readouterr().err == ""
+
+    def deny(*_, **__):
+        raise S3AccessDeniedError
+
+    monkeypatch.setattr(S3Backend, "abort_multipart_upload", deny)
+    UploaderCallback(f"s3://{bucket.name}/run", run).check()
+    assert "s3:AbortMultipartUpload" in capsys.readouterr().err
+
+
+class HttpError(Exception):
+    """As gcsfs has it."""
+
+    def __init__(self, message, code):
+        super().__init__(f"{message}, {code}")
+        self.code = code
+
+
+@pytest.mark.parametrize(
+    ("error", "attempts"),
+    [
+        (OSError("Forbidden: b/bucket/o\nme@example.invalid does not have storage.objects.create access"), 1),
+        (HttpError("Anonymous caller does not have storage.objects.create access", 401), 1),
+        (ValueError("Bad Request: b/bucket/o\ninvalid bucket name"), 1),
+        (HttpError("Backend Error", 503), 4),
+    ],
+)
+def test_googles_refusals_are_not_retried(run, monkeypatch, error, attempts):
+    store = mock.Mock(**{"put_file.side_effect": error})
+    monkeypatch.setitem(sys.modules, "gcsfs", mock.Mock())
+    monkeypatch.setattr("fsspec.filesystem", lambda *_, **__: store)
+    with pytest.raises(UserError, match="Cannot write to gs://bucket/run: .*GOOGLE_APPLICATION_CREDENTIALS"):
+        UploaderCallback("gs://bucket/run", run).check()
+    assert store.put_file.call_count == attempts
 
 
 def test_missing_credentials_are_named(run, bucket, monkeypatch):
