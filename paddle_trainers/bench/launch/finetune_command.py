@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from paddle_trainers.bench.launch import start_ranks
+from paddle_trainers.bench.launch.process import RANK_LOGS
 from paddle_trainers.errors import UserError
 
 PRECISIONS = ("fp32", "bf16", "fp16")
@@ -43,10 +45,10 @@ def finetune_command(config: Path, settings: Mapping[str, str], output_dir: Path
 
 
 def _launcher_command(ranks: int, output_dir: Path | None) -> list[str]:
-    command = [sys.executable, "-m", "paddle.distributed.launch"]
+    command = [sys.executable, "-m", start_ranks.__name__]
     command += ["--host", "127.0.0.1", "--master", f"127.0.0.1:{_free_port()}", "--nproc_per_node", str(ranks)]
     if output_dir:
-        command += ["--log_dir", str(output_dir / "ranks")]
+        command += ["--log_dir", str(output_dir / RANK_LOGS)]
     return command
 
 

@@ -3,11 +3,14 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
+
+import psutil
 
 from paddle_trainers.bench.records.logs import FAILURE_MARK, JobFailed, read_log
 from paddle_trainers.bench.records.reader import read_record
@@ -15,12 +18,15 @@ from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.bench.records.schema import RECORD_NAME, RECORD_VARIABLE
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError
-from paddle_trainers.storage import writing
+from paddle_trainers.redaction import redact
+from paddle_trainers.storage import remove, writing
 
 LOG_NAME = "job.log"
+RANK_LOGS = "ranks"  # the launcher's log folder
 _TAIL_LINES = 12
 _MAX_LINE_LENGTH = 500
 _GRACE_SECONDS = 10
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,10 @@ def run_job(job: JobCommand, folder: Path, timeout: float | None) -> MeasuredRun
     """Run the job with its output in `folder`/job.log. Its own benchmark.json is preferred to that log."""
     log = folder / LOG_NAME
     record = folder / RECORD_NAME
-    failure = _run_with_log(job, log, record, timeout)
+    try:
+        failure = _run_with_log(job, log, record, timeout)
+    finally:
+        _remove_secrets(folder)
 
     lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line.strip()]
     lines = [printable(line[:_MAX_LINE_LENGTH]) for line in lines]
@@ -88,7 +97,7 @@ def _wait_for(process: subprocess.Popen[bytes], timeout: float | None) -> str | 
     except subprocess.TimeoutExpired:
         return f"was stopped after --timeout {timeout:g} seconds"
     finally:
-        _stop_process_group(process)
+        _stop(process)
     if status < 0:
         return f"was killed by signal {-status}"
     if status > 0:
@@ -96,12 +105,43 @@ def _wait_for(process: subprocess.Popen[bytes], timeout: float | None) -> str | 
     return None
 
 
-def _stop_process_group(process: subprocess.Popen[bytes]) -> None:
-    """None of a job's processes stays behind to slow the next run."""
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """None of a job's processes stays behind to slow the next run. The launcher's ranks have groups of their own."""
+    members = [] if process.poll() is not None else _with_descendants(process.pid)
     for request in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, request)
-            process.wait(_GRACE_SECONDS)
+        for member in members:
+            with suppress(psutil.Error):
+                member.send_signal(request)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while any(map(_is_running, members)) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+    process.poll()
+
+
+def _with_descendants(pid: int) -> list[psutil.Process]:
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _remove_secrets(folder: Path) -> None:
+    """A CI job publishes the folder. Of the launcher's files only the ranks' output stays."""
+    logs = [*folder.glob(LOG_NAME), *folder.glob(f"{RANK_LOGS}/workerlog.*")]
+    for path in list(folder.glob(f"{RANK_LOGS}/*")):
+        if path not in logs:
+            remove(path)
+    for log in logs:
+        with writing(log):
+            text = log.read_bytes().decode("utf-8", "surrogateescape")
+            log.write_bytes(redact(text).encode("utf-8", "surrogateescape"))
 
 
 def _failure_message(failure: str, log: Path, lines: list[str]) -> str:

@@ -9,7 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from paddle_trainers.bench.launch import process
 from paddle_trainers.cli.main import main
+from tests import planted
 from tests.bench.fakes import log_text, step_line, write_runs
 
 PYTHON = shlex.quote(sys.executable)
@@ -65,11 +67,25 @@ def test_a_failed_job_is_not_judged_later_either():
     assert main(["bench", "compare", "out/base", "out/candidate"]) == 2
 
 
-def test_a_job_that_hangs_is_stopped_with_its_children(capsys):
-    assert ab("sleep 600 & echo $! > child; wait", "true", "--timeout", "1") == 2
+@pytest.mark.parametrize(
+    "child", ["sleep 60", "setsid sh -c 'trap \"\" TERM; exec sleep 60'"], ids=["a child", "a rank in mid-step"]
+)
+def test_a_job_that_hangs_is_stopped_with_its_children(capsys, monkeypatch, child):
+    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.5)
+    assert ab(f"{child} & echo $! > child; wait", "true", "--timeout", "1") == 2
     assert "--timeout 1" in capsys.readouterr().err
     child = int(Path("child").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(("ending", "status"), [("true", 0), ("false", 2)])
+def test_secrets_that_a_job_prints_are_not_kept(capsys, monkeypatch, ending, status):
+    planted.plant_variables(monkeypatch)
+    command = f"cat fast.log; env | grep {planted.MARK}; echo --wandb_api_key {planted.WANDB_KEY}; {ending}"
+    assert ab(command, command) == status
+    assert "HF_TOKEN=***" in Path("out/base/run-01/job.log").read_text()
+    assert planted.files_with_secrets(Path("out")) == []
+    assert planted.MARK not in "".join(capsys.readouterr())
 
 
 def test_earlier_results_are_kept(capsys):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from paddle_trainers.cli.main import main
+from tests import planted
 
 
 @pytest.fixture(autouse=True)
@@ -13,8 +14,10 @@ def offline(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
-def test_a_sweep_over_ranks_gives_one_table(tmp_path, capsys):
+def test_a_sweep_over_ranks_gives_one_table_and_no_secret(tmp_path, capsys, monkeypatch):
+    planted.plant_variables(monkeypatch)
     flags = ["--runs", "1", "--sweep", "ranks=1,2", "--max_steps", "7", "--per_device_train_batch_size=2"]
+    flags += ["--wandb_api_key", planted.WANDB_KEY, "--wandb_http_proxy", planted.proxy()]
     assert main(["bench", "run", *flags, "--precision", "fp32", "--output", "out"]) == 0
     assert capsys.readouterr().err == ""
     records = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("out/*/run-01/benchmark.json"))]
@@ -23,6 +26,8 @@ def test_a_sweep_over_ranks_gives_one_table(tmp_path, capsys):
     assert "| ranks=1 | 1 |" in table
     assert "| ranks=2 | 1 |" in table
     assert json.loads((tmp_path / "out/tipc-2.json").read_text())["device_num"] == "N1C2"
+    assert len(list(tmp_path.glob("out/*/run-01/ranks/workerlog.*"))) == 2
+    assert planted.files_with_secrets(tmp_path) == []
 
 
 def test_a_failed_variant_is_named_and_the_others_are_kept(tmp_path, capsys):
