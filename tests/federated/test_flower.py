@@ -17,6 +17,7 @@ from paddle_trainers.federated.messages import PROTOCOL, Message
 from paddle_trainers.federated.network import deployment
 from paddle_trainers.federated.network.app_dir import FLOWER_OFFLINE, AppDir
 from tests.federated.support import at, federate, final_weights, write_config
+from tests.planted import files_with_secrets, secret_variables
 from tests.runs import ROOT, free_port, json_lines, results
 
 os.environ.update(FLOWER_OFFLINE)
@@ -63,7 +64,9 @@ def start(tmp_path):
     started = []
 
     def start(config, *flags):
-        env = {key: x for key, x in os.environ.items() if key not in FLOWER_OFFLINE}
+        """With a proxy that does not answer, which Flower's processes must not use to reach each other."""
+        env = {key: x for key, x in os.environ.items() if key not in FLOWER_OFFLINE and key.lower() != "no_proxy"}
+        env |= secret_variables()
         env |= {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path), "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.3"}
         command = [sys.executable, "-m", "paddle_trainers", "federate", config, *flags]
         started.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
@@ -115,6 +118,7 @@ def test_on_flower_the_result_is_the_in_process_one_and_a_killed_node_returns(se
     assert final_weights(tmp_path / "paint") | final_weights(tmp_path / "writer") == final_weights(expected)
     assert (tmp_path / "writer/pred/writer.txt").exists()
     assert not (tmp_path / "server/pred").exists()
+    assert files_with_secrets(tmp_path) == []
 
 
 def test_the_apps_are_where_the_server_of_any_release_says():

@@ -4,7 +4,7 @@ import os
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TextIO
 from paddle_trainers.config.federated import ClientSettings, RunSettings
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.federation import Federation
+from paddle_trainers.federated.network.connection import own_hosts
 from paddle_trainers.storage import read_json_object, write_json
 
 _FOLDER_VARIABLE = "PADDLE_TRAINERS_FLOWER_FOLDER"
@@ -31,8 +32,9 @@ class AppOutcome(NamedTuple):
 
 
 class AppDir:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, hosts_without_proxy: Sequence[str] = ()) -> None:
         self.folder = folder
+        self.hosts_without_proxy = hosts_without_proxy
         self.console = folder / "console.txt"
         self.flower_home = folder / "home"
         self._bytes_shown = 0
@@ -51,15 +53,18 @@ class AppDir:
     @contextmanager
     def temporary(cls, federation: Federation) -> Iterator["AppDir"]:
         with tempfile.TemporaryDirectory(prefix="federate-", ignore_cleanup_errors=True) as folder:
-            app_dir = cls(Path(folder))
+            app_dir = cls(Path(folder), own_hosts(federation.run))
             app_dir._write("settings", {**asdict(federation), "directory": os.getcwd()})
             app_dir.console.touch()
             yield app_dir
 
     def environment(self) -> dict[str, str]:
         """Flower's programs start each other by name, so this Python's come first."""
+        users_hosts = os.environ.get("no_proxy", os.environ.get("NO_PROXY"))
+        no_proxy = "*" if users_hosts == "*" else ",".join(filter(None, [users_hosts, *self.hosts_without_proxy]))
         return {
             **os.environ,
+            "no_proxy": no_proxy,
             **FLOWER_OFFLINE,
             _FOLDER_VARIABLE: str(self.folder),
             "FLWR_HOME": str(self.flower_home),

@@ -1,7 +1,6 @@
 """The network settings: addresses and TLS, as checks and as the flags of Flower's services."""
 
 import socket
-import ssl
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from paddle_trainers.federated.federation import Federation
 
 _TLS_KEYS = ("tls_ca", "tls_certificate", "tls_key", "node_keys", "node_key")
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class Address(NamedTuple):
@@ -20,6 +20,8 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, key: str, text: str | None) -> "Address":
         host, _, port = str(text).rpartition(":")
+        if "@" in str(text):
+            raise UserError(f"{key} must be HOST:PORT, with no user or password. node_key authenticates a client.")
         if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 2**16:
             raise UserError(f"{key} must be HOST:PORT, such as 127.0.0.1:8000, not {text!r}.")
         return cls(host.strip("[]"), int(port))
@@ -56,22 +58,9 @@ def check_tls_keys(run: RunSettings) -> None:
         raise UserError(f"{given[0]} needs TLS, and insecure turns that off. Remove one.")
 
 
-def check_certificate(run: RunSettings, server: Address) -> None:
-    """Flower would only try again and again."""
-    if run.insecure:
-        return
-    authority = tls_file("tls_ca", run.tls_ca) if run.tls_ca else None
-    try:
-        context = ssl.create_default_context(cafile=authority)
-        with socket.create_connection(server, timeout=60) as plain:
-            context.wrap_socket(plain, server_hostname=server.host).close()
-    except ssl.SSLError as error:
-        raise UserError(
-            f"No trusted TLS connection to {server.host} can be made ({error}). Check tls_ca, that the server's "
-            "certificate names this address, and that insecure is the same on both sides."
-        ) from error
-    except OSError:  # the server has just gone, which the caller will see
-        pass
+def own_hosts(run: RunSettings) -> list[str]:
+    """Where Flower's processes on this machine reach each other, which no proxy could do for them."""
+    return [*_LOOPBACK, Address.parse("listen", run.listen).host] if run.listen else list(_LOOPBACK)
 
 
 def superlink_command(federation: Federation) -> list[str]:

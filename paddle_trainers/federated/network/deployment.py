@@ -17,7 +17,7 @@ from paddle_trainers.console import notice, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.client.handler import Client
 from paddle_trainers.federated.federation import Federation, naming_client
-from paddle_trainers.federated.network import connection
+from paddle_trainers.federated.network import connection, probe
 from paddle_trainers.federated.network.app_dir import AppDir
 from paddle_trainers.federated.network.connection import Address
 from paddle_trainers.federated.network.processes import SUPERLINK_NAME, is_alive, quote_log, run_flwr, running_service
@@ -53,11 +53,10 @@ def serve(federation: Federation) -> int:
         raise UserError(f"Something already listens at {run.listen}. Stop it, or choose another port.")
     with _app_dir_and_log(federation, "_server") as (app_dir, log), running_service(command, app_dir, log) as superlink:
         start_deadline = time.monotonic() + _START_SECONDS
-        while not address.is_listening():
+        while probe.why_unreachable(run, address):
             if superlink.poll() is not None or time.monotonic() > start_deadline:
                 raise UserError(f"Flower's SuperLink did not start at {run.listen}. {quote_log(log)}")
             time.sleep(_SERVER_POLL_SECONDS)
-        connection.check_certificate(run, address)
         _submit_app(app_dir, run, address)
         say(f"Listening at {run.listen}.")
         _follow_server_app(app_dir, superlink, start_deadline, log)
@@ -77,13 +76,11 @@ def join(federation: Federation) -> int:
     with _app_dir_and_log(federation, name) as (app_dir, log):
 
         def run_has_ended() -> bool:
-            return app_dir.read_outcome() is not None and not server.is_listening()
+            return app_dir.read_outcome() is not None and not probe.is_up(run, server)
 
         say(f"Waiting for the server at {run.connect}.")
         for attempt in count(1):
-            while not server.is_listening():
-                time.sleep(_CLIENT_POLL_SECONDS)
-            connection.check_certificate(run, server)
+            _wait_for_server(run, server)
             with running_service(connection.supernode_command(run), app_dir, log) as supernode:
                 while supernode.poll() is None and not run_has_ended():
                     app_dir.show_console()
@@ -92,10 +89,22 @@ def join(federation: Federation) -> int:
             if run_has_ended():
                 break
             if attempt % 5 == 0:  # a server that is starting refuses a node until it has registered its key
-                notice(f"The node has stopped {attempt} times, and is started again. {quote_log(log)}")
+                notice(
+                    f"The node has stopped {attempt} times, and is started again. A 401 means that the server lacks "
+                    f"its key, or that its clock is over 5 s ahead of the server's. {quote_log(log)}"
+                )
             time.sleep(min(5 * attempt, 60))
     say(f"The run has ended. This client's results are in {run.output_dir}.")
     return 0
+
+
+def _wait_for_server(run: RunSettings, server: Address) -> None:
+    last_reason = None
+    while reason := probe.why_unreachable(run, server):
+        if reason != last_reason:
+            say(f"No answer yet: {reason}")
+        last_reason = reason
+        time.sleep(_CLIENT_POLL_SECONDS)
 
 
 def _require_flower() -> None:

@@ -2,8 +2,10 @@
 
 import json
 import math
+import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from functools import partial
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -22,6 +24,7 @@ MESSAGE_TYPES = {
     "evaluate": "evaluate",
 }
 POLL_SECONDS = 0.25
+PULL_SECONDS = 0.25  # a reply that takes longer to arrive is taken by a later poll
 RETRY_SECONDS = 60
 _DAY_SECONDS = 86400
 OnReply = Callable[[FlowerMessage], None]
@@ -56,6 +59,23 @@ def _read_reply(reply: FlowerMessage) -> Message | str:
     return message
 
 
+def _start_pull(grid: Grid, message_id: str) -> Future[list[FlowerMessage]]:
+    """Asks for the reply to one message, in a thread of its own.
+
+    Once a node has begun to send its reply, Flower blocks until all of it is there, or for minutes if the node dies.
+    """
+    pull: Future[list[FlowerMessage]] = Future()
+
+    def run() -> None:
+        try:
+            pull.set_result(list(grid.pull_messages([message_id])))
+        except BaseException as error:  # raised again where the result is read
+            pull.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return pull
+
+
 class FlowerTransport:
     """A node serves a client once it has answered a greeting. One that misses a deadline has to answer another.
 
@@ -76,6 +96,7 @@ class FlowerTransport:
         self._descriptions: Replies = {}
         self._greet_again_at: dict[int, float] = {}  # for each node that serves no client
         self._awaited: dict[str, OnReply] = {}  # by the id of the message that was sent
+        self._pulls: dict[str, Future[list[FlowerMessage]]] = {}  # those that are under way, by the same id
 
     def greet(self, request: Message) -> Replies:
         self._greeting = request
@@ -153,12 +174,18 @@ class FlowerTransport:
             if now >= self._greet_again_at.get(node, now):
                 self._greet_again_at[node] = now + self.round_timeout
                 self._send(node, self._greeting, self._admit)
-        if self._awaited:
-            for reply in self.grid.pull_messages(list(self._awaited)):
+        self._take_replies()
+        return online
+
+    def _take_replies(self) -> None:
+        started = {sent: _start_pull(self.grid, sent) for sent in self._awaited if sent not in self._pulls}
+        self._pulls |= started
+        wait(started.values(), PULL_SECONDS)
+        for sent in [sent for sent, pull in self._pulls.items() if pull.done()]:
+            for reply in self._pulls.pop(sent).result():
                 on_reply = self._awaited.pop(reply.metadata.reply_to_message_id, None)
                 if on_reply:
                     on_reply(reply)
-        return online
 
     def _wait(self, is_done: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import time
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ class ScriptedGrid:
     def __init__(self, nodes):
         self.nodes = nodes
         self.silent = set()
+        self.uploads = {}  # of the nodes that have begun to answer: Flower blocks until the event
         self.pending = {}
         self.pushed = []
 
@@ -36,6 +38,8 @@ class ScriptedGrid:
     def pull_messages(self, numbers):
         for number in numbers:
             node = self.pending[number].node
+            if node in self.uploads:
+                self.uploads[node].wait(5)
             if node not in self.silent:
                 values = {**flower.from_records(self.pending.pop(number).content).values, "client": self.nodes[node]}
                 metadata = SimpleNamespace(src_node_id=node, reply_to_message_id=number)
@@ -74,6 +78,16 @@ def test_a_late_client_costs_one_deadline_and_its_late_answer_is_not_taken(conne
     assert not grid.pending
     del grid.nodes[1]
     assert ask(transport, 4) == ["it is not connected", 4]
+
+
+def test_a_reply_that_is_stuck_half_way_holds_up_neither_the_deadline_nor_other_replies(connected):
+    grid, transport, _ = connected({1: "a", 2: "b"})
+    grid.uploads[1] = threading.Event()
+    assert ask(transport, 1) == ["it did not answer within round_timeout, 50 s", 1]
+    assert ask(transport, 2) == ["it is not connected", 2]
+    grid.uploads.pop(1).set()
+    transport.greet(Message({"action": "describe"}))  # waits until the client is back
+    assert ask(transport, 3) == [3, 3]
 
 
 def test_an_authenticated_node_serves_only_the_client_of_its_key(connected, capsys):
