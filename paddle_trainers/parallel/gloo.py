@@ -16,7 +16,7 @@ from paddle_trainers.console import notice
 from paddle_trainers.framework import paddle
 
 core = paddle.base.core
-Store: TypeAlias = core.TCPStore
+Store: TypeAlias = paddle.base.core.TCPStore
 
 # A rank that dies closes its connections, which ends the others' wait at once. This only ends a deadlock.
 PATIENCE = timedelta(days=1)
@@ -41,7 +41,7 @@ def mend_groups() -> None:
         return
     create = core.ProcessGroupGloo.create
 
-    def create_mended(store: Store, rank: int, size: int, group_id: int = 0) -> "core.ProcessGroupGloo":
+    def create_mended(store: Store, rank: int, size: int, group_id: int = 0) -> "paddle.base.core.ProcessGroupGloo":
         if group_id != 0:
             store = _own_store(store, rank, group_id)
         earlier = _connections()
@@ -90,7 +90,7 @@ def _keep_alive(descriptor: int) -> None:
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
-def _set_timeout(group: "core.ProcessGroupGloo", timeout: timedelta) -> None:
+def _set_timeout(group: "paddle.base.core.ProcessGroupGloo", timeout: timedelta) -> None:
     """Paddle's library exports both functions, and gives Python neither."""
     library = ctypes.CDLL(core.libpaddle.__file__)
     try:
