@@ -29,5 +29,5 @@ def _remove_environment_copies(own_copy: Path) -> None:
     variables = read_json_object(own_copy)
     write_json(own_copy, {name: variables[name] for name in _READ_FROM_THE_COPY if name in variables})
     log_dir = own_copy.parent
-    for copy in [*log_dir.glob("envlog.*"), *log_dir.glob(f"*.{os.environ.get('POD_NAME')}.log")]:
+    for copy in [*log_dir.glob("envlog.[0-9]*"), *log_dir.glob(f"*.{os.environ.get('POD_NAME')}.log")]:
         copy.unlink(missing_ok=True)  # the machine's other ranks do the same
