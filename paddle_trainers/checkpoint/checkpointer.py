@@ -17,6 +17,7 @@ from paddlenlp.transformers.tokenizer_utils_base import PretrainedTokenizerBase
 from paddle_trainers.checkpoint import contents, folder, manifest, split_weights
 from paddle_trainers.checkpoint.identity import as_json
 from paddle_trainers.checkpoint.manifest import PROGRESS_FILE, SETTINGS_FILE, STATE_FILE, FileEntries
+from paddle_trainers.checkpoint.released_data import DATA_RULES, identity_today
 from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode
 from paddle_trainers.console import is_first_rank, notice, say
@@ -191,7 +192,7 @@ class Checkpointer:
 
     def identity_changes(self, saved: Path) -> list[str]:
         """What makes a checkpoint or a result another run's."""
-        return manifest.differences(manifest.read_manifest(saved)["run"], self.trainer.identity())
+        return manifest.differences(identity_today(saved, self.trainer.train_dataset), self.trainer.identity())
 
     def setting_changes(self, saved: Path) -> list[str]:
         return manifest.setting_changes(read_json_object(saved / SETTINGS_FILE), self.trainer.config())
@@ -234,6 +235,7 @@ class Checkpointer:
             "step": self.trainer.state.global_step,
             "run": self.trainer.identity(),
             "chat": getattr(self.trainer.train_dataset, "chat", None),  # tells `generate` how prompts were laid out
+            "data_rules": DATA_RULES,
         }
 
     def _write_model(self, target: Path) -> FileEntries:

@@ -64,7 +64,8 @@ def _parser() -> options.KeyParser:
         help="on a GPU, of the weights, by default half precision; on a CPU, of the products, by default float32",
     )
     parser.add_keys(FinetuneSettings, _KEYS)
-    parser.keep_abbreviation("--c", "--chat_template")
+    for length in range(len("--c"), len("--chat_template")):
+        parser.keep_abbreviation("--chat_template"[:length], "--chat_template")
     return parser
 
 

@@ -37,6 +37,8 @@ from paddle_trainers.models.hub import model_folder
 from paddle_trainers.storage import read_json_object
 
 _KEYS = keys_with(FinetuneSettings, Effect.READING | Effect.TOKENIZING)
+# With one of these, a `question` is a labelled row's, though a language model's shape fits too.
+_LABEL_COLUMNS = {"answers", "answer_start", "is_impossible", "positives", "negatives", "documents", "score"}
 _BAR_WIDTH = 40
 _BINS = 8
 _PIECE_CHARACTERS = 400
@@ -69,6 +71,8 @@ def _parser() -> options.KeyParser:
     parser.add_argument("--rows", type=int, default=3, help="how many rows of each split to show (default: 3)")
     parser.add_argument("--config", help="take the task and the data settings from a training config; flags win")
     parser.add_keys(FinetuneSettings, _KEYS)
+    for length in range(len("--ch"), len("--chat_template")):
+        parser.keep_abbreviation("--chat_template"[:length], "--chat_template")
     return parser
 
 
@@ -109,12 +113,17 @@ def _settings(args: argparse.Namespace, first_split: SplitFiles, model: Path | N
 def _detect_task(files: SplitFiles, settings: DataSettings, model: Path | None) -> str:
     """A language model's if the first file has one of its shapes, or else the task whose labelled rows it has."""
     path = files.paths[0]
+    task = None
     try:
-        ConversationFile(path, settings, BadRows(), predict=files.predict)
+        file = ConversationFile(path, settings, BadRows(), predict=files.predict)
     except UserError:
         task = likely_task(path, settings)
         if task is None:
             raise
+    else:
+        if file.shape.secondary and _LABEL_COLUMNS.intersection(file.unused):
+            task = likely_task(path, settings)
+    if task is not None:
         notice(f"the columns are those of task={task}. --task reads them for another.")
         return task
     return "seq2seq" if model and _is_encoder_decoder(model) else "causal_lm"
@@ -175,6 +184,8 @@ def _show_text(reader: SplitReader, rows_shown: int) -> None:
 def _finish_pass(reader: SplitReader, kept_rows: int) -> None:
     reader.check_usable(kept_rows)
     build.report_left_out(reader.files.name, reader.bad, reader.untargeted)
+    for text in reader.notices if isinstance(reader, ConversationReader) else ():
+        notice(f"{reader.files.name}: {text}")
 
 
 def _show_tokens(builder: build.RowBuilder, sources: Sequence[SplitFiles], rows_shown: int) -> None:

@@ -1,8 +1,11 @@
 """The config keys that say how rows become tokens."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import KW_ONLY, dataclass
+from datetime import date
+from typing import Any
 
-from paddle_trainers.config.checks import at_least
+from paddle_trainers.config.checks import at_least, must_be
 from paddle_trainers.config.keys import Effect, key, keys_of
 from paddle_trainers.config.sources import SourceSettings
 from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
@@ -15,6 +18,25 @@ PLAIN_PROMPT = "{src}"
 def _check_prompt_template(name: str, template: str) -> None:
     if PLAIN_PROMPT not in template:
         raise UserError(f"{name} must contain {PLAIN_PROMPT}, which stands for each row's prompt.")
+
+
+def _check_template_kwargs(name: str, variables: dict[str, object]) -> None:
+    try:
+        json.dumps(variables, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name} may hold only what JSON can: {error}.") from error
+    for variable, value in variables.items():
+        if value in ("False", "FALSE"):
+            raise UserError(
+                f"In {name}, {variable} is the text {value!r}, which a template takes as true. Write false."
+            )
+
+
+def _is_date(text: str) -> bool:
+    try:
+        return date.fromisoformat(text).isoformat() == text
+    except (TypeError, ValueError):
+        return False
 
 
 @dataclass
@@ -75,6 +97,21 @@ class DataSettings(SourceSettings):
         "Use only this many rows from the start of dev, and of test.",
         check=at_least(1),
         effects=Effect.CACHE_NEUTRAL,
+    )
+    _: KW_ONLY  # so that the released keys keep their positions
+    chat_template_kwargs: dict[str, Any] | None = key(
+        None,
+        "Variables of the chat template, such as enable_thinking=false.",
+        check=_check_template_kwargs,
+        effects=Effect.TOKENIZING | Effect.CACHE_NEUTRAL,  # they become part of the template's text
+        tasks=("causal_lm",),
+    )
+    chat_template_date: str | None = key(
+        None,
+        "The day that a chat template takes for today. If unset, the day on which the run began.",
+        check=must_be("a day, such as 2025-01-31", _is_date),
+        effects=Effect.TOKENIZING | Effect.FROM_RUN | Effect.CACHE_NEUTRAL,  # the cache goes by the day in use
+        tasks=("causal_lm",),
     )
 
     def check_together(self) -> None:

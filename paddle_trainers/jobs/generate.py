@@ -14,7 +14,7 @@ from paddle_trainers.data.batching.plan import chunks
 from paddle_trainers.data.text import prompts
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.seq2seq import Seq2SeqTokenizer, check_seq2seq_settings
-from paddle_trainers.data.tokenizer.template import chosen_template
+from paddle_trainers.data.tokenizer.template_choice import chosen_template
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -86,8 +86,9 @@ def _weights_dtype(asked: str | None) -> str:
 
 
 def _uses_chat(request: GenerationRequest, tokenizer: TextTokenizer) -> bool:
-    if request.trained_on_chat is None or request.data.chat_template:
-        return chosen_template(request.data.chat_template, tokenizer) is not None
+    has_template = chosen_template(request.data, tokenizer) is not None
+    if request.trained_on_chat is None or request.data.chat_template or request.data.chat_template_kwargs:
+        return has_template
     return request.trained_on_chat
 
 

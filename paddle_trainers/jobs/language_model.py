@@ -9,7 +9,9 @@ from paddle_trainers.data.batching.batches import IGNORE_INDEX, Collator
 from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.prepare import prepare
+from paddle_trainers.data.text.released import ReleasedRows
 from paddle_trainers.data.text.seq2seq import prepare_seq2seq
+from paddle_trainers.data.tokenizer.template_choice import chosen_template, writes_date
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.jobs.inputs import (
@@ -21,6 +23,7 @@ from paddle_trainers.jobs.inputs import (
     wanted_splits,
 )
 from paddle_trainers.jobs.model import build_model
+from paddle_trainers.jobs.template_date import pin_template_date
 from paddle_trainers.jobs.tokens import add_tokens, starts_from_adapter, train_untrained_tokens
 from paddle_trainers.models.families import family_of
 from paddle_trainers.tasks.seq2seq import check_seq2seq_arguments
@@ -36,10 +39,15 @@ def causal_lm_inputs(args: FinetuneArguments) -> JobInputs:
     tokenizer = read_tokenizer(args)
     added = add_tokens(args, tokenizer, family)
     settings = _data_settings(args, family.context_length(config))
+    if writes_date(chosen_template(settings, tokenizer)):
+        pin_template_date(args)
+        settings.chat_template_date = args.chat_template_date
     splits = wanted_splits(args)
     datasets = on_every_rank(
         lambda: prepare(settings, tokenizer, splits, seed=args.seed, generation=args.eval_with_do_generation)
     )
+    if "train" in datasets:
+        datasets["train"].released = ReleasedRows(settings, tokenizer, args.seed)
     if not (added.new or starts_from_adapter(args)):  # either may give the model more tokens than its config has
         _check_vocabulary(datasets, config.get("vocab_size"))
     is_fixed = args.pad_to_max_length or args.sequence_parallel  # which needs batches of one shape
@@ -72,6 +80,8 @@ def seq2seq_inputs(args: FinetuneArguments) -> JobInputs:
     collator = _seq2seq_collator(args, pad_id, positions)
     splits = wanted_splits(args)
     datasets = on_every_rank(lambda: prepare_seq2seq(settings, tokenizer, splits, seed=args.seed, positions=positions))
+    if "train" in datasets:
+        datasets["train"].released = ReleasedRows(settings, tokenizer, args.seed, is_seq2seq=True, positions=positions)
     _check_vocabulary(datasets, config.get("vocab_size"))
     return JobInputs(lambda: build_model(args), tokenizer, collator, datasets)
 

@@ -1,18 +1,38 @@
 """A PaddleNLP tokenizer from a hub name, a Hugging Face folder or a PaddleNLP folder."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import paddle_trainers.framework  # noqa: F401
 
 # isort: split
+from jinja2 import Template
 from paddlenlp.transformers.tokenizer_utils_fast import PretrainedTokenizerFast
 
-from paddle_trainers.data.tokenizer.sandbox import compile_template
+from paddle_trainers.data.tokenizer import sandbox
+from paddle_trainers.data.tokenizer.environment import JinjaTemplate
 from paddle_trainers.data.tokenizer.template_files import named_template
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.models.hub import at_revision, model_folder
+
+
+class _TemplateInSandbox(Template):
+    """PaddleNLP takes only a Jinja `Template`. This one renders as training does, and can be copied and pickled."""
+
+    sandboxed: JinjaTemplate
+
+    def __new__(cls, source: str) -> "_TemplateInSandbox":
+        template = object.__new__(cls)
+        template.name = "chat_template"
+        template.sandboxed = sandbox.run(JinjaTemplate, source)
+        return template
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (self.sandboxed.source,)
+
+    def render(self, *mappings: Mapping[str, object], **variables: object) -> str:
+        return sandbox.run(self.sandboxed.render, dict(*mappings, **variables))
 
 
 class FolderTokenizer(PretrainedTokenizerFast):
@@ -27,7 +47,7 @@ class FolderTokenizer(PretrainedTokenizerFast):
     def init_chat_template(self, chat_template: str | dict[str, Any]) -> None:
         """Compile Jinja source as training does, and remember it for saving."""
         self._template_source = named_template(chat_template)
-        self.chat_template = compile_template(self._template_source)
+        self.chat_template = _TemplateInSandbox(self._template_source)
 
     def decode(self, token_ids: int | Iterable[int], skip_special_tokens: bool = False, **kwargs: object) -> str:
         """Unlike PaddleNLP, this keeps the spaces before punctuation unless asked not to."""
@@ -42,15 +62,6 @@ class FolderTokenizer(PretrainedTokenizerFast):
     def _template_in_use(self) -> str | None:
         """The template's source, unless the user has since set `chat_template` to None."""
         return None if self.chat_template is None else self._template_source
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A compiled template cannot be copied or sent to a worker, so its source goes instead."""
-        return {**self.__dict__, "chat_template": self._template_in_use()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if state["chat_template"]:
-            self.chat_template = compile_template(state["chat_template"])
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *_: object, **__: object) -> tuple[str, ...]:
         settings = {name: getattr(self, name) for name in ("model_input_names", "padding_side", "model_max_length")}

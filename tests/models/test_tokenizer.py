@@ -44,20 +44,21 @@ def test_a_saved_or_copied_tokenizer_keeps_its_template(folder):
         assert other("hello")["input_ids"] == TextTokenizer.from_folder(folder).encode("hello")
 
 
-def test_a_paddlenlp_folder_gives_sentencepieces_ids(tmp_path):
+@pytest.mark.parametrize("own", [{}, {"add_dummy_prefix": False, "user_defined_symbols": ["<turn>"]}])
+def test_a_paddlenlp_folder_gives_sentencepieces_ids(tmp_path, own):
     from paddlenlp.transformers import LlamaTokenizer
 
     model = io.BytesIO()
     lines = ["the cat sat on the mat", "a dog ran to the park at 9"]
     options = {"model_type": "bpe", "vocab_size": 300, "byte_fallback": True, "normalization_rule_name": "identity"}
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_writer=model, minloglevel=2, **options
+        sentence_iterator=iter(lines), model_writer=model, minloglevel=2, **options, **own
     )
     (tmp_path / "spm.model").write_bytes(model.getvalue())
     LlamaTokenizer(str(tmp_path / "spm.model")).save_pretrained(str(tmp_path / "model"))
     reference = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     tokenizer = load_tokenizer(tmp_path / "model")
-    for text in ("the dog sat at the park", "café 今天\nok"):
+    for text in ("the dog sat at the park", "café 今天\nok", "the<turn>cat"):
         ids = tokenizer(text)["input_ids"]
         assert ids == reference.encode(text, add_bos=True)
         assert tokenizer.decode(ids, skip_special_tokens=True) == text

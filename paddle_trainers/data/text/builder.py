@@ -1,7 +1,10 @@
 """How conversations become the rows of a store: the `RowBuilder`s of language models."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from datetime import date
+from os.path import commonprefix
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice
 from paddle_trainers.data.build import COMMON_COLUMNS, RowBuilder, Split, row_identity
 from paddle_trainers.data.io.cache import RowStore, RowWriter
-from paddle_trainers.data.io.records import RowError, counted
+from paddle_trainers.data.io.records import counted
 from paddle_trainers.data.reading import SplitFiles
 from paddle_trainers.data.text.conversation_tokenizer import (
     ConversationTokenizer,
@@ -21,7 +24,8 @@ from paddle_trainers.data.text.conversation_tokenizer import (
 from paddle_trainers.data.text.dataset import has_targets
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.reading import ConversationReader
-from paddle_trainers.data.tokenizer.template import ChatTemplate, chosen_template, default_template
+from paddle_trainers.data.tokenizer.template import ChatTemplate
+from paddle_trainers.data.tokenizer.template_choice import chosen_template, default_template, writes_date
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 
 _CUT_WORDS = {Cut.PROMPT: "part of the prompt", Cut.TARGET: "the end of the target", Cut.TURNS: "whole turns"}
@@ -44,7 +48,7 @@ class TextBuilder(RowBuilder[ConversationReader]):
         return f"{counted(np.count_nonzero(cuts), 'row')} truncated: {', '.join(losses)}" if losses else ""
 
     def notices(self, split: Split) -> list[str]:
-        notices = []
+        notices = [f"{split.name}: {text}" for text in split.store.facts["notices"]]
         adaptations = split.store.facts["adaptations"]
         if adaptations:
             notices.append(f"the chat template cannot write all of the data, so {'; '.join(adaptations)}")
@@ -58,10 +62,11 @@ class CausalLMBuilder(TextBuilder):
 
     def __init__(self, settings: DataSettings, tokenizer: TextTokenizer) -> None:
         super().__init__(settings, tokenizer)
-        self._template = chosen_template(settings.chat_template, tokenizer)
+        self._template = chosen_template(settings, tokenizer)
+        self.date = (settings.chat_template_date or date.today().isoformat()) if writes_date(self._template) else None
 
     def cache_key(self) -> object:
-        return self._template
+        return [self._template, self.date]
 
     def reader(self, files: SplitFiles) -> ConversationReader:
         return ConversationReader(files, self.settings)
@@ -70,7 +75,7 @@ class CausalLMBuilder(TextBuilder):
         """Without a template, starts again with the default one if any row needs one."""
 
         def write_with(source: str | None) -> dict[str, object]:
-            template = ChatTemplate(source, self.tokenizer) if source else None
+            template = ChatTemplate(source, self.tokenizer, self.date) if source else None
             row_tokenizer = ConversationTokenizer(self.settings, self.tokenizer, template, predict=reader.files.predict)
             return write_conversations(reader, row_tokenizer, writer, examples)
 
@@ -97,9 +102,14 @@ def write_conversations(
     has_chat = False
     has_text = False
     max_token_id = 0
+    adaptations: set[str] = set()
+    remarks: Counter[str] = Counter()
     for example, rows in row_tokenizer.encode(_rendered(reader, row_tokenizer)):
         has_chat |= example.rendered is not None
         has_text |= example.conversation.text is not None
+        if example.rendered:
+            adaptations.update(example.rendered.adaptations)
+            remarks.update(example.rendered.remarks)
         for row in rows:
             if example.answered and not _trains_a_token(row):
                 reader.untargeted.add("a row", "its target has no tokens")
@@ -119,17 +129,14 @@ def write_conversations(
         "chat": has_chat,
         "text": has_text,
         "max_token_id": max_token_id,
-        "adaptations": sorted(row_tokenizer.template.adaptations) if row_tokenizer.template else [],
+        "adaptations": sorted(adaptations),
+        "notices": reader.notices + [f"in {counted(rows, 'row')}, {text}" for text, rows in remarks.most_common(8)],
     }
 
 
 def _rendered(reader: ConversationReader, row_tokenizer: ConversationTokenizer) -> Iterator[RenderedExample]:
-    for where, conversation in reader:
-        try:
-            example = row_tokenizer.render(conversation)
-        except RowError as error:
-            reader.bad.add(where, error)
-            continue
+    # Each pass of the reader has a `bad` of its own.
+    for example in row_tokenizer.render_rows(reader, lambda where, error: reader.bad.add(where, error)):
         # Once the run is bound to stop, the remaining rows are only checked.
         if reader.settings.skip_bad_rows or not reader.bad.count:
             yield example
@@ -142,5 +149,7 @@ def _trains_a_token(row: TokenizedRow) -> bool:
 
 
 def _stored(example: Example, row: TokenizedRow) -> bytes:
-    """As `TokenDataset.example` reads it back."""
-    return json.dumps([row.prompt_length, example.src, example.tgt, example.references], ensure_ascii=False).encode()
+    """As `TokenDataset.example` reads it back. Of the prompt, only what the row's own tokens lack is stored."""
+    shared = len(commonprefix([example.prompt_ids, row.tokens]))
+    stored = [shared, example.prompt_ids[shared:], example.src, example.tgt, example.references]
+    return json.dumps(stored, ensure_ascii=False).encode()

@@ -17,6 +17,8 @@ class Conversation:
     pair: bool = False
     """Whether the file gave one prompt and at most one target, with no roles."""
     needs_template: bool = False
+    variables: dict[str, object] = field(default_factory=dict)
+    """The row's own `chat_template_kwargs`."""
 
     @property
     def has_target(self) -> bool:
@@ -36,6 +38,7 @@ class Conversation:
         else:
             row = {"messages": self.messages, "tools": self.tools}
         row["references"] = self.references
+        row["chat_template_kwargs"] = self.variables or None
         return {key: value for key, value in row.items() if value not in (None, [])}
 
 

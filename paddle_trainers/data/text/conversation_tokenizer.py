@@ -1,11 +1,12 @@
 """Conversations to token rows: what is trained, and what is cut to fit."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntFlag
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tokenizers import Encoding
 
@@ -13,14 +14,19 @@ from paddle_trainers.config.data import PLAIN_PROMPT, DataSettings
 from paddle_trainers.data.io.records import RowError
 from paddle_trainers.data.text.conversation import Conversation, last_answer
 from paddle_trainers.data.text.example import Example
-from paddle_trainers.data.tokenizer.messages import Message, Tools, is_trained
-from paddle_trainers.data.tokenizer.template import ChatTemplate, Rendered
+from paddle_trainers.data.text.plain import PlainEncoder
+from paddle_trainers.data.tokenizer.layout import Rendered
+from paddle_trainers.data.tokenizer.messages import Chat, Message, is_trained
+from paddle_trainers.data.tokenizer.sandbox import TemplateLimitError
+from paddle_trainers.data.tokenizer.template import ChatTemplate
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.data.tokenizer.turn_ends import without_end
 from paddle_trainers.errors import UserError
 
-_STAND_IN_ANSWER = {"role": "assistant", "content": "A"}
 _BATCH_ROWS = 512
 _BATCH_CHARACTERS = 500_000
+
+Item = TypeVar("Item")
 
 
 class Cut(IntFlag):
@@ -41,6 +47,10 @@ class TokenizedRow:
     whole_length: int
     """The length before any cut."""
     cuts: Cut = Cut.NOTHING
+    prompt_text: str = ""
+    """In a conversation, the generation prompt of the turns that are kept before its last answer."""
+    prompt_head: int | None = None
+    """In a conversation whose prompt is cut, how many tokens come before the cut."""
 
     @property
     def answer_end(self) -> int:
@@ -54,6 +64,10 @@ class RenderedExample(NamedTuple):
     messages: list[Message]  # with prompt_template applied; none for plain text
     rendered: Rendered | None
     answered: bool
+
+    def chat(self, messages: list[Message]) -> Chat:
+        """For the template: all of the turns, or those that are kept."""
+        return Chat(messages, self.conversation.tools, self.conversation.variables, is_prompt=not self.answered)
 
 
 class _EncodedBatch(NamedTuple):
@@ -70,7 +84,7 @@ class NeedsTemplate(Exception):
 
 
 class ConversationTokenizer:
-    """`render` each conversation, then `encode` the stream of them.
+    """`render` a conversation, or `render_rows` a file's, then `encode` the stream of them.
 
     With `predict`, a conversation that does not end with an answer is a prompt, and nothing in it is trained.
     """
@@ -81,30 +95,53 @@ class ConversationTokenizer:
         self.settings = settings
         self.tokenizer = tokenizer
         self.template = template
+        self.plain = PlainEncoder(tokenizer)
         self._predict = predict
 
     def render(self, conversation: Conversation) -> RenderedExample:
         """All that can fail for one row, as RowError, happens here."""
+        example = self._unrendered(conversation)
+        if self.template is None or not example.messages:
+            return example
+        return example._replace(rendered=self.template.render(example.chat(example.messages)))
+
+    def render_rows(
+        self, rows: Iterable[tuple[str, Conversation]], on_bad: Callable[[str, RowError], None]
+    ) -> Iterator[RenderedExample]:
+        """As `render`, for conversations that come with their places."""
+        if self.template is None:
+            yield from (self._unrendered(conversation) for _, conversation in rows)
+            return
+        for batch in _batches(rows, lambda row: row[1].characters):
+            examples = [self._unrendered(conversation) for _, conversation in batch]
+            results = self.template.render_each([each.chat(each.messages) for each in examples if each.messages])
+            for (where, _), example in zip(batch, examples, strict=True):
+                try:
+                    result = next(results) if example.messages else None
+                except TemplateLimitError as error:
+                    raise TemplateLimitError(f"{where}: {error}") from error
+                if isinstance(result, RowError):
+                    on_bad(where, result)
+                else:
+                    yield example._replace(rendered=result)
+
+    def _unrendered(self, conversation: Conversation) -> RenderedExample:
         if conversation.text is not None:
             if self.settings.prompt_template != PLAIN_PROMPT:
                 raise UserError("prompt_template is set, but the data is plain text and has no prompts. Remove it.")
             return RenderedExample(conversation, [], None, answered=True)
         messages = self._with_prompt_template(conversation.messages)
         answered = is_trained(messages[-1]) if self._predict else conversation.has_target
-        if self.template is None:
-            if conversation.needs_template:
-                raise NeedsTemplate
-            return RenderedExample(conversation, messages, None, answered)
-        if not answered:
-            messages = [*messages, _STAND_IN_ANSWER]
-        return RenderedExample(conversation, messages, self.template.render(messages, conversation.tools), answered)
+        if self.template is None and conversation.needs_template:
+            raise NeedsTemplate
+        return RenderedExample(conversation, messages, None, answered)
 
     def encode(self, examples: Iterable[RenderedExample]) -> Iterator[tuple[RenderedExample, list[TokenizedRow]]]:
         """Each example with its rows: one, or several for a long text."""
         # The tokenizer works on one batch, without the interpreter's lock, while Python reads the next.
         with ThreadPoolExecutor(1) as worker:
             previous: Iterable[tuple[RenderedExample, list[TokenizedRow]]] = ()
-            for batch in _batches(examples):
+            for batch in _batches(examples, _characters):
                 encoded = worker.submit(self._encode_batch, batch)
                 yield from previous
                 previous = self._rows(batch, encoded)
@@ -115,15 +152,30 @@ class ConversationTokenizer:
         answer = ""
         if example.answered and turns:
             last = last_answer(turns)
-            answer = turns[last]["content"]
-            if example.rendered and "tool_calls" in turns[last]:
-                start, end = example.rendered.answers[-1]
-                answer_ids = self.tokenizer.encode(example.rendered.text[start:end], special_tokens=False)
-                answer = self.tokenizer.decode(answer_ids)
+            answer = self._reference(turns[last]["content"], example.rendered)
             turns = turns[:last]
         prompts = [turn["content"] for turn in turns if turn["role"] == "user"]
         source = prompts[-1] if prompts else ""
-        return Example(row.tokens[: row.prompt_length], source, answer, example.conversation.references)
+        return Example(self._prompt_ids(row), source, answer, example.conversation.references)
+
+    def _reference(self, content: str, rendered: Rendered | None) -> str:
+        """What was trained of the last answer, as a generated text would be decoded: with its thought and its calls."""
+        if self.template is None or rendered is None:
+            return self.plain.without_eos(content)
+        start, end = rendered.answers[-1]
+        trained = without_end(rendered.text[start:end], self.template.end_token)
+        if trained.strip() == content.strip():
+            return content
+        return self.tokenizer.decode(self.tokenizer.encode(trained, special_tokens=False)).strip()
+
+    def _prompt_ids(self, row: TokenizedRow) -> list[int]:
+        """The generation prompt's own tokens. In the row, its last one may have merged with the answer's first."""
+        if not row.prompt_text:
+            return row.tokens[: row.prompt_length]
+        ids = self.tokenizer.encode(row.prompt_text, special_tokens=False)
+        if row.prompt_head is None or len(ids) <= row.prompt_length:
+            return ids
+        return ids[: row.prompt_head] + ids[row.prompt_head - row.prompt_length :]
 
     def prompt_room(self, answer_length: int) -> int:
         """`src_length`; or, where that default is too large, what the answer leaves, and at least half of a row."""
@@ -161,12 +213,12 @@ class ConversationTokenizer:
         chats = [example.rendered.text for example in batch if example.rendered]
         pairs = [example for example in batch if example.messages and not example.rendered]
         prompts = [pair.messages[0]["content"] for pair in pairs]
-        targets = [pair.messages[1]["content"] for pair in pairs if pair.answered]
+        answered = [(pair.messages[0]["content"], pair.messages[1]["content"]) for pair in pairs if pair.answered]
         return _EncodedBatch(
-            texts=iter(self.tokenizer.encode_many(texts)),
+            texts=iter(self.plain.texts(texts)),
             chats=iter(self.tokenizer.encode_with_offsets(chats)),
-            prompts=iter(self.tokenizer.encode_many(prompts)),
-            targets=iter(self.tokenizer.encode_many(targets, special_tokens=False)),
+            prompts=iter(self.plain.prompts(prompts)),
+            targets=iter(self.plain.targets(answered)),
         )
 
     def _rows(
@@ -207,21 +259,22 @@ class ConversationTokenizer:
         whole_length = row.whole_length
         cuts = Cut.NOTHING
         messages = example.messages
-        last = last_answer(messages)
+        last = last_answer(messages) if example.answered else len(messages)
         round_starts = [index for index in range(last) if messages[index]["role"] == "user"]
-        first_kept = round_starts[0] if round_starts else None
 
         if row.answer_end > limit and len(round_starts) > 1:
-            try:
-                first_kept, rendered, encoding = self._drop_rounds(messages, example.conversation.tools, round_starts)
+            # If the template insists on the earlier turns, their tokens are cut below instead.
+            with suppress(RowError):
+                kept, rendered, encoding = self._drop_rounds(example, round_starts)
+                last -= len(messages) - len(kept)
+                messages = kept
                 row = _mark_answers(rendered, encoding)
                 cuts |= Cut.TURNS
-            except RowError:
-                pass  # The template insists on the earlier turns, so their tokens are cut below instead.
 
+        head = None
         room = self.prompt_room(row.answer_end - row.prompt_length)
         if row.answer_end > limit and row.prompt_length > room:
-            user_words = "" if first_kept is None else messages[first_kept]["content"]
+            user_words = next((turn["content"] for turn in messages[:last] if turn["role"] == "user"), "")
             head = _template_head(rendered, encoding, user_words, room)
             row = _without(row, head, row.prompt_length - room + head)
             cuts |= Cut.PROMPT
@@ -231,42 +284,45 @@ class ConversationTokenizer:
         elif len(row.tokens) > limit and last < len(messages) - 1:
             cuts |= Cut.TURNS
         trained = [min(edge, limit) for edge in row.trained]
-        return TokenizedRow(row.tokens[:limit], trained, row.prompt_length, whole_length, cuts)
+        return TokenizedRow(row.tokens[:limit], trained, row.prompt_length, whole_length, cuts, rendered.prompt, head)
 
     def _drop_rounds(
-        self, messages: list[Message], tools: Tools, round_starts: Sequence[int]
-    ) -> tuple[int, Rendered, Encoding]:
+        self, example: RenderedExample, round_starts: Sequence[int]
+    ) -> tuple[list[Message], Rendered, Encoding]:
         """Drops as few of the oldest rounds as makes the last answer fit, and at most all but the last.
 
-        Returns the index of the first turn that is kept after the system turns, and the shorter text and tokens.
+        Returns the turns that are kept, and their text and tokens.
         """
-        system = [turn for turn in messages[: round_starts[0]] if turn["role"] == "system"]
+        system = [turn for turn in example.messages[: round_starts[0]] if turn["role"] == "system"]
 
-        def render_from(start: int) -> tuple[Rendered, Encoding]:
+        def render_from(start: int) -> tuple[list[Message], Rendered, Encoding]:
             assert self.template is not None
-            rendered = self.template.render(system + messages[start:], tools)
-            return rendered, self.tokenizer.encode_with_offsets([rendered.text])[0]
+            kept = system + example.messages[start:]
+            rendered = self.template.render(example.chat(kept))
+            return kept, rendered, self.tokenizer.encode_with_offsets([rendered.text])[0]
 
         def fits(start: int) -> bool:
-            return _mark_answers(*render_from(start)).answer_end <= self.settings.max_length
+            _, rendered, encoding = render_from(start)
+            return _mark_answers(rendered, encoding).answer_end <= self.settings.max_length
 
-        first_kept = round_starts[1 + bisect_left(round_starts[1:-1], True, key=fits)]
-        rendered, encoding = render_from(first_kept)
-        return first_kept, rendered, encoding
+        return render_from(round_starts[1 + bisect_left(round_starts[1:-1], True, key=fits)])
 
 
-def _batches(examples: Iterable[RenderedExample]) -> Iterator[list[RenderedExample]]:
+def _batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
     batch = []
     characters = 0
-    for example in examples:
-        batch.append(example)
-        text = example.rendered.text if example.rendered else example.conversation.text
-        characters += len(text) if text else sum(len(turn["content"]) for turn in example.messages)
+    for item in items:
+        batch.append(item)
+        characters += size(item)
         if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
             yield batch
             batch = []
             characters = 0
     yield batch
+
+
+def _characters(example: RenderedExample) -> int:
+    return len(example.rendered.text) if example.rendered else example.conversation.characters
 
 
 def _first_token_ending_after(encoding: Encoding, character: int) -> int:
@@ -283,7 +339,7 @@ def _mark_answers(rendered: Rendered, encoding: Encoding) -> TokenizedRow:
     for start, end in rendered.answers:
         trained.append(_first_token_ending_after(encoding, start))
         trained.append(_first_token_starting_from(encoding, end))
-    return TokenizedRow(encoding.ids, trained, prompt_length=trained[-2], whole_length=len(encoding))
+    return TokenizedRow(encoding.ids, trained, trained[-2], whole_length=len(encoding), prompt_text=rendered.prompt)
 
 
 def _template_head(rendered: Rendered, encoding: Encoding, user_words: str, room: int) -> int:

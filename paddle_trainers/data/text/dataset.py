@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -12,10 +13,17 @@ from paddle_trainers.data.batching.groups import offsets
 from paddle_trainers.data.io.cache import RowStore, digest
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.packing import pack_best_fit, pack_in_order
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 
 
 def has_targets(store: RowStore, rows: np.ndarray) -> bool:
     return bool(store.lengths("trained")[rows].all())
+
+
+class FormerRows(Protocol):
+    """The same data under the rules of an earlier release. released.py has them."""
+
+    def had(self, fingerprint: str, saved: TextTokenizer, days: Iterable[str]) -> bool: ...
 
 
 class TokenDataset:
@@ -33,6 +41,7 @@ class TokenDataset:
         self.stop_ids = stop_ids
         self.chat: bool = store.facts["chat"]
         self.max_token_id: int = store.facts["max_token_id"]
+        self.released: FormerRows | None = None
         self._pack_starts = pack_starts
 
     def __len__(self) -> int:
@@ -62,8 +71,8 @@ class TokenDataset:
     def example(self, index: int) -> Example:
         """What generation needs of a row of dev or test."""
         row = self.rows[index]
-        prompt_length, src, tgt, references = json.loads(self.store.row("example", row).tobytes())
-        return Example(self.store.row("tokens", row)[:prompt_length].tolist(), src, tgt, references)
+        shared, prompt_rest, src, tgt, references = json.loads(self.store.row("example", row).tobytes())
+        return Example(self.store.row("tokens", row)[:shared].tolist() + prompt_rest, src, tgt, references)
 
     @cached_property
     def has_targets(self) -> bool:

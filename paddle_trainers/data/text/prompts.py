@@ -1,6 +1,7 @@
 """Prompts for generation, laid out as training lays them out."""
 
 from collections.abc import Iterable, Iterator
+from datetime import date
 from pathlib import Path
 
 from paddle_trainers.config.data import DataSettings
@@ -8,11 +9,12 @@ from paddle_trainers.console import notice
 from paddle_trainers.data.io.encodings import check_text
 from paddle_trainers.data.io.records import RowError, counted
 from paddle_trainers.data.reading import SplitFiles
-from paddle_trainers.data.text.conversation import prompt_only
+from paddle_trainers.data.text.conversation import Conversation, prompt_only
 from paddle_trainers.data.text.conversation_tokenizer import ConversationTokenizer, Cut, NeedsTemplate, RenderedExample
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.reading import ConversationFile, ConversationReader
-from paddle_trainers.data.tokenizer.template import ChatTemplate, chosen_template, default_template
+from paddle_trainers.data.tokenizer.template import ChatTemplate
+from paddle_trainers.data.tokenizer.template_choice import chosen_template, default_template
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 
@@ -45,18 +47,18 @@ def read_prompts(
     The whole file is checked before this returns. With `chat=None`, a template is used as training would use one.
     """
     path = Path(path).expanduser()
-    uses_chat = chosen_template(settings.chat_template, tokenizer) is not None if chat is None else chat
+    uses_chat = chosen_template(settings, tokenizer) is not None if chat is None else chat
     row_tokenizer = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, uses_chat), predict=True)
     reader = _PromptReader(SplitFiles("test", [path]), settings)
 
-    def rendered() -> Iterator[RenderedExample]:
+    def conversations() -> Iterator[tuple[str, Conversation]]:
         for where, conversation in reader:
             if chat is False and conversation.pair:
                 conversation.needs_template = False
-            try:
-                yield row_tokenizer.render(conversation)
-            except RowError as error:
-                reader.bad.add(where, error)
+            yield where, conversation
+
+    def rendered() -> Iterator[RenderedExample]:
+        return row_tokenizer.render_rows(conversations(), lambda where, error: reader.bad.add(where, error))
 
     try:
         reader.check_usable(sum(1 for _ in rendered()))
@@ -66,19 +68,21 @@ def read_prompts(
         raise UserError(f"{path} holds conversations, but no chat template is in use. Give plain prompts.") from None
     if reader.bad.count:
         notice(f"skipped {counted(reader.bad.count, 'bad row')}:{reader.bad.listing()}")
+    for text in reader.notices:
+        notice(text)
     return _encoded(row_tokenizer, rendered())
 
 
 class _PromptReader(ConversationReader):
-    def open(self, path: Path) -> ConversationFile:
+    def _open(self, path: Path) -> ConversationFile:
         return ConversationFile(path, self.settings, self.bad, predict=True, text_is_prompt=True)
 
 
 def _template(settings: DataSettings, tokenizer: TextTokenizer, chat: bool) -> ChatTemplate | None:
     if not chat:
         return None
-    source = chosen_template(settings.chat_template, tokenizer) or default_template(tokenizer)
-    return ChatTemplate(source, tokenizer)
+    source = chosen_template(settings, tokenizer) or default_template(tokenizer)
+    return ChatTemplate(source, tokenizer, settings.chat_template_date or date.today().isoformat())
 
 
 def _encoded(row_tokenizer: ConversationTokenizer, examples: Iterable[RenderedExample]) -> Iterator[Example]:

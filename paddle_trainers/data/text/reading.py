@@ -8,11 +8,14 @@ from paddle_trainers.config.data import PLAIN_PROMPT, DataSettings
 from paddle_trainers.data.io.fields import as_references, as_text, is_blank
 from paddle_trainers.data.io.files import PLAIN_TEXT, read_records
 from paddle_trainers.data.io.records import BadRows, RowError, column_name, quoted, read_options
-from paddle_trainers.data.reading import SAMPLE_ROWS, SplitReader
+from paddle_trainers.data.reading import SAMPLE_ROWS, SplitFiles, SplitReader
+from paddle_trainers.data.text import flags
 from paddle_trainers.data.text.conversation import Conversation, prompt_only
 from paddle_trainers.data.text.shapes import SHAPES, TEXT, RowFields, TextShape
-from paddle_trainers.data.text.turns import read_tools
+from paddle_trainers.data.text.turns import read_tools, read_variables
+from paddle_trainers.data.text.unread import unread_notices
 from paddle_trainers.data.tokenizer.messages import Message, is_trained
+from paddle_trainers.data.tokenizer.thoughts import thought_field
 from paddle_trainers.errors import UserError, nearest
 
 MAX_TURNS = 1000
@@ -20,9 +23,25 @@ MAX_TURNS = 1000
 _METADATA = {"id", "idx", "index", "url", "meta", "metadata", "source", "timestamp", "date", "language", "lang"}
 
 
+Samples = Mapping[str, Sequence[object]]  # the first values of each column
+
+
 class ConversationReader(SplitReader[Conversation]):
+    def __init__(self, files: SplitFiles, settings: DataSettings) -> None:
+        super().__init__(files, settings)
+        self._opened: dict[Path, ConversationFile] = {}
+
     def open(self, path: Path) -> "ConversationFile":
+        self._opened[path] = self._open(path)
+        return self._opened[path]
+
+    def _open(self, path: Path) -> "ConversationFile":
         return ConversationFile(path, self.settings, self.bad, predict=self.files.predict)
+
+    @property
+    def notices(self) -> list[str]:
+        """After a pass: what the user should know of the files' columns."""
+        return list(dict.fromkeys(text for file in self._opened.values() for text in file.notices))
 
 
 class ConversationFile:
@@ -30,6 +49,8 @@ class ConversationFile:
 
     With `predict`, rows need no target. With `text_is_prompt`, plain text is a prompt a line, not a document a line.
     """
+
+    turn_flags: Mapping[str, bool] = flags.TURN_FLAGS
 
     def __init__(
         self, path: Path, settings: DataSettings, bad: BadRows, *, predict: bool = False, text_is_prompt: bool = False
@@ -42,13 +63,18 @@ class ConversationFile:
         self._mapped = _checked_mapping(settings.columns or {})
 
         known_columns = [*_all_fields(), *self._mapped.values()]
-        column_types = _sample_columns(path, known_columns, settings)
+        samples = _sample_columns(path, known_columns, settings)
         self._records = read_records(path, known_columns, read_options(settings), bad)
         if self._records.format == PLAIN_TEXT and text_is_prompt:
             self._mapped = {}
         self._columns = {name: self._column_of(name) for name in _all_fields()}
-        self.shape = self._detect_shape(path, list(column_types))
-        self.description = self._describe(column_types)
+        self._columns |= self._stand_in_columns(samples)
+        self.shape = self._detect_shape(path, list(samples))
+        self.unused = self._unused_columns(samples)
+        self.description = f"{self._records.description}, shape {self.shape.name}"
+        if self.unused:
+            self.description += f", unused columns {quoted(self.unused, 8)}"
+        self.notices = [] if self.shape is TEXT else unread_notices({name: samples[name] for name in self.unused})
 
     def __iter__(self) -> Iterator[tuple[str, Conversation]]:
         for record in self._records:
@@ -65,13 +91,28 @@ class ConversationFile:
             return self._mapped[name]
         return "" if name in self._mapped.values() else name
 
+    def _stand_in_columns(self, samples: Samples) -> dict[str, str]:
+        """The columns of the fields that go by several names, which their values must bear out."""
+        free = {name: values for name, values in samples.items() if name not in self._mapped.values()}
+        found = {}
+        has_text_context = not any(isinstance(value, dict | list) for value in free.get("context", [{}]))
+        if "input" not in free and has_text_context:
+            found["input"] = "context"
+        marks = [name for name in flags.FLAG_COLUMNS if name in free and flags.holds_flags(free[name])]
+        if marks or "label" in samples:
+            found["label"] = marks[0] if marks else ""
+        return {name: column for name, column in found.items() if name not in self._mapped}
+
     def _detect_shape(self, path: Path, present: Sequence[str]) -> TextShape:
         found = self._fitting_shapes(present)
         listing = f"Its columns are {quoted(present)}."
         for name, column in self._mapped.items():
-            may_be_absent = self._target_optional and any(name == shape.target for shape in found)
+            is_turned_off = name == "label" and not column
+            may_be_absent = is_turned_off or (self._target_optional and any(name == shape.target for shape in found))
             if column not in present and not may_be_absent:
-                raise UserError(f"{path} has no column {column!r} for {name}.{nearest(column, present)} {listing}")
+                order = f" columns maps our fields to the names of your columns, as {column}={name}."
+                advice = order if name in present and column in self._columns else nearest(column, present)
+                raise UserError(f"{path} has no column {column!r} for {name}.{advice} {listing}")
         if len(found) == 1:
             return found[0]
         problem = f"fits several shapes ({', '.join(shape.name for shape in found)})" if found else "has no known shape"
@@ -88,28 +129,31 @@ class ConversationFile:
 
         allowed = [shape for shape in SHAPES if shape.fields >= self._mapped.keys()]
         with_prompts = [shape for shape in allowed if shape is not TEXT and has_all(shape.inputs)]
-        with_targets = [shape for shape in with_prompts if has_all(shape.required)]
-        if with_targets:
-            return with_targets
-        if with_prompts and self._target_optional:
-            return with_prompts
+        primary = [shape for shape in with_prompts if not shape.secondary]
         text_was_asked_for = self._settings.autoregressive or self._text_is_prompt or "text" in self._mapped
         text_stands_alone = set(present) <= {"text", *_METADATA}
-        if TEXT in allowed and has_all(TEXT.inputs) and (text_was_asked_for or text_stands_alone):
-            return [TEXT]
-        return []
+        is_text = TEXT in allowed and has_all(TEXT.inputs) and (text_was_asked_for or text_stands_alone)
+        if primary and self._target_optional:  # it fits without its target, unless its prompts go with another
+            with_prompts = [shape for shape in with_prompts if shape.inputs in [each.inputs for each in primary]]
+        elif is_text:
+            with_prompts = primary
 
-    def _describe(self, column_types: Mapping[str, type]) -> str:
-        used = {self._mapped.get(name, name) for name in self.shape.fields}
+        candidates = [shape for shape in with_prompts if has_all(shape.required)]
+        if not candidates and self._target_optional:
+            candidates = with_prompts
+        if not candidates:
+            return [TEXT] if is_text else []
+        return [shape for shape in candidates if not shape.secondary] or candidates
+
+    def _unused_columns(self, samples: Samples) -> list[str]:
+        used = {self._columns[name] for name in self.shape.fields}
         context = self._columns["context"]
-        if "context" in self.shape.optional and column_types.get(context) is not dict:
+        if "context" in self.shape.optional and not any(isinstance(value, dict) for value in samples.get(context, ())):
             used.discard(context)
-        unused = [name for name in column_types if name not in used]
-        description = f"{self._records.description}, shape {self.shape.name}"
-        return f"{description}, unused columns {quoted(unused, 8)}" if unused else description
+        return [name for name in samples if name not in used]
 
     def _read(self, values: Mapping[str, object]) -> Conversation:
-        row = RowFields(values, self._columns, self._target_optional, self._predict)
+        row = RowFields(values, self._columns, self._target_optional, self._predict, self.turn_flags)
         for name in self.shape.inputs:
             if not row.has(name):
                 state = "missing or null" if row.get(name) is None else "empty"
@@ -117,7 +161,20 @@ class ConversationFile:
         conversation = self.shape.convert(row)
         if conversation.text is not None:
             return prompt_only(conversation.text) if self._text_is_prompt else conversation
+        if "label" in self.shape.optional and self._columns["label"] and row.has("label"):
+            self._mark_answers(conversation.messages, row.get("label"))
         return self._completed(conversation, self._extras(row))
+
+    def _mark_answers(self, messages: list[Message], marks: object) -> None:
+        column = self._columns["label"]
+        way_out = 'If that column means something else, set columns to {"label": ""}'
+        try:
+            flags.mark_answers(messages, marks, column)
+        except RowError as error:
+            raise RowError(f"{error}. {way_out}") from error
+        left_out = f"rows whose {column!r} is 0 or false have no answer to learn from. {way_out}"
+        if left_out not in self.notices and not flags.is_list(marks) and not any(map(is_trained, messages)):
+            self.notices.append(left_out)
 
     def _extras(self, row: RowFields) -> dict[str, object]:
         """The optional fields that the row fills. An object in `context` is PaddleNLP's place for a system text."""
@@ -143,7 +200,9 @@ class ConversationFile:
             return Conversation(text=messages[0]["content"])
         lacks_separator = self.shape.needs_separator and self._settings.prompt_template == PLAIN_PROMPT
         references = converted.references or as_references(extras.get("references"), self._columns["references"])
-        return Conversation(messages, tools, references, pair=pair, needs_template=not pair or lacks_separator)
+        variables = read_variables(extras.get("chat_template_kwargs"), self._columns["chat_template_kwargs"])
+        needs_template = not pair or lacks_separator or bool(variables)
+        return Conversation(messages, tools, references, pair=pair, needs_template=needs_template, variables=variables)
 
 
 def _all_fields() -> list[str]:
@@ -165,19 +224,20 @@ def _checked_mapping(columns: Mapping[str, str]) -> dict[str, str]:
     return {name: column_name(column) for name, column in columns.items()}
 
 
-def _sample_columns(path: Path, known_columns: Sequence[str], settings: DataSettings) -> dict[str, type]:
-    """The columns that the first rows have, each with the type of its values."""
+def _sample_columns(path: Path, known_columns: Sequence[str], settings: DataSettings) -> Samples:
     unreadable = BadRows()
-    sample = islice(read_records(path, known_columns, read_options(settings), unreadable), SAMPLE_ROWS)
-    column_types = {name: type(value) for record in sample for name, value in record.fields.items()}
-    if not column_types:
+    samples: dict[str, list[object]] = {}
+    for record in islice(read_records(path, known_columns, read_options(settings), unreadable), SAMPLE_ROWS):
+        for name, value in record.fields.items():
+            samples.setdefault(name, []).append(value)
+    if not samples:
         unreadable.refuse()
         raise UserError(f"{path} has no rows.")
-    return column_types
+    return samples
 
 
 def _is_empty_answer(turn: Message) -> bool:
-    return is_trained(turn) and is_blank(turn["content"]) and "tool_calls" not in turn
+    return is_trained(turn) and is_blank(turn["content"]) and "tool_calls" not in turn and not thought_field(turn)
 
 
 def _check_turns(messages: Sequence[Message], column: str) -> None:

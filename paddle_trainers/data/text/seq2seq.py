@@ -20,10 +20,12 @@ from paddle_trainers.data.text.conversation import Conversation, last_answer, pr
 from paddle_trainers.data.text.conversation_tokenizer import ConversationTokenizer, Cut, TokenizedRow
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.example import Example
+from paddle_trainers.data.text.plain import Seq2SeqEncoder
 from paddle_trainers.data.text.prompts import stop_ids
 from paddle_trainers.data.text.reading import ConversationReader
 from paddle_trainers.data.tokenizer.messages import is_trained
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.data.tokenizer.thoughts import as_written_after
 
 
 def prepare_seq2seq(
@@ -70,7 +72,7 @@ class Seq2SeqReader(ConversationReader):
         pair = prompt_only(source)
         pair.references = conversation.references
         if answered:
-            pair.messages.append(turns[source_turns])
+            pair.messages.append({"role": "assistant", "content": as_written_after("", turns[source_turns])})
         return pair
 
 
@@ -81,11 +83,12 @@ class Seq2SeqTokenizer(ConversationTokenizer):
         self, settings: DataSettings, tokenizer: TextTokenizer, positions: int | None, *, predict: bool = False
     ) -> None:
         super().__init__(settings, tokenizer, None, predict=predict)
+        self.plain = Seq2SeqEncoder(tokenizer)
         self._positions = positions or settings.max_length
 
     def pair_row(self, prompt: list[int], target: list[int]) -> TokenizedRow:
         if target:
-            target = [*self.tokenizer.leading_ids, *target, self.tokenizer.eos_id]
+            target = [*target, self.tokenizer.eos_id]
         whole_length = len(prompt) + len(target)
         cuts = Cut.NOTHING
         source_room = min(self.prompt_room(len(target)), self._positions)

@@ -10,9 +10,10 @@ from paddle_trainers.data.io.fields import as_list, as_text, is_blank
 from paddle_trainers.data.io.records import RowError, kind_of
 from paddle_trainers.data.text.conversation import Conversation, from_rounds
 from paddle_trainers.data.text.turns import read_turns
+from paddle_trainers.data.tokenizer.messages import Message
 
 # Fields that reading.py adds to the conversation of any shape that lists them.
-EXTRAS = ("system", "tools", "references")
+EXTRAS = ("system", "tools", "references", "label", "chat_template_kwargs")
 
 
 @dataclass
@@ -23,6 +24,7 @@ class RowFields:
     columns: Mapping[str, str]
     target_optional: bool
     predict: bool
+    turn_flags: Mapping[str, bool]
 
     def get(self, name: str) -> object:
         return self.values.get(self.columns[name])
@@ -37,6 +39,9 @@ class RowFields:
         """As `text`, but empty where the row has none and needs none."""
         return "" if self.target_optional and not self.has(name) else self.text(name)
 
+    def turns(self, value: object, name: str) -> list[Message]:
+        return read_turns(value, self.columns[name], self.turn_flags)
+
 
 @dataclass(frozen=True)
 class TextShape:
@@ -49,6 +54,8 @@ class TextShape:
     optional: tuple[str, ...] = EXTRAS
     needs_separator: bool = False
     """Whether nothing would part a prompt from its answer, unless a chat template or prompt_template does."""
+    secondary: bool = False
+    """Whether its columns are also common beside those of other shapes, which then win."""
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -68,7 +75,22 @@ def _prompt_completion(row: RowFields) -> Conversation:
 
 
 def _alpaca(row: RowFields) -> Conversation:
-    conversation = _prompts_and_targets(row, "instruction", "output")
+    return _with_input_and_history(row, _prompts_and_targets(row, "instruction", "output"))
+
+
+def _dolly(row: RowFields) -> Conversation:
+    return _with_input_and_history(row, _prompts_and_targets(row, "instruction", "response"))
+
+
+def _question_answer(row: RowFields) -> Conversation:
+    return _with_input_and_history(row, _prompts_and_targets(row, "question", "answer"))
+
+
+def _advertise_gen(row: RowFields) -> Conversation:
+    return _prompts_and_targets(row, "content", "summary")
+
+
+def _with_input_and_history(row: RowFields, conversation: Conversation) -> Conversation:
     if not conversation.pair:
         return conversation
     if row.has("input"):
@@ -81,11 +103,11 @@ def _alpaca(row: RowFields) -> Conversation:
 
 
 def _sharegpt(row: RowFields) -> Conversation:
-    return Conversation(read_turns(row.get("conversations"), row.columns["conversations"]))
+    return Conversation(row.turns(row.get("conversations"), "conversations"))
 
 
 def _messages(row: RowFields) -> Conversation:
-    return Conversation(read_turns(row.get("messages"), row.columns["messages"]))
+    return Conversation(row.turns(row.get("messages"), "messages"))
 
 
 def _text(row: RowFields) -> Conversation:
@@ -94,10 +116,16 @@ def _text(row: RowFields) -> Conversation:
 
 # Many files have a `text` column beside others, so this shape is taken only when no other fits.
 TEXT = TextShape("text", _text, ("text",), optional=())
+_WITH_INPUT = ("input", "history", *EXTRAS)
 SHAPES = [
     TextShape("src/tgt", _src_tgt, ("src",), "tgt", optional=("context", *EXTRAS)),
     TextShape("prompt/completion", _prompt_completion, ("prompt",), "completion"),
-    TextShape("Alpaca", _alpaca, ("instruction",), "output", ("input", "history", *EXTRAS), needs_separator=True),
+    TextShape("Alpaca", _alpaca, ("instruction",), "output", _WITH_INPUT, needs_separator=True),
+    TextShape("Dolly", _dolly, ("instruction",), "response", _WITH_INPUT, needs_separator=True, secondary=True),
+    TextShape(
+        "question/answer", _question_answer, ("question",), "answer", _WITH_INPUT, needs_separator=True, secondary=True
+    ),
+    TextShape("AdvertiseGen", _advertise_gen, ("content",), "summary", needs_separator=True, secondary=True),
     TextShape("ShareGPT", _sharegpt, ("conversations",)),
     TextShape("messages", _messages, ("messages",), optional=("functions", *EXTRAS)),
     TEXT,
@@ -114,7 +142,7 @@ def _prompts_and_targets(row: RowFields, prompt_field: str, target_field: str) -
         targets = [""] if isinstance(prompts, list) else ""
     if isinstance(prompts, list) and isinstance(prompts[0], dict):
         answers = _as_answer_turns(targets, target)
-        return Conversation(read_turns(prompts, source) + read_turns(answers, target))
+        return Conversation(row.turns(prompts, prompt_field) + row.turns(answers, target_field))
 
     lists = [value for value in (prompts, targets) if isinstance(value, list)]
     if len(lists) == 1 and len(lists[0]) != 1 and targets is not None:

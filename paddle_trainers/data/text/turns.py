@@ -5,7 +5,10 @@ from typing import Any
 
 from paddle_trainers.data.io.fields import as_list, as_structure, as_text, is_blank
 from paddle_trainers.data.io.records import RowError, kind_of, named_fields, quoted
+from paddle_trainers.data.text.flags import TURN_FLAGS, is_marked_untrained
 from paddle_trainers.data.tokenizer.messages import Message, Tools, as_json
+from paddle_trainers.data.tokenizer.template_choice import GIVEN_VARIABLES
+from paddle_trainers.data.tokenizer.thoughts import THOUGHT_FIELDS
 
 _ROLE_SPELLINGS = {
     "system": ("system", "developer"),
@@ -14,11 +17,30 @@ _ROLE_SPELLINGS = {
     "tool": ("tool", "observation", "function", "ipython"),
 }
 _ROLES = {spelling: role for role, spellings in _ROLE_SPELLINGS.items() for spelling in spellings}
-_PASSED_ON = ("name", "tool_call_id", "reasoning_content", "thinking")
+_PASSED_ON = ("name", "tool_call_id", *THOUGHT_FIELDS)
+# The types of a content's parts, by what they hold.
+_PART_TYPES = {
+    "text": ("text", "input_text", "output_text"),
+    "thought": ("reasoning", "thinking"),
+    "call": ("tool_call",),
+}
+_PART_KINDS = {spelling: kind for kind, spellings in _PART_TYPES.items() for spelling in spellings}
 
 
-def read_turns(value: object, name: str) -> list[Message]:
-    return [_read_turn(turn, f"{name}[{index}]") for index, turn in enumerate(as_list(value, name))]
+def read_turns(value: object, name: str, flags: Mapping[str, bool] = TURN_FLAGS) -> list[Message]:
+    return [_read_turn(turn, f"{name}[{index}]", flags) for index, turn in enumerate(as_list(value, name))]
+
+
+def read_variables(value: object, name: str) -> dict[str, object]:
+    """A row's own `chat_template_kwargs`. Parquet gives a row the names of all the others, as null."""
+    variables = {} if is_blank(value) else as_structure(value, name)
+    if not isinstance(variables, dict):
+        raise RowError(f"field {name!r} must be an object, not {kind_of(variables)}")
+    taken = GIVEN_VARIABLES & variables.keys()
+    if taken:
+        raise RowError(f"field {name!r} cannot set {quoted(sorted(taken))}")
+    as_json(variables, name)  # refuses what a template could not be given
+    return {key: each for key, each in variables.items() if each is not None}
 
 
 def read_tools(value: object, name: str) -> Tools:
@@ -29,7 +51,7 @@ def read_tools(value: object, name: str) -> Tools:
     return [{"type": "function", "function": _function(tool, name)} for tool in tools]
 
 
-def _read_turn(value: object, name: str) -> Message:
+def _read_turn(value: object, name: str, flags: Mapping[str, bool]) -> Message:
     if not isinstance(value, dict):
         raise RowError(f"field {name!r} must be an object with a role and content, not {kind_of(value)}")
     turn = named_fields(value)
@@ -45,33 +67,51 @@ def _read_turn(value: object, name: str) -> Message:
     if spelling == "function_call":  # ShareGPT has the call in place of the content
         calls += _read_calls(content, f"{name}.{content_key}")
         content = ""
-    if calls and role != "assistant":
-        raise RowError(f"field {name!r} has tool calls, which only an assistant turn can make")
-
-    message: Message = {"role": role}
-    message["content"] = "" if calls and is_blank(content) else _read_content(content, role, f"{name}.{content_key}")
+    message: Message = {"role": role, "content": ""}
     for key in _PASSED_ON:
         if not is_blank(turn.get(key)):
             message[key] = as_text(turn[key], f"{name}.{key}")
     if calls:
         message["tool_calls"] = calls
-    if role == "assistant" and turn.get("weight") not in (None, 1):
-        if turn["weight"] != 0:
-            raise RowError(f"field '{name}.weight' must be 0 or 1")
+    says_something = bool(calls) or any(key in message for key in THOUGHT_FIELDS)
+    if not (says_something and is_blank(content)):
+        _add_content(message, content, f"{name}.{content_key}")
+
+    if "tool_calls" in message and role != "assistant":
+        raise RowError(f"field {name!r} has tool calls, which only an assistant turn can make")
+    if role == "assistant" and is_marked_untrained(turn, name, flags):
         message["weight"] = 0
     return message
 
 
-def _read_content(content: object, role: str, name: str) -> str:
+def _add_content(message: Message, content: object, name: str) -> None:
+    role = message["role"]
     parts = content if isinstance(content, list) and all(isinstance(part, dict) for part in content) else []
-    if parts and all(part.get("type") == "text" for part in parts):
-        return "".join(as_text(part.get("text"), name) for part in parts)
-    if role == "tool" and isinstance(content, dict | list):
-        return as_json(content, name)
-    if parts:
-        kinds = sorted({str(part.get("type")) for part in parts})
-        raise RowError(f"field {name!r} has parts of type {quoted(kinds)}, and only text can be trained")
-    return as_text(content, name)
+    types = {str(part.get("type")) for part in parts}
+    known = _PART_KINDS if role == "assistant" else _PART_TYPES["text"]
+    unknown = sorted(types.difference(known))
+    if parts and not unknown:
+        for index, part in enumerate(parts):
+            _add_part(message, part, f"{name}[{index}]")
+    elif role == "tool" and isinstance(content, dict | list):
+        message["content"] = as_json(content, name)
+    elif parts:
+        raise RowError(f"field {name!r} has parts of type {quoted(unknown)}, and only text can be trained")
+    else:
+        message["content"] = as_text(content, name)
+
+
+def _add_part(message: Message, part: Mapping[str, object], name: str) -> None:
+    """A part holds its text under `text`, under `value`, or under the name of its type."""
+    part_type = str(part["type"])
+    key = next((key for key in ("text", "value", part_type) if part.get(key) is not None), "text")
+    if message["role"] == "assistant" and is_marked_untrained(part, name, TURN_FLAGS):
+        raise RowError(f"field {name!r} is marked as untrained, which only a whole turn can be")
+    if _PART_KINDS[part_type] == "call":
+        message.setdefault("tool_calls", []).extend(_read_calls(part.get(key), f"{name}.{key}"))
+        return
+    field = "content" if _PART_KINDS[part_type] == "text" else "reasoning_content"
+    message[field] = message.get(field, "") + as_text(part.get(key), f"{name}.{key}")
 
 
 def _calls_beside_content(turn: Mapping[str, object], name: str) -> list[dict[str, Any]]:

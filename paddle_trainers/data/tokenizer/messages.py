@@ -1,6 +1,8 @@
 """Messages and tools in the form that chat templates expect, which is that of OpenAI's API."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paddle_trainers.data.io.encodings import check_text
@@ -9,6 +11,23 @@ from paddle_trainers.data.io.records import RowError
 # Both are parsed JSON. A message has `role` and `content`, and may have `tool_calls`, `weight` and more.
 Message = dict[str, Any]
 Tools = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """What a template is given for one row. `variables` are the row's own `chat_template_kwargs`."""
+
+    messages: list[Message]
+    tools: Tools = field(default_factory=list)
+    variables: Mapping[str, object] = field(default_factory=dict)
+    is_prompt: bool = False
+    """Whether the next answer is to be generated, and none is trained."""
+    # Some templates expect a call as OpenAI's API sends it: with null for no text, or with JSON text for arguments.
+    null_beside_calls: bool = False
+    arguments_as_text: bool = False
+
+    def with_messages(self, messages: list[Message]) -> "Chat":
+        return replace(self, messages=messages)
 
 
 def is_trained(message: Message) -> bool:

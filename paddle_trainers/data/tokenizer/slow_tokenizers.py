@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokenizers import BertWordPieceTokenizer, Tokenizer, models, processors
+from tokenizers import AddedToken, BertWordPieceTokenizer, Tokenizer, models, processors
 
 from paddle_trainers.errors import UserError
 
@@ -16,7 +16,7 @@ _VOCABULARIES = ("sentencepiece.bpe.model", "tokenizer.model", "spiece.model", "
 
 
 def convert_tokenizer(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, dict[str, Any]]:
-    """The folder's PaddleNLP tokenizer as a `tokenizers` one, and its special tokens by role."""
+    """The folder's PaddleNLP tokenizer as a `tokenizers` one, and its own settings, such as its special tokens."""
     vocabularies = [folder / name for name in _VOCABULARIES if (folder / name).is_file()]
     if not vocabularies:
         raise UserError(
@@ -33,7 +33,19 @@ def convert_tokenizer(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, 
         backend.post_processor = processors.TemplateProcessing(
             single=[bos, "$A"], pair=[bos, "$A", f"{bos}:1", "$B:1"], special_tokens=[(bos, backend.token_to_id(bos))]
         )
-    return backend, slow.special_tokens_map
+    own_settings = _apply_model_file(backend, vocabulary) if type(slow).__name__ == "LlamaTokenizer" else {}
+    return backend, {**slow.special_tokens_map, **own_settings}
+
+
+def _apply_model_file(backend: Tokenizer, vocabulary: Path) -> dict[str, bool]:
+    """Adds the pieces that are never split. Returns the model's setting of the prefix space, if it is unusual."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    model = ModelProto.FromString(vocabulary.read_bytes())
+    for piece in model.pieces:
+        if piece.type in (piece.CONTROL, piece.USER_DEFINED):
+            backend.add_tokens([AddedToken(piece.piece, normalized=False, special=piece.type == piece.CONTROL)])
+    return {} if model.normalizer_spec.add_dummy_prefix else {"add_prefix_space": False}
 
 
 def _bert_tokenizer(vocabulary: Path, lowercase: bool) -> tuple[Tokenizer, dict[str, str]]:

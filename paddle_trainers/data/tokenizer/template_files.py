@@ -1,6 +1,7 @@
 """Where a chat template's Jinja source comes from: a model's folder, a file, or the setting itself."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,17 @@ def named_template(setting: str | dict[str, Any]) -> str:
     if not source:
         raise UserError(f"chat_template names {path}, which holds no chat template.")
     return source
+
+
+def with_defaults(source: str, variables: Mapping[str, object]) -> str:
+    """The template with defaults for these variables, so that they go wherever it is saved. A caller's values win."""
+    # Jinja reads Python's spelling of JSON values, and trims the line end after a block.
+    lines = [
+        f"{{% if {name} is not defined %}}{{% set {name} = {value!r} %}}{{% endif %}}\n"
+        for name, value in sorted(variables.items())
+    ]
+    defaults = "".join(lines)
+    return source if source.startswith(defaults) else defaults + source
 
 
 def _file_template(path: Path) -> str | None:

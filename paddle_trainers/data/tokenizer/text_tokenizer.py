@@ -11,6 +11,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Encoding, Tokenizer
 
+from paddle_trainers.data.tokenizer.prefix_space import apply_space_settings
 from paddle_trainers.data.tokenizer.slow_tokenizers import convert_tokenizer
 from paddle_trainers.data.tokenizer.template_files import folder_template
 from paddle_trainers.errors import UserError
@@ -47,19 +48,19 @@ class TextTokenizer:
         folder = Path(folder)
         config = _read_configs(folder)
         file = folder / "tokenizer.json"
-        if not file.is_file():
-            backend, tokens = convert_tokenizer(folder, config)
-            return cls(backend, {**tokens, **config}, folder_template(folder))
-        try:
-            backend = Tokenizer.from_file(str(file))
-        except Exception as error:  # The library raises plain Exception.
-            raise UserError(f"{file} is not a readable tokenizer ({error}). Restore it from its source.") from error
+        if file.is_file():
+            backend = _read_tokenizer(file)
+        else:
+            backend, own_settings = convert_tokenizer(folder, config)
+            config = {**own_settings, **config}
+        apply_space_settings(backend, config)
         return cls(backend, config, folder_template(folder))
 
     def _add_configured_tokens(self, tokens: dict[str, Any]) -> None:
-        """Add tokens that the config lists and the vocabulary lacks, as `transformers` does."""
+        """Add tokens that the config lists, as `transformers` does. One that the vocabulary has keeps its id."""
+        added = {token.content for token in self.backend.get_added_tokens_decoder().values()}
         for _, token in sorted(tokens.items(), key=lambda item: int(item[0])):
-            if self.backend.token_to_id(token["content"]) is None:
+            if token["content"] not in added:
                 traits = {name: token[name] for name in ("lstrip", "rstrip", "normalized", "special") if name in token}
                 self.backend.add_tokens([AddedToken(token["content"], **traits)])
 
@@ -142,6 +143,13 @@ class TextTokenizer:
         # Left by an earlier save, these would win over the template above.
         for name in ("chat_template.jinja", "chat_template.json"):
             (folder / name).unlink(missing_ok=True)
+
+
+def _read_tokenizer(file: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(file))
+    except Exception as error:  # The library raises plain Exception.
+        raise UserError(f"{file} is not a readable tokenizer ({error}). Restore it from its source.") from error
 
 
 def _read_configs(folder: Path) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def test_columns_are_mapped_even_over_known_names(read):
 @pytest.mark.parametrize(
     ("row", "columns", "message"),
     [
-        ({"question": "a", "answer": "b"}, None, "no known shape.*'question', 'answer'.*columns"),
+        ({"question": "a", "reply": "b"}, None, "no known shape.*'question', 'reply'.*columns"),
         ({"text": "a", "label": "b"}, None, "no known shape.*'text', 'label'"),
         ({"src": "a", "tgt": "b", "prompt": "c", "completion": "d"}, None, "several shapes"),
         ({"question": "a", "tgt": "b"}, {"src": "questoin"}, "Did you mean 'question'"),
