@@ -10,7 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from paddle_trainers import FinetuneArguments
-from paddle_trainers.config import inherited
+from paddle_trainers.config import inherited, script_keys
 from paddle_trainers.config.federated import federated_key_groups
 from paddle_trainers.config.finetune import finetune_key_groups
 from paddle_trainers.config.keys import Effect, Key, KeyGroup, keys_with
@@ -63,14 +63,16 @@ def _conditions(declared: Key) -> str:
 
 def _paddlenlps_keys() -> str:
     kinds = {
-        "Without effect": inherited.HARMLESS + inherited.SCRIPT_KEYS_WITHOUT_EFFECT,
+        "Without effect": [*inherited.HARMLESS, *script_keys.WITHOUT_EFFECT, *script_keys.ENCODER_DROPOUT],
         "Split models only": inherited.PADDLENLP_ONLY,
-        "Refused": inherited.REFUSED + inherited.SCRIPT_KEYS_NOT_OFFERED,
+        "Refused": [*inherited.REFUSED, *script_keys.NOT_OFFERED],
+        "Settings of a refused key": [name for each in script_keys.NOT_OFFERED.values() for name in each.settings],
     }
     listed = {declared.name for group in finetune_key_groups() for declared in group.keys}
     for names in kinds.values():
         listed.update(names)
     honoured = [field.name for field in fields(FinetuneArguments) if field.name not in listed]
+    honoured += script_keys.RENAMED
     rows = [[kind, _names(names)] for kind, names in {"Honoured": honoured, **kinds}.items()]
     return _table(["Kind", "Keys"], rows)
 

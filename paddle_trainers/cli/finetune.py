@@ -4,17 +4,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paddle_trainers.cli import options
-from paddle_trainers.cli.conversion import Words
+from paddle_trainers.cli.script_keys import name_idle_noise, without_script_keys
 from paddle_trainers.config.finetune import finetune_key_groups
-from paddle_trainers.config.inherited import SCRIPT_KEYS_NOT_OFFERED, SCRIPT_KEYS_WITHOUT_EFFECT
-from paddle_trainers.config.quantization import UNQUANTIZED
 from paddle_trainers.errors import UserError
 
 if TYPE_CHECKING:
     from paddle_trainers.trainers.arguments import FinetuneArguments
 
 _NEEDED = ("model_name_or_path", "dataset_name_or_path", "output_dir")
-_OFF = ("false", "0", "no", "none", "")
 
 _USAGE = """usage: paddle-trainers finetune [CONFIG] [--key value ...]
 
@@ -40,7 +37,7 @@ def main(argv: list[str]) -> int:
 
 def parse(argv: list[str]) -> "FinetuneArguments":
     """The arguments that a command line gives."""
-    given = _without_script_keys(options.read_settings(argv))
+    given = without_script_keys(options.read_settings(argv))
 
     from paddle_trainers.trainers.arguments import FinetuneArguments
 
@@ -51,29 +48,5 @@ def parse(argv: list[str]) -> "FinetuneArguments":
     args = FinetuneArguments(**values)
     if not (args.do_train or args.do_eval or args.do_predict):
         raise UserError("There is nothing to do. Set do_train, do_eval or do_predict.")
+    name_idle_noise(given)
     return args
-
-
-def _without_script_keys(given: dict[str, options.GivenValue]) -> dict[str, options.GivenValue]:
-    """Checks and leaves out the keys that only PaddleNLP's run_finetune.py has."""
-    kept = {}
-    for name, each in given.items():
-        if name in SCRIPT_KEYS_NOT_OFFERED:
-            if _is_on(each.value):
-                raise UserError(
-                    f"In {each.source}, {name} is on, and that method is not offered. Remove it; lora is offered."
-                )
-        elif name in SCRIPT_KEYS_WITHOUT_EFFECT:
-            if each.value is not None:
-                options.typed_value(name, each, bool)
-        elif name == "weight_quantize_algo" and each.value is not None and not _is_on(each.value):
-            kept[name] = each._replace(value=UNQUANTIZED)
-        else:
-            kept[name] = each
-    return kept
-
-
-def _is_on(value: object) -> bool:
-    if isinstance(value, Words):
-        value = value[0] if value else True
-    return str(value).lower() not in _OFF

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from paddle_trainers.cli.config_file import read_config
 from paddle_trainers.cli.conversion import Words, base_type, convert
+from paddle_trainers.config.foreign_keys import advice_for
 from paddle_trainers.config.keys import KeyGroup, Settings, keys_of
 from paddle_trainers.errors import UserError, nearest
 
@@ -62,9 +63,8 @@ def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> d
     names = [field.name for field in fields(settings)]
     for name, each in given.items():
         if name not in names:
-            raise UserError(
-                f"In {each.source}, {name!r} is not a setting.{nearest(name, names)} --help lists them all."
-            )
+            advice = advice_for(name, names) or f"{nearest(name, names)} --help lists them all.".lstrip()
+            raise UserError(f"In {each.source}, {name[:100]!r} is not a setting. {advice}")
     hints = typing.get_type_hints(settings)
     return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
 

@@ -1,4 +1,4 @@
-"""What becomes of each key of PaddleNLP's TrainingArguments, and of the other keys of its run_finetune.py.
+"""What becomes of each key of PaddleNLP's TrainingArguments. script_keys.py has the other keys of its script.
 
 PaddleNLP declares their defaults and types. A key of TrainingArguments is honoured unless a list here has it.
 """
@@ -90,33 +90,42 @@ PADDLENLP_ONLY = (
     "data_parallel_config",
     *_PADDLENLP_CHECKPOINT_KEYS,
 )
-# Refused, but at their defaults.
-REFUSED = (
-    "do_export",
-    "bf16_full_eval",
-    "fp16_full_eval",
-    "sep_parallel_degree",
-    "context_parallel_degree",
-    "past_index",
-    "expert_parallel_degree",
-    "expert_tensor_parallel_degree",
-    "use_expert_parallel",
-    "enable_auto_parallel",
-    "auto_parallel_resume_form_hybrid_parallel",
-    "ignore_data_skip",
-    "skip_data_intervals",
-    "flatten_param_grads",
-    "to_static",
-    "ckpt_quant_stage",
-    "pdc_download_ckpt",
-    "count_trained_tokens",
-    "metrics_output_path",
+# Those of them that only tune how the fleet communicates and saves. Any other run goes on without them, and says so.
+FLEET_TUNING = (
+    "data_parallel_config",
+    "sharding_parallel_config",
+    "use_async_save",
+    "ordered_save_group_size",
+    "ignore_save_lr_and_optim",
 )
 
-# Switches of run_finetune.py. What they ask for always happens, or cannot change the result.
-SCRIPT_KEYS_WITHOUT_EFFECT = ("save_generation_output", "flash_mask", "fuse_attention_qkv", "fuse_attention_ffn")
-# Its methods that we do not offer. They are accepted while they are off.
-SCRIPT_KEYS_NOT_OFFERED = ("pissa", "vera", "lokr", "prefix_tuning", "reft", "use_mora")
+_NO_STATIC_GRAPH = "models run as dynamic graphs only"
+_SAME_PRECISION = "evaluation has the precision of training, which bf16 and fp16 set"
+_OWN_SEQUENCE_SPLIT = "sequence_parallel_size splits sequences here"
+_NO_EXPERTS = "no model here has experts"
+_PLANNED_STEPS = "each step's rows follow from the seed and the step's number, so that a run resumes exactly"
+# Refused, but at their defaults. With the reason.
+REFUSED = {
+    "do_export": f"{_NO_STATIC_GRAPH}; `paddle-trainers export` writes a model for transformers",
+    "bf16_full_eval": _SAME_PRECISION,
+    "fp16_full_eval": _SAME_PRECISION,
+    "sep_parallel_degree": _OWN_SEQUENCE_SPLIT,
+    "context_parallel_degree": _OWN_SEQUENCE_SPLIT,
+    "past_index": "no model here carries a state from one batch to the next",
+    "expert_parallel_degree": _NO_EXPERTS,
+    "expert_tensor_parallel_degree": _NO_EXPERTS,
+    "use_expert_parallel": _NO_EXPERTS,
+    "enable_auto_parallel": "Paddle's automatic parallelism needs model classes of its own",
+    "auto_parallel_resume_form_hybrid_parallel": "Paddle's automatic parallelism needs model classes of its own",
+    "ignore_data_skip": _PLANNED_STEPS,
+    "skip_data_intervals": _PLANNED_STEPS,
+    "flatten_param_grads": "it is for NPUs",
+    "to_static": _NO_STATIC_GRAPH,
+    "ckpt_quant_stage": "a checkpoint keeps the optimizer's state whole, so that a run resumes exactly",
+    "pdc_download_ckpt": "checkpoints are read from local folders only",
+    "count_trained_tokens": "tokens are always counted, in metrics.jsonl",
+    "metrics_output_path": "the log is always metrics.jsonl in output_dir",
+}
 
 
 def sharding_options(args: object) -> list[str]:

@@ -59,7 +59,7 @@ class TrainerSettings(GenerationSettings):
         "The size of that noise is alpha / sqrt(row length x width).",
         check=at_least(0),
         effects=Effect.CHANGES_TRAINING,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=("causal_lm",),
     )
     sequence_parallel_size: int = key(
         1,

@@ -10,7 +10,14 @@ from paddle_trainers.framework import paddle
 from paddle.distributed.fleet.recompute.recompute import switch_rng_state_tracker
 from paddlenlp.trainer import TrainingArguments
 
-from paddle_trainers.config.inherited import PADDLENLP_ONLY, REFUSED, model_parallel_mode, sharding_options
+from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.inherited import (
+    FLEET_TUNING,
+    PADDLENLP_ONLY,
+    REFUSED,
+    model_parallel_mode,
+    sharding_options,
+)
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 
@@ -31,7 +38,8 @@ def check_inherited(args: TrainingArguments) -> None:
     mode = model_parallel_mode(args)
     if mode and on_cpu():
         raise UserError(f"{mode} needs GPUs, and this run is on a CPU. Remove it; sharding=stage2 works on a CPU.")
-    _refuse(args, REFUSED, "")
+    for name, reason in REFUSED.items():
+        _refuse(args, [name], f": {reason}")
     if not mode:
         scope = " without tensor parallelism, pipeline parallelism or sharding stage 2 or 3"
         _refuse(args, PADDLENLP_ONLY, scope)
@@ -73,6 +81,8 @@ def _is_off(args: TrainingArguments, name: str) -> bool:
 def fall_back_on_cpu(args: TrainingArguments, also: Sequence[str] = ()) -> None:
     """Turns off what a CPU cannot do and the result does not depend on, and says so in one notice with `also`."""
     changes = list(also)
+    if isinstance(args, FinetuneSettings):  # Stock arguments have already passed their keys on to the fleet.
+        changes += _turn_off_fleet_tuning(args) + _turn_off_best_model(args)
     names = [name for name in ("fp16", "use_flash_attention") if getattr(args, name, False)]
     if names and on_cpu():
         for name in names:
@@ -80,3 +90,22 @@ def fall_back_on_cpu(args: TrainingArguments, also: Sequence[str] = ()) -> None:
         changes.insert(0, f"{' and '.join(names)} (this is a CPU)")
     if changes:
         notice(f"Running without {', and without '.join(changes)}.")
+
+
+def _turn_off_fleet_tuning(args: TrainingArguments) -> list[str]:
+    names = [name for name in FLEET_TUNING if not _is_off(args, name)]
+    if not names or (model_parallel_mode(args) and not on_cpu()):
+        return []
+    for name in names:
+        setattr(args, name, _DEFAULTS[name])
+    kept = ", and a checkpoint keeps the optimizer's state" if "ignore_save_lr_and_optim" in names else ""
+    return [f"{' and '.join(names)} (Paddle's fleet does not run this model{kept})"]
+
+
+def _turn_off_best_model(args: TrainingArguments) -> list[str]:
+    """PaddleNLP's configs leave it on in runs that neither evaluate nor save."""
+    is_idle = args.evaluation_strategy == args.save_strategy == "no"
+    if not (args.load_best_model_at_end and is_idle) or args.benchmark or args.early_stopping_patience:
+        return []
+    args.load_best_model_at_end = False
+    return ["load_best_model_at_end (training neither evaluates nor saves)"]

@@ -136,14 +136,12 @@ def test_bad_settings_get_one_message(job, capsys, change, message):
 
 def test_the_docs_sort_every_key():
     from paddle_trainers import FinetuneArguments
-    from paddle_trainers.config import inherited
+    from paddle_trainers.config import inherited, script_keys
 
     page = "\n".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     names = [field.name for field in dataclasses.fields(FinetuneArguments)]
     assert [
-        name
-        for name in [*names, *inherited.SCRIPT_KEYS_WITHOUT_EFFECT, *inherited.SCRIPT_KEYS_NOT_OFFERED]
-        if f"`{name}`" not in page
+        name for name in [*names, *script_keys.WITHOUT_EFFECT, *script_keys.NOT_OFFERED] if f"`{name}`" not in page
     ] == []
     table = dict(re.findall(r"^\| (Without effect|Refused|Split models only) \|(.*)", page, re.MULTILINE))
     kinds = {
