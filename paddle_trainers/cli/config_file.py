@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import json5
-from ruamel.yaml import YAML, MappingNode, ScalarNode
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
@@ -120,8 +121,23 @@ def _refusing_unknown_escape(escape: re.Match[str]) -> str:
     return escape[0] if character in "\"'\\/bfnrtu" else _ILLEGAL_ESCAPE + character
 
 
+def _expanded_size(node: Node, known: dict[int, int]) -> int:
+    """About how many characters the node would take with every alias written out. `known` has it by `id`."""
+    if isinstance(node, ScalarNode):
+        return len(node.value) + 1
+    if id(node) not in known:
+        children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+        known[id(node)] = 1 + sum(_expanded_size(child, known) for child in children)
+    return known[id(node)]
+
+
 class _ConfigConstructor(SafeConstructor):
     """Builds plain values only. `007`, `0x10` and dates stay the text that was written."""
+
+    def construct_document(self, node: Node) -> object:
+        if _expanded_size(node, {}) > MAX_CHARACTERS:
+            raise ValueError(f"its aliases stand for more than the limit of {MAX_CHARACTERS:,} characters. Use fewer")
+        return super().construct_document(node)
 
     def construct_decimal_or_text(self, node: ScalarNode) -> int | str:
         return int(node.value.replace("_", "")) if _DECIMAL.fullmatch(str(node.value)) else self.construct_scalar(node)

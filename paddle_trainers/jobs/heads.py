@@ -5,7 +5,8 @@ from typing import Any
 
 from paddle_trainers.checkpoint.model_folders import tokenizer_folder
 from paddle_trainers.console import notice
-from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
+from paddle_trainers.data.labelled.labels import LabelReader
+from paddle_trainers.data.labelled.problems import infer_problem
 from paddle_trainers.data.labelled.store import TaskSplit
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError

@@ -19,6 +19,11 @@ YAML = "# run\nrate: 3e-5\nsteps: 10\non: true\nsave: no\nname: 007\nprompt: 回
 JSON = json.dumps(SETTINGS, ensure_ascii=False, indent="\t")
 
 
+def aliases(first, next_one):
+    """40 values, each made of the one before."""
+    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {next_one.format(n)}\n" for n in range(40))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
 @pytest.mark.parametrize(
     ("name", "text"),
@@ -48,6 +53,10 @@ def test_every_spelling_gives_the_same_settings(tmp_path, name, text, encoding):
         ("a: 1\n---\nb: 2", "line 2: not valid YAML"),
         ("a: " + "[" * 10**4, "nested deeper"),
         ("/**/" + "[" * 10**4, "nested deeper"),
+        (aliases("[x, x]", "[*a{0}, *a{0}]"), "aliases stand for more than the limit"),
+        (aliases("{b: 1}", "{{<<: [*a{0}, *a{0}]}}"), "aliases stand for more than the limit"),
+        (f"a: &a {'x' * 50_000}\nb: [{'*a, ' * 5000}]", "aliases stand for more than the limit"),
+        ("/**/" + '{"a": [' * 25, "not valid JSON|nested deeper"),
         ("[1]", "holds a list"),
         ("", "is empty"),
         ("a: &a [*a]", "nested deeper"),

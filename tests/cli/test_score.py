@@ -3,6 +3,9 @@ import json
 import subprocess
 import sys
 
+import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
 
 from paddle_trainers.cli.main import main
@@ -55,6 +58,33 @@ def test_a_number_is_scored_as_it_is_spelled(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["rouge1"] == 1
 
 
+@pytest.mark.parametrize("container", [list, np.array])
+def test_lists_that_pandas_wrote_are_lists(tmp_path, capsys, container):
+    rows = [{"output": text, "references": container(["it's an inn", text])} for text in ("a b c d", 'a "pub" by it')]
+    pd.DataFrame(rows).to_csv(tmp_path / "rows.csv")
+    assert main(["score", str(tmp_path / "rows.csv")]) == 0
+    assert json.loads(capsys.readouterr().out)["bleu4"] == 1
+
+
+def test_a_workbooks_empty_last_cell_is_an_empty_output(tmp_path, capsys):
+    book = openpyxl.Workbook()
+    for row in (["tgt", "Model answer"], ["a b", "a b"], ["c d"]):
+        book.active.append(row)
+    book.create_sheet("older").append(["tgt", "Model answer"])
+    book.save(tmp_path / "rows.xlsx")
+    assert (
+        main(["score", str(tmp_path / "rows.xlsx"), "--columns", "output=Model answer", "--data_sheet", "Sheet"]) == 0
+    )
+    assert json.loads(capsys.readouterr().out).items() >= {"rouge1": 0.5, "rows": 2}.items()
+
+
+def test_data_encoding_decides(tmp_path, capsys):
+    (tmp_path / "rows.csv").write_bytes("output,tgt\nÇ,ç\n".encode("cp850"))
+    assert main(["score", str(tmp_path / "rows.csv"), "--data_encoding", "cp850"]) == 0
+    out, err = capsys.readouterr()
+    assert (json.loads(out)["rouge1"], err) == (1, "")
+
+
 def test_a_reference_can_stand_for_the_target(tmp_path, capsys):
     assert main(["score", write_rows(tmp_path, [{"output": "a b c d", "references": "a b c d"}])]) == 0
     assert json.loads(capsys.readouterr().out)["bleu4"] == 1
@@ -71,7 +101,8 @@ def test_a_reference_can_stand_for_the_target(tmp_path, capsys):
         ([ROWS[0], {"output": "a"}], [], "line 2: there is no field 'tgt'"),
         ([ROWS[0], {"output": None, "tgt": "a"}], [], "line 2: field 'output' is missing or null"),
         ([ROWS[0], {"output": "a", "references": [["a"]]}], [], "line 2: field 'references' must be text"),
-        ([ROWS[0], {"output": "a", "references": "['a', 'b']"}], [], "line 2: field 'references': not valid JSON"),
+        ([ROWS[0], {"output": "a", "references": "['a', 'b'"}], [], "line 2: field 'references': not valid JSON"),
+        (ROWS, ["--columns", "outptu=a"], "Did you mean 'output'"),
         ([], [], "generated_output.json has no rows"),
         (ROWS, ["--tokenizer", "aut"], "Did you mean 'auto'"),
     ],

@@ -12,17 +12,23 @@ from paddle_trainers.errors import UserError
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 200
 EXPANSION_ALLOWANCE = 64 * 2**20
+_BYTES_OF_A_VALUE = 16  # what a cell or an item of a list counts as, even if it is empty
 
 ByteStream = IO[bytes] | gzip.GzipFile
 
 
-def check_expansion(path: Path, unpacked_bytes: int, packed_bytes: int) -> None:
+def check_expansion(path: Path, unpacked_bytes: int, packed_bytes: int, allowance: int = EXPANSION_ALLOWANCE) -> None:
     """Refuse a compressed file that grows as no real data does. Text packs to between a third and a twentieth."""
-    if unpacked_bytes > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * packed_bytes):
+    if unpacked_bytes > max(allowance, MAX_EXPANSION * packed_bytes):
         raise UserError(
             f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit. "
             "If it is real data, unpack it, or save it as JSON Lines, and use that file."
         )
+
+
+def check_repeats(path: Path, characters: int, values: int, packed_bytes: int) -> None:
+    """The same for formats that store a repeated value once. Real data repeats long texts, such as a system prompt."""
+    check_expansion(path, characters // 10 + values * _BYTES_OF_A_VALUE, packed_bytes)
 
 
 class _LimitedGzipFile(gzip.GzipFile):

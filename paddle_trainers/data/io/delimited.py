@@ -11,6 +11,7 @@ from typing import NamedTuple
 from paddle_trainers.data.io.encodings import check_text, read_lines
 from paddle_trainers.data.io.headers import HEADER_SEARCH_ROWS, Header, find_header, name_cells
 from paddle_trainers.data.io.records import MAX_ROW_CHARACTERS, BadRows, RowError, SourceRow, place
+from paddle_trainers.errors import UserError
 
 DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 
@@ -34,7 +35,7 @@ def find_dialect(head: str, known: Collection[str]) -> Dialect | None:
 
 
 def read_delimited(path: Path, encoding: str, dialect: Dialect, bad: BadRows) -> Iterator[SourceRow]:
-    lines = _LineFeed(read_lines(path, encoding))
+    lines = _LineFeed(path, read_lines(path, encoding))
     reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True)
     for _ in range(dialect.header.index + 1):
         lines.start_row()
@@ -49,11 +50,14 @@ def read_delimited(path: Path, encoding: str, dialect: Dialect, bad: BadRows) ->
 class _LineFeed:
     """Feeds the csv module, and can take back the lines that an unclosed quote swallowed."""
 
-    def __init__(self, lines: Iterator[str]) -> None:
+    def __init__(self, path: Path, lines: Iterator[str]) -> None:
+        self._path = path
         self._lines = lines
         self._returned: deque[str] = deque()
         self.taken: list[str] = []  # The lines of the current row.
         self.number = 0  # That of the last line taken.
+        self._row_characters = 0
+        self._spare_characters = 2 * MAX_ROW_CHARACTERS  # How much more may be taken back. Each row adds its own.
 
     def __iter__(self) -> "_LineFeed":
         return self
@@ -62,9 +66,14 @@ class _LineFeed:
         line = self._returned.popleft() if self._returned else next(self._lines)
         self.taken.append(line)
         self.number += 1
+        self._row_characters += len(line)
+        if self._row_characters > MAX_ROW_CHARACTERS + 1:
+            raise csv.Error(f"the row runs on past the limit of {MAX_ROW_CHARACTERS:,} characters")
         return line
 
     def start_row(self) -> None:
+        self._spare_characters += 4 * self._row_characters
+        self._row_characters = 0
         self.taken.clear()
 
     def keep_first(self) -> str:
@@ -72,6 +81,13 @@ class _LineFeed:
         first, *others = self.taken
         self._returned.extendleft(reversed(others))
         self.number -= len(others)
+        self._spare_characters -= self._row_characters
+        self._row_characters = len(first)
+        if self._spare_characters < 0:
+            raise UserError(
+                f"{place(self._path, self.number)}: so many quotes are not closed that the rest cannot be read. "
+                "Put quotes around each cell that holds one, and write the inner ones twice."
+            )
         return first
 
 

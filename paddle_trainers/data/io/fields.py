@@ -5,10 +5,11 @@ import math
 from decimal import Decimal
 from typing import Any
 
+from paddle_trainers.data.io.cells import CellError, SpelledTurns
 from paddle_trainers.data.io.encodings import check_text
-from paddle_trainers.data.io.json_rows import SpelledFloat, parse_json
+from paddle_trainers.data.io.json_rows import SpelledFloat
+from paddle_trainers.data.io.literals import parse_literal
 from paddle_trainers.data.io.records import RowError, kind_of
-from paddle_trainers.data.io.workbooks import CellError
 
 
 def is_blank(value: object) -> bool:
@@ -27,7 +28,7 @@ def as_text(value: object, name: str) -> str:
         return value
     if isinstance(value, CellError):
         raise RowError(f"field {name!r} is the spreadsheet error {value}")
-    if isinstance(value, SpelledFloat):
+    if isinstance(value, SpelledFloat | SpelledTurns):
         return value.text
     if isinstance(value, bool):
         return str(value).lower()
@@ -43,11 +44,11 @@ def as_text(value: object, name: str) -> str:
 
 
 def as_structure(value: object, name: str) -> object:
-    """A list or an object, which tables and ShareGPT hold as JSON inside a string."""
+    """A list or an object, which tables and ShareGPT spell inside a string."""
     if not isinstance(value, str):
         return value
     try:
-        return parse_json(value)
+        return parse_literal(value)
     except RowError as error:
         raise RowError(f"field {name!r}: {error}") from error
 
@@ -62,9 +63,11 @@ def as_list(value: object, name: str) -> list[Any]:
 
 
 def as_references(value: object, name: str = "references") -> list[str] | None:
-    """All acceptable answers of a row: a list of texts, such a list as JSON in a cell, or one text."""
+    """All acceptable answers of a row: a list of texts, such a list spelled in a cell, or one text."""
     if is_blank(value):
         return None
+    if isinstance(value, SpelledTurns):
+        return [value.text]
     is_list = isinstance(value, list) or (isinstance(value, str) and _spells_a_list(value))
     items = as_list(value, name) if is_list else [value]
     return [as_text(item, name) for item in items] or None

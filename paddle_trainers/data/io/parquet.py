@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paddle_trainers.data.io.compression import ByteStream, check_expansion
+from paddle_trainers.data.io.compression import ByteStream, check_expansion, check_repeats
 from paddle_trainers.data.io.records import (
     MAX_ROW_CHARACTERS,
     BadRows,
@@ -20,6 +20,7 @@ from paddle_trainers.errors import UserError
 
 if TYPE_CHECKING:
     import pyarrow
+    import pyarrow.parquet
 
 
 def read_parquet(path: Path, stream: ByteStream, bad: BadRows) -> Iterator[SourceRow]:
@@ -44,17 +45,26 @@ def _batches(path: Path, stream: ByteStream) -> Iterator["pyarrow.RecordBatch"]:
 
     table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     packed_bytes = path.stat().st_size
-    stated_bytes = sum(table.metadata.row_group(index).total_byte_size for index in range(table.num_row_groups))
-    check_expansion(path, stated_bytes, packed_bytes)
+    groups = [table.metadata.row_group(index) for index in range(table.num_row_groups)]
+    check_expansion(path, sum(group.total_byte_size for group in groups), packed_bytes)
+    values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
+    check_repeats(path, 0, max(values, table.metadata.num_rows), packed_bytes)
     names = table.schema_arrow.names
     if len(set(names)) < len(names):
         raise UserError(f"{path} has two columns of one name: {quoted(names)}. Rename one.")
     unpacked_bytes = 0
-    for batch in table.iter_batches(batch_size=64, use_threads=False):
+    for batch in table.iter_batches(batch_size=_rows_at_once(groups), use_threads=False):
         # A dictionary-coded column stores a repeated value once, so its size shows only now.
         unpacked_bytes += batch.nbytes
-        check_expansion(path, unpacked_bytes // 10, packed_bytes)
+        check_repeats(path, unpacked_bytes, 0, packed_bytes)
         yield batch
+
+
+def _rows_at_once(groups: list["pyarrow.parquet.RowGroupMetaData"]) -> int:
+    """Few where the data is mostly air, since each row may then repeat one huge value."""
+    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    airy = [chunk for chunk in chunks if chunk.total_uncompressed_size > 20 * chunk.total_compressed_size]
+    return 1 if any(chunk.total_uncompressed_size > MAX_ROW_CHARACTERS for chunk in airy) else 64
 
 
 def _python_rows(batch: "pyarrow.RecordBatch") -> list[dict[str, object]]:

@@ -1,13 +1,14 @@
 """What every file reader yields, the limits they keep, and how bad rows are reported."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.sources import SourceSettings
 from paddle_trainers.console import printable
 from paddle_trainers.errors import UserError
 
@@ -27,7 +28,7 @@ class ReadOptions:
     sheet: str | None = None
 
 
-def read_options(settings: DataSettings) -> ReadOptions:
+def read_options(settings: SourceSettings) -> ReadOptions:
     return ReadOptions(settings.data_format, settings.data_encoding, settings.data_sheet)
 
 
@@ -100,7 +101,7 @@ def kind_of(value: object) -> str:
 @lru_cache(maxsize=4096)
 def column_name(header: str) -> str:
     """The form in which names are compared, so that ` Source Text ` is `source_text`."""
-    visible = re.sub("[\ufeff\u200b]", "", header)
+    visible = re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFC", header))
     return re.sub(r"[\s_-]+", "_", visible.strip().casefold())
 
 

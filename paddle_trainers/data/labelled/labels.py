@@ -1,5 +1,7 @@
-"""Which problem a classification's labels pose, and each label as a model takes it."""
+"""Each label of a classification as a model takes it."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -8,22 +10,12 @@ import numpy as np
 from paddle_trainers.console import notice, printable
 from paddle_trainers.data.batching.batches import IGNORE_INDEX
 from paddle_trainers.data.io.records import RowError, counted, quoted
-from paddle_trainers.data.labelled.records import Label, as_number
+from paddle_trainers.data.labelled.numbers import as_number, plain_number
+from paddle_trainers.data.labelled.problems import look_alikes
+from paddle_trainers.data.labelled.records import Label
 from paddle_trainers.errors import UserError
 
 _FEWEST_NAMES = {"single_label": 2, "multi_label": 1, "regression": 0}
-
-
-def infer_problem(labels: Sequence[Label]) -> str:
-    """Lists mean multi_label. A score, or numbers of which some are not whole, mean regression."""
-    if any(isinstance(label, list) for label in labels):
-        return "multi_label"
-    if any(isinstance(label, float) for label in labels):
-        return "regression"
-    numbers = [_number(label) for label in set(labels)]
-    if None not in numbers and any(number is not None and not number.is_integer() for number in numbers):
-        return "regression"
-    return "single_label"
 
 
 class LabelReader:
@@ -35,13 +27,22 @@ class LabelReader:
         self._labels = labels
         self._vector_width = _multi_hot_width(labels) if kind == "multi_label" else 0
         for label in labels:
-            is_no_number = kind == "regression" and _number(label) is None
-            is_stray_list = kind != "multi_label" and isinstance(label, list)
-            if is_no_number or is_stray_list:
-                raise UserError(
-                    printable(f"{split} has the label {str(label)[:80]!r}, which does not fit a {kind} problem. ")
-                    + "Correct it, or set problem_type."
-                )
+            self._check(label)
+
+    def _check(self, label: Label) -> None:
+        reason = ""
+        fits = self.kind == "multi_label" or not isinstance(label, list)
+        if fits and self.kind == "regression":
+            try:
+                as_number(label, "label")
+            except RowError as error:
+                fits = False
+                reason = f" ({error})"
+        if not fits:
+            raise UserError(
+                printable(f"{self.split} has the label {str(label)[:80]!r}, which does not fit a {self.kind} problem")
+                + f"{reason}. Correct it, or set problem_type."
+            )
 
     def __getstate__(self) -> dict[str, object]:
         """A loader's worker converts labels one by one, and needs no copy of them all."""
@@ -78,13 +79,23 @@ class LabelReader:
         if self._vector_width:
             return tuple(str(number) for number in range(self._vector_width))
         names = sorted(self.counts())
-        if all(_number(name) is not None for name in names):
+        if all(plain_number(name) is not None for name in names):
             if self.kind == "multi_label" and not all(float(name).is_integer() for name in names):
                 raise UserError(f"{self.split} has lists of fractions as labels. Regression predicts one number a row.")
             names.sort(key=float)
         if len(names) < _FEWEST_NAMES[self.kind]:
             raise UserError(f"{self.split} has only the labels [{quoted(names)}], too few to tell apart. Add rows.")
+        self._report_look_alikes(names)
         return tuple(names)
+
+    def _report_look_alikes(self, names: Sequence[str]) -> None:
+        groups = look_alikes(names, _plain_name)
+        if groups:
+            shown = "; ".join(quoted(group, 5) for group in groups[:5])
+            notice(
+                f"{self.split}: these labels look alike, and each is a class of its own: {shown}. "
+                "If they mean the same, spell them one way."
+            )
 
     def report_unknown(self, known: Sequence[str]) -> None:
         known_names = set(known)
@@ -107,11 +118,10 @@ class LabelReader:
         return list(dict.fromkeys(label))
 
 
-def _number(label: Label) -> float | None:
-    try:
-        return as_number(label, "label")
-    except RowError:
-        return None
+def _plain_name(name: str) -> str:
+    """Without what people vary by accident: case, spacing, a closing full stop, and zeros before a number."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)|[\u200b\ufeff]|\.$|^0+(?=\d)", "", folded)
 
 
 def _multi_hot_width(labels: Sequence[Label]) -> int:

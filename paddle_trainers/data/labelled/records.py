@@ -1,10 +1,7 @@
 """The common record of classification, reranking, embedding and span QA, which every shape is converted to."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
-
-from paddle_trainers.data.io.records import RowError, kind_of
 
 # What a row consists of, whichever shape it came in: one text, two texts, a query with documents, or a question.
 Form = Literal["text", "pair", "group", "question"]
@@ -58,19 +55,3 @@ class TaskRow:
         elif self.label is not None:
             row["score" if isinstance(self.label, float) else "label"] = self.label
         return row
-
-
-def as_number(value: object, name: str) -> float:
-    try:
-        number = float(value)  # type: ignore[arg-type]  # whatever float refuses is refused below
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if abs(number) < 1e18:
-        return number
-    if isinstance(value, str):
-        shown = repr(value[:60])
-    elif isinstance(value, float):
-        shown = str(value)
-    else:
-        shown = kind_of(value)
-    raise RowError(f"field {name!r} must be a finite number, not {shown}")

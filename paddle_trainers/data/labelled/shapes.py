@@ -3,13 +3,16 @@
 To add a shape, write its converter and put it into SHAPES. reading.py does what all shapes share.
 """
 
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from paddle_trainers.data.io.cells import SPREADSHEET_ERRORS
 from paddle_trainers.data.io.fields import as_list, as_references, as_structure, as_text, is_blank
 from paddle_trainers.data.io.records import RowError
-from paddle_trainers.data.labelled.records import Form, Label, TaskRow, as_number
+from paddle_trainers.data.labelled.numbers import as_number
+from paddle_trainers.data.labelled.records import Form, Label, TaskRow
 
 # Other names by which a field is found.
 ALSO_CALLED = {
@@ -121,7 +124,9 @@ def _label(fields: Mapping[str, object], options: LabelOptions) -> Label:
 
 def _label_name(value: object) -> str:
     """pandas turns the class 1 into 1.0 when its column has a gap."""
-    text = filled_text(value, "label").strip()
+    text = unicodedata.normalize("NFC", filled_text(value, "label").strip())
+    if text in SPREADSHEET_ERRORS:  # which a CSV file holds as text
+        raise RowError(f"field 'label' is the spreadsheet error {text}")
     whole_part = text.removesuffix(".0")
     return whole_part if whole_part.removeprefix("-").isdecimal() else text
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from paddle_trainers.config.federated import ClientSettings
 from paddle_trainers.console import notice
 from paddle_trainers.data.labelled.dataset import LabelledRows, Questions
-from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
+from paddle_trainers.data.labelled.labels import LabelReader
+from paddle_trainers.data.labelled.problems import infer_problem
 from paddle_trainers.data.labelled.store import TaskSplit, read_splits
 from paddle_trainers.data.labelled.tokenizing import TaskLayout
 from paddle_trainers.data.text.dataset import TokenDataset

@@ -26,6 +26,8 @@ SENTENCES = {
         "windows-1254",
         ["İstasyon nerede?", "Düz gidin, sağda.", "Teşekkür ederim", "Bir şey değil", "Bu kaç lira?", "Kırk beş lira"],
     ),
+    "Turkish words": ("windows-1254", ["Türkçe öğrenmek için ışık"]),
+    "Lithuanian": ("windows-1257", ["Ačiū, labas rytas, šiandien"]),
     "French": ("windows-1252", ["Où est la gare ?", "Merci de votre réponse.", "Ça coûte 5 € à côté."]),
     "German": ("windows-1252", ["Wo ist die nächste Straße?", "Danke für Ihre Grüße.", "Das ist schön."]),
     "Spanish": ("windows-1252", ["¿Dónde está la estación?", "Mañana por la tarde.", "¡Qué día!"]),

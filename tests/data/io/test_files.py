@@ -54,6 +54,12 @@ def parquet(rows):
     return stream.getvalue()
 
 
+def parquet_of_nulls(rows):
+    stream = io.BytesIO()
+    pq.write_table(pa.table({"src": pa.nulls(rows)}), stream)
+    return stream.getvalue()
+
+
 TEXTS = {
     "lines": lambda rows: "".join(json.dumps(row, ensure_ascii=False) + "\n\n" for row in objects(rows)),
     "array": lambda rows: json.dumps(objects(rows), ensure_ascii=False),
@@ -122,6 +128,17 @@ def test_cells_read_as_the_spreadsheet_shows_them(read):
         as_text(error, "tgt")
 
 
+def test_one_column_beside_an_index_keeps_its_header(read):
+    assert read(",src\n0,a\n1,b\n", "rows.csv") == [{"src": "a"}, {"src": "b"}]
+
+
+def test_a_closing_row_of_totals_is_named(read, capsys):
+    read("src,tgt\nTotal,3\nb,1\n")
+    assert capsys.readouterr().err == ""
+    assert len(read('src,tgt\na,1200\nb,1\nTotal:,"$1,201"\n,\n')) == 3
+    assert "line 4 looks like a row of totals" in capsys.readouterr().err
+
+
 def test_tsv_without_quoting_keeps_its_quotes(read):
     rows = [('"Hi" she said', "a"), ('"open', "b"), ("c", "d")]
     assert read("src\ttgt\n" + "".join(f"{src}\t{tgt}\n" for src, tgt in rows)) == objects(rows)
@@ -182,6 +199,8 @@ def test_a_bad_row_is_placed_and_its_neighbours_are_kept(read, content, problem)
         (lambda: json.dumps([{"src": "a" * 2 * MAX_ROW_CHARACTERS}]), "longer than the limit"),
         (lambda: parquet([{"src": "a" * 2 * MAX_ROW_CHARACTERS}]), "row 1.*longer than the limit"),
         (lambda: '{"src": ' + "[" * MAX_NESTING + "]" * MAX_NESTING + "}", "nested deeper"),
+        (lambda: "src,tgt\n" + 'a","b\n' * 20_000, "so many quotes are not closed"),
+        (lambda: parquet_of_nulls(6_000_000), "unpacks to over"),
         (lambda: gzip.compress(b"\n" * 2**20) * 5000, "unpacks to over 200 times"),
         (lambda: gzip.compress(b"\xef\xbb\xbf") + gzip.compress(b"a\n" * 2**19) * 5000, "unpacks to over"),
     ],

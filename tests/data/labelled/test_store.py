@@ -8,7 +8,8 @@ from paddle_trainers import UserError
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.batching.sequences import Sequences, TaskCollator
 from paddle_trainers.data.labelled.dataset import Groups, Questions
-from paddle_trainers.data.labelled.labels import LabelReader, infer_problem
+from paddle_trainers.data.labelled.labels import LabelReader
+from paddle_trainers.data.labelled.problems import infer_problem
 from paddle_trainers.data.labelled.store import read_splits
 from paddle_trainers.data.labelled.tokenizing import TaskLayout
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
@@ -32,6 +33,9 @@ def read(tmp_path):
     ("csv", "kind", "names"),
     [
         ("text,label\na,10\nb,9\nc,9.0\n", "single_label", ("9", "10")),
+        ("text,label\na,caf\u00e9\nb,cafe\u0301\nc,pub\n", "single_label", ("caf\u00e9", "pub")),
+        ("text,label\na,['x' 'y']\nb,['x']\n", "multi_label", ("x", "y")),
+        ("text;score\na;4,5\nb;2\n", "regression", ()),
         ("text,label\na,0.5\nb,2\n", "regression", ()),
         ("text,score\na,1\nb,2\n", "regression", ()),
         ("sentence,labels\na,y|x\nb,x\n", "multi_label", ("x", "y")),
@@ -90,6 +94,7 @@ def test_each_epoch_draws_other_negatives_and_never_a_positive(read):
     ("task", "row", "words"),
     [
         ("classification", {"text": " ", "label": "a"}, "field 'text' is empty"),
+        ("classification", {"text": "a", "label": "#N/A"}, "spreadsheet error #N/A"),
         ("classification", {"text": "a"}, "has a label"),
         ("classification", {"body": "a", "label": "a"}, "say which is which"),
         ("embedding", {"text_a": "a", "text_b": "b", "score": "high"}, "'score' must be a finite number"),
