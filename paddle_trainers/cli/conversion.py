@@ -17,6 +17,7 @@ _DESCRIPTIONS: dict[object, str] = {
     list: "a list",
     dict: "an object",
 }
+_LONGEST_SHOWN = 200
 _RULES = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 # A comma that starts another NAME=VALUE. Any other comma belongs to a value.
 _NEXT_PAIR = re.compile(r",\s*(?=\w[\w.-]*=)")
@@ -32,13 +33,17 @@ def convert(value: object, hint: object) -> object:
     is_optional = type(None) in typing.get_args(hint)
     if is_optional and kind in (int, float, bool) and value in (["None"], ["null"]):
         return None
+    if _has_several_forms(hint) and isinstance(value, list | dict):
+        return value[0] if isinstance(value, Words) and len(value) == 1 else value.copy()
     try:
         plain = _from_words(value, kind) if isinstance(value, Words) else value
         adapter: TypeAdapter[object] = TypeAdapter(typing.cast(type, _lenient(hint)), config=_RULES)
         return adapter.validate_python(plain)
     except (ValueError, OverflowError, RecursionError):
-        shown = " ".join(value) if isinstance(value, Words) else value
-        raise ValueError(f"must be {_DESCRIPTIONS[kind]}, not {shown!r}") from None
+        shown = repr(" ".join(value) if isinstance(value, Words) else value)
+        if len(shown) > _LONGEST_SHOWN:
+            shown = f"{shown[:_LONGEST_SHOWN]}..."
+        raise ValueError(f"must be {_DESCRIPTIONS[kind]}, not {shown}") from None
 
 
 def base_type(hint: object) -> object:
@@ -53,6 +58,11 @@ def _without_none(hint: object) -> object:
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
         return typing.get_args(hint)[0]
     return hint
+
+
+def _has_several_forms(hint: object) -> bool:
+    """Text, or else a list or an object, which the key's own check looks into."""
+    return {list, dict} <= {typing.get_origin(form) for form in typing.get_args(hint)}
 
 
 def _is_enum(hint: object) -> bool:

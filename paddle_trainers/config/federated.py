@@ -11,6 +11,7 @@ from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.generation import check_min_new_tokens
 from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, key_like, keys_of, keys_with, own_keys
+from paddle_trainers.config.sources import Sources
 from paddle_trainers.config.task_names import FEDERATED_TASKS
 from paddle_trainers.errors import UserError
 
@@ -25,6 +26,7 @@ PRIVATE = {
     "isolated": [""],
 }
 
+_MOST_SOURCES = 10
 _LOCAL = Effect.CLIENT_LOCAL
 _AGREED = Effect.REFUSES_RESUME
 _ATC = ("atc",)
@@ -49,7 +51,7 @@ class ClientSettings(Settings):
         check=must_be("up to 64 letters, digits, - and _, starting with a letter or a digit", _is_client_name),
     )
     task: str = key("", f"{', '.join(FEDERATED_TASKS)}.", check=one_of(FEDERATED_TASKS))
-    dataset_name_or_path: str | None = key_like(FinetuneSettings, "dataset_name_or_path", effects=_LOCAL)
+    dataset_name_or_path: Sources | None = key_like(FinetuneSettings, "dataset_name_or_path", effects=_LOCAL)
     columns: dict[str, str] | None = key_like(FinetuneSettings, "columns", effects=_LOCAL)
     data_format: str = key_like(FinetuneSettings, "data_format", effects=_LOCAL)
     data_encoding: str | None = key_like(FinetuneSettings, "data_encoding", effects=_LOCAL)
@@ -123,6 +125,8 @@ class ClientSettings(Settings):
         if self.num_beams == 1:
             require("length_penalty", self.length_penalty, self.length_penalty is None, "unset with one beam")
         self.data().check()
+        if len(self.data().sources()) > _MOST_SOURCES:
+            raise UserError(f"A client has at most {_MOST_SOURCES} sources, since it reports each. Join some by globs.")
 
     def data(self) -> DataSettings:
         names = [name for name in keys_of(DataSettings) if getattr(self, name, None) is not None]

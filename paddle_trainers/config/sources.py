@@ -1,12 +1,19 @@
 """The config keys that say where the data is and how its files are read."""
 
+import copy
 from dataclasses import dataclass
+from typing import TypeVar
 
 from paddle_trainers.config.checks import must_be, one_of
 from paddle_trainers.config.keys import Effect, Settings, key
+from paddle_trainers.config.source_list import Source, sources_in
 from paddle_trainers.errors import UserError
 
 TEXT_FORMATS = ("auto", "json", "csv", "text")
+# source_list.py reads these forms.
+Sources = str | list[object] | dict[str, object]
+
+AnySettings = TypeVar("AnySettings", bound="SourceSettings")
 
 
 def _check_encoding(name: str, encoding: str) -> None:
@@ -18,9 +25,9 @@ def _check_encoding(name: str, encoding: str) -> None:
 
 @dataclass
 class SourceSettings(Settings):
-    dataset_name_or_path: str | None = key(
+    dataset_name_or_path: Sources | None = key(
         None,
-        "A data file, a glob, or a folder with train, dev and test.",
+        "A data file, a glob, a folder with train, dev and test, or a Hugging Face data set; or several, as a=3 b=1.",
         effects=Effect.CACHE_NEUTRAL,  # the cache goes by the files' contents
     )
     columns: dict[str, str] | None = key(
@@ -48,3 +55,19 @@ class SourceSettings(Settings):
         check=must_be("at least 0 and below 1, such as 0.1", lambda share: 0 <= share < 1),
         effects=Effect.CACHE_NEUTRAL,
     )
+
+    def check_together(self) -> None:
+        for source in self.sources():
+            if source.reading:
+                SourceSettings().for_source(source).check()
+
+    def sources(self) -> list[Source]:
+        return sources_in(self.dataset_name_or_path)
+
+    def for_source(self: AnySettings, source: Source | None) -> AnySettings:
+        """These settings, with the source's own values over them."""
+        if source is None or not source.reading:
+            return self
+        settings = copy.copy(self)
+        vars(settings).update(source.reading)
+        return settings

@@ -11,14 +11,16 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.source_list import Source
 from paddle_trainers.console import notice, printable, progress, say
+from paddle_trainers.data.batching.mixing import epoch_sizes, mixed_rows
+from paddle_trainers.data.choosing import choose_files, choose_rows
 from paddle_trainers.data.io.cache import RowStore, RowWriter, cached_rows, file_digest
 from paddle_trainers.data.io.files import check_is_file, data_suffix
+from paddle_trainers.data.io.joined import JoinedStore
 from paddle_trainers.data.io.records import BadRows, counted
-from paddle_trainers.data.io.splits import UNSPLIT, assign_unsplit, find_splits
 from paddle_trainers.data.reading import SplitFiles, SplitReader
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
-from paddle_trainers.errors import UserError
 
 # The columns that every store has, with their `array` type codes: a row's tokens, its length before any cut, the
 # `row_identity` of its content, and as JSON what a prediction repeats of it.
@@ -59,6 +61,10 @@ class RowBuilder(Protocol[Reader]):
         """Settles what all splits must share, once each has been read. Returns those to be tokenised again."""
         return ()
 
+    def check_mix(self, stores: Mapping[str, RowStore]) -> None:
+        """Refuses sources of one split whose rows cannot go together. `stores` has them by where they come from."""
+        return
+
     def notices(self, split: Split) -> Sequence[str]:
         """What else a user should know of the split."""
         return ()
@@ -66,45 +72,49 @@ class RowBuilder(Protocol[Reader]):
 
 def build_splits(builder: RowBuilder, names: Sequence[str], seed: int) -> dict[str, Split]:
     """Reads, checks and tokenises `names` (of train, dev and test), and says what was found. Safe on all ranks."""
-    sources = choose_files(builder.settings, names)
-    stores = tokenize_splits(builder, sources)
+    all_files = choose_files(builder.settings, names)
+    stores = tokenize_splits(builder, all_files)
     splits = {}
-    for files in sources:
-        store = stores[files.name]
-        split = Split(files.name, store, choose_rows(len(store), files.name, builder.settings, seed))
-        report_split(builder, files, split)
-        report_cuts(builder, split)
-        splits[split.name] = split
+    for name in names:
+        parts = [(files, _rows_in_use(builder, files, stores, seed)) for files in all_files if files.name == name]
+        sourced = [(files.source, split) for files, split in parts if files.source and files.source.name]
+        if sourced:
+            builder.check_mix({files.origin: split.store for files, split in parts})
+        splits[name] = _mixed(name, sourced, seed) if sourced else parts[0][1]
     report_overlap(splits)
     return splits
 
 
-def choose_files(settings: DataSettings, names: Sequence[str]) -> list[SplitFiles]:
-    location = settings.dataset_name_or_path
-    found = find_splits(location)
-    if UNSPLIT in found:
-        only_one_split = len(names) == 1 and len(found) == 1 and (names[0] == "test" or not settings.dev_fraction)
-        found = assign_unsplit(found, names[0] if only_one_split else "train")
-    if settings.dev_fraction:
-        if "dev" in found:
-            raise UserError(
-                f"dev_fraction is set, but {location} has a dev split ({found['dev'][0].name}). Remove one."
-            )
-        if "train" in found:
-            found["dev"] = found["train"]
-    for name in names:
-        if name not in found:
-            hold_out = ", or set dev_fraction (such as 0.1) to hold out part of train" if name == "dev" else ""
-            raise UserError(f"{location} has no {name} split. Give a folder that holds {name}.jsonl{hold_out}.")
-    return [SplitFiles(name, found[name]) for name in names]
+def _rows_in_use(builder: RowBuilder, files: SplitFiles, stores: Mapping[str, RowStore], seed: int) -> Split:
+    store = stores[files.label]
+    split = Split(files.name, store, choose_rows(len(store), files, builder.settings, seed))
+    report_split(builder, files, split)
+    report_cuts(builder, files, split)
+    return split
+
+
+def _mixed(name: str, parts: Sequence[tuple[Source, Split]], seed: int) -> Split:
+    """Train has the sources' rows by their weights. Dev and test have each row once, a source after another."""
+    store = JoinedStore({source.name: split.store for source, split in parts})
+    rows = [start + split.rows for start, (_, split) in zip(store.starts, parts, strict=False)]
+    if name != "train":
+        return Split(name, store, np.concatenate(rows))
+    sizes = epoch_sizes([len(own) for own in rows], [source.weight for source, _ in parts])
+    shares = [
+        f"{source} {size / sum(sizes):.1%} (its rows x {size / len(own):.3g})"
+        for source, size, own in zip(store.names, sizes, rows, strict=True)
+    ]
+    say(f"train: {counted(sum(sizes), 'row')} an epoch: {', '.join(shares)}")
+    return Split(name, store, mixed_rows(rows, sizes, seed))
 
 
 def tokenize_splits(builder: RowBuilder, sources: Sequence[SplitFiles]) -> dict[str, RowStore]:
-    stores = {files.name: _tokenize_into_cache(builder, files) for files in sources}
+    """The store of each, by its label."""
+    stores = {files.label: _tokenize_into_cache(builder, files) for files in sources}
     outdated = builder.align_splits(stores)
     for files in sources:
-        if files.name in outdated:
-            stores[files.name] = _tokenize_into_cache(builder, files)
+        if files.label in outdated:
+            stores[files.label] = _tokenize_into_cache(builder, files)
     return stores
 
 
@@ -117,7 +127,7 @@ def _tokenize_into_cache(builder: RowBuilder, files: SplitFiles) -> RowStore:
     key = {
         "files": [(file_digest(path), data_suffix(path)) for path in files.paths],
         "tokenizer": builder.tokenizer.fingerprint,
-        "settings": builder.settings.cache_key(),
+        "settings": builder.settings.for_source(files.source).cache_key(),
         "builder": [type(builder).__name__, builder.cache_key()],
         "examples": examples,
         "predict": files.predict,
@@ -135,19 +145,6 @@ def _tokenize_into_cache(builder: RowBuilder, files: SplitFiles) -> RowStore:
     return cached_rows(key, builder.columns, write)
 
 
-def choose_rows(count: int, name: str, settings: DataSettings, seed: int) -> np.ndarray:
-    rows = np.arange(count)
-    if settings.dev_fraction and name != "test":
-        if count < 2:
-            raise UserError("dev_fraction needs at least 2 rows, one to train on and one to hold out.")
-        dev_size = min(max(1, round(count * settings.dev_fraction)), count - 1)
-        # RandomState's stream is the one that NumPy keeps the same across versions, as a resumed run needs.
-        order = np.random.RandomState(seed % 2**32).permutation(count)
-        rows = np.sort(order[:dev_size] if name == "dev" else order[dev_size:])
-    most = settings.max_train_samples if name == "train" else settings.max_eval_samples
-    return rows[:most]
-
-
 def row_identity(content: object) -> bytes:
     """Eight bytes that are the same for rows of the same content, in whichever split."""
     return hashlib.blake2b(repr(content).encode(), digest_size=8).digest()
@@ -158,8 +155,8 @@ def report_split(builder: RowBuilder, files: SplitFiles, split: Split) -> None:
     used = len(split.rows)
     total = len(split.store)
     count = counted(total, "row") if used == total else f"{used:,} of {total:,} rows"
-    say(printable(f"{split.name}: {count} from {files.origin} ({facts['description']})"))
-    report_left_out(split.name, BadRows(**facts["bad"]), BadRows(**facts["untargeted"]))
+    say(printable(f"{files.label}: {count} from {files.origin} ({facts['description']})"))
+    report_left_out(files.label, BadRows(**facts["bad"]), BadRows(**facts["untargeted"]))
     for text in builder.notices(split):
         notice(text)
 
@@ -171,11 +168,11 @@ def report_left_out(name: str, bad: BadRows, untargeted: BadRows) -> None:
         notice(f"{name}: left out {counted(untargeted.count, 'row')} with no target:{untargeted.listing()}")
 
 
-def report_cuts(builder: RowBuilder, split: Split) -> None:
+def report_cuts(builder: RowBuilder, files: SplitFiles, split: Split) -> None:
     cuts = builder.describe_cuts(split)
     if cuts:
         limits = ", ".join(f"{key} {value}" for key, value in builder.limits.items())
-        notice(f"{split.name}: {cuts} ({limits})")
+        notice(f"{files.label}: {cuts} ({limits})")
 
 
 def report_overlap(splits: Mapping[str, Split]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.source_list import Source
 from paddle_trainers.data.io.records import BadRows
 from paddle_trainers.errors import UserError
 
@@ -41,6 +42,13 @@ class RowFile(Protocol[Row]):
 class SplitFiles:
     name: str
     paths: Sequence[Path]
+    source: Source | None = None
+    held_out: float = 0.0  # the share of the rows that is dev, where train and dev are the same files
+
+    @property
+    def label(self) -> str:
+        """The split, and in a mix the source."""
+        return f"{self.name} ({self.source.name})" if self.source and self.source.name else self.name
 
     @property
     def predict(self) -> bool:
@@ -59,7 +67,7 @@ class SplitReader(ABC, Generic[Row]):
 
     def __init__(self, files: SplitFiles, settings: DataSettings) -> None:
         self.files = files
-        self.settings = settings
+        self.settings = settings.for_source(files.source)
         self.on_row: Callable[[], object] = lambda: None
         self.bad = BadRows()
         self.untargeted = BadRows()

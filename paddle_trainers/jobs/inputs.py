@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import TypeVar
 
 from paddle_trainers.checkpoint.model_folders import tokenizer_folder
@@ -57,4 +58,5 @@ def on_every_rank(read: Callable[[], Result]) -> Result:
 def check_watched_metric(args: FinetuneArguments, metrics: Iterable[str]) -> None:
     """Before the model loads, rather than at the first evaluation. `metrics` are those that it will give."""
     if args.metric_for_best_model and args.do_eval:
-        selection.check_watched_metric(args.metric_for_best_model, [f"eval_{name}" for name in metrics])
+        prefixes = ["eval", *(f"eval_{source.name}" for source in args.sources() if source.name)]
+        selection.check_watched_metric(args.metric_for_best_model, map("_".join, product(prefixes, metrics)))

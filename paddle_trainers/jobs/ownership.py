@@ -20,7 +20,7 @@ from paddle_trainers.checkpoint.identity import model_identity
 from paddle_trainers.checkpoint.run_folder import CHOOSE_OR_OVERWRITE, Result, RunFolder
 from paddle_trainers.console import notice
 from paddle_trainers.data.batching.loaders import Dataset
-from paddle_trainers.data.io.splits import find_splits
+from paddle_trainers.data.io.splits import local_files
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs import scores
 from paddle_trainers.jobs.model_sources import model_sources
@@ -66,9 +66,8 @@ def _input_files(args: FinetuneArguments, config_file: Path | None) -> Iterator[
         yield "the config", config_file
     if args.chat_template and os.path.isfile(os.path.expanduser(args.chat_template)):
         yield "the chat template", Path(args.chat_template).expanduser()
-    for files in find_splits(args.dataset_name_or_path).values():
-        for path in files:
-            yield "the data", path
+    for path in local_files(args.dataset_name_or_path):
+        yield "the data", path
 
 
 def _written_names(args: FinetuneArguments) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -52,35 +52,67 @@ class _BatchResult(NamedTuple):
 
 
 @dataclass
-class _Tally:
-    """Takes the batches' results in the order of their rows. The first rank alone scores and writes records."""
+class _Sums:
+    """Of all the rows, or of one source's. The first rank alone scores records."""
 
     scorer: Scorer | None
-    record_stream: IO[str] | None
-    next_row: int = 0
     totals: Totals = field(default_factory=Totals)
-    predictions: list[np.ndarray] = field(default_factory=list)
-    labels: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, result: _BatchResult) -> None:
+        self.totals += result.totals
+        if self.scorer is not None and is_first_rank():
+            for record in result.records:
+                self.scorer.add(record)
+
+    def scores(self, task: Task) -> dict[str, float]:
+        scores = task.scores(replace(self.totals, objective=self.totals.nll))  # without label smoothing
+        return scores | on_first_rank(self.scorer.result) if self.scorer else scores
+
+
+class _Tally:
+    """Takes the batches' results in the order of their rows. The first rank alone writes records."""
+
+    def __init__(
+        self, make_scorer: Callable[[], Scorer | None], sources: Mapping[str, range], record_stream: IO[str] | None
+    ) -> None:
+        self.whole = _Sums(make_scorer())
+        self.by_source = {name: _Sums(make_scorer()) for name in sources}
+        self.sources = sources
+        self.record_stream = record_stream
+        self.next_row = 0
+        self.predictions: list[np.ndarray] = []
+        self.labels: list[np.ndarray] = []
 
     def add(self, result: _BatchResult) -> None:
         if result.rows.start < self.next_row:  # ranks that hold parts of one model all report its batch
             return
         self.next_row = result.rows.stop
-        self.totals += result.totals
+        self.whole.add(result)
+        source = next((name for name, rows in self.sources.items() if result.rows.start in rows), None)
+        if source is not None:
+            self.by_source[source].add(result)
         if result.predictions is not None:
             self.predictions.append(result.predictions)
         if result.labels is not None:
             self.labels.append(result.labels)
-        if self.scorer is None or self.record_stream is None:
+        if self.record_stream is None:
             return
         for record in result.records:
-            self.scorer.add(record)
-            self.record_stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+            sourced = record if source is None else {**record, "source": source}
+            self.record_stream.write(json.dumps(sourced, ensure_ascii=False) + "\n")
+
+    def scores(self, task: Task) -> dict[str, float]:
+        """Those of all rows, and then of each source that was reached, with its name in front."""
+        scores = self.whole.scores(task)
+        for source, sums in self.by_source.items():
+            if self.sources[source].start < self.next_row:
+                scores |= {f"{source}_{name}": value for name, value in sums.scores(task).items()}
+        return scores
 
     def check(self) -> None:
         if not self.next_row:
             raise UserError("The evaluation data has no rows. Give it some, or turn evaluation off.")
-        if not math.isfinite(self.totals.nll):
+        if not math.isfinite(self.whole.totals.nll):
             raise UserError("The evaluation's loss is not finite, so the weights are unusable. Lower learning_rate.")
 
 
@@ -89,15 +121,18 @@ def run_evaluation(
     task: Task, batches: EvaluationBatches, step: PredictionStep, request: EvaluationRequest
 ) -> EvalLoopOutput:
     """Every rank gets the same output."""
-    scorer = None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
-    record_file = request.outputs_dir / task.record_file_name(request.prefix) if scorer else None
+
+    def make_scorer() -> Scorer | None:
+        return None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
+
+    record_file = request.outputs_dir / task.record_file_name(request.prefix) if make_scorer() else None
     rounds = min(filter(None, [batches.rounds, request.max_rounds]), default=None)
     is_shared_work = task.args.world_size > task.args.dataset_world_size or bool(model_parallel_mode(task.args))
     with (
         _record_stream(record_file) as stream,
         progress(request.description, rounds, "batch", hidden=request.quiet) as bar,
     ):
-        tally = _Tally(scorer, stream)
+        tally = _Tally(make_scorer, batches.sources, stream)
         for rows, batch in islice(batches, request.max_rounds):
             work = partial(_evaluate_batch, task, batches.dataset, rows, batch, step, keep=request.keep_predictions)
             result = work() if is_shared_work else request.interruption.unless_signalled(work)
@@ -107,16 +142,14 @@ def run_evaluation(
             bar.update()
         tally.check()
 
-    scores = task.scores(replace(tally.totals, objective=tally.totals.nll))  # without label smoothing
-    if scorer:
-        scores |= on_first_rank(scorer.result)
+    prefix = f"{request.prefix}_"
+    metrics = {prefix + name: value for name, value in tally.scores(task).items()}
     predictions = _joined(tally.predictions, task.prediction_fill)
     labels = _joined(tally.labels, task.prediction_fill)
     if request.compute_metrics is not None and predictions is not None and labels is not None:
-        scores |= request.compute_metrics(EvalPrediction(predictions=predictions, label_ids=labels))
-    prefix = f"{request.prefix}_"
-    metrics = {prefix + name.removeprefix(prefix): value for name, value in scores.items()}
-    return EvalLoopOutput(predictions, labels, metrics, int(tally.totals.rows))
+        scores = request.compute_metrics(EvalPrediction(predictions=predictions, label_ids=labels))
+        metrics |= {prefix + name.removeprefix(prefix): value for name, value in scores.items()}
+    return EvalLoopOutput(predictions, labels, metrics, int(tally.whole.totals.rows))
 
 
 def _evaluate_batch(

@@ -344,3 +344,11 @@ def test_a_run_stored_in_format_1_resumes(tmp_path, monkeypatch):
     (tmp_path / "federation.json").write_text('{"format_version": 2}')
     with pytest.raises(UserError, match="newer paddle-trainers"):
         read_state(tmp_path)
+
+
+def test_a_client_may_mix_sources(settings, tmp_path):
+    first, *others = settings["clients"]
+    sources = [{"path": first["dataset_name_or_path"], "name": name, "weight": len(name)} for name in ("a", "bb")]
+    run = federate(settings, method="fedavg", rounds=1, clients=[{**first, "dataset_name_or_path": sources}, *others])
+    scores = results(run.output)["clients"][first["name"]]
+    assert scores["eval_a_loss"] == scores["eval_bb_loss"] == pytest.approx(scores["eval_loss"])

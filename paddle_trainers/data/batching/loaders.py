@@ -12,6 +12,7 @@ import numpy as np
 
 from paddle_trainers.console import say
 from paddle_trainers.data.batching.batches import Batch
+from paddle_trainers.data.batching.mixing import source_ranges
 from paddle_trainers.data.batching.plan import Plan, chunks
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -164,26 +165,35 @@ class EvaluationBatches:
     workers: int = 0
     always_feed: bool = False
 
+    @cached_property
+    def sources(self) -> dict[str, range]:
+        """The rows of each source of a mix. No batch has rows of two."""
+        return source_ranges(self.dataset)
+
     @property
     def rounds(self) -> int | None:
         if is_stream(self.dataset):
             return None
-        return math.ceil(len(cast(IndexedDataset, self.dataset)) / (self.batch_size * self.ranks))
+        return math.ceil(sum(math.ceil(len(rows) / self.batch_size) for rows in self._stretches()) / self.ranks)
 
     def __iter__(self) -> Iterator[tuple[range, dict[str, Any]]]:
         if is_stream(self.dataset):
-            dealt = self._deal(cast(StreamDataset, self.dataset))
+            dealt = self._deal(chunks(cast(StreamDataset, self.dataset), self.batch_size))
             return ((numbers, _collate(self.collate, rows)) for numbers, rows in dealt)
         dataset = cast(IndexedDataset, self.dataset)
-        to_report, to_load = tee(self._deal(range(len(dataset))))
+        to_report, to_load = tee(self._deal(rows for own in self._stretches() for rows in chunks(own, self.batch_size)))
         batches = _load_batches(dataset, self.collate, (rows for _, rows in to_load), self.workers)
         return zip((numbers for numbers, _ in to_report), batches, strict=True)
 
-    def _deal(self, rows: Iterable[T]) -> Iterator[tuple[range, list[T]]]:
+    def _stretches(self) -> list[range]:
+        return list(self.sources.values()) or [range(len(cast(IndexedDataset, self.dataset)))]
+
+    def _deal(self, all_batches: Iterable[list[T]]) -> Iterator[tuple[range, list[T]]]:
         """This rank's rows in each round, with their numbers."""
-        rounds = chunks(chunks(rows, self.batch_size), self.ranks)
-        for number, batches in enumerate(rounds):
-            start = (number * self.ranks + self.rank) * self.batch_size
+        rows_before = 0
+        for batches in chunks(all_batches, self.ranks):
+            start = rows_before + sum(map(len, batches[: self.rank]))
+            rows_before += sum(map(len, batches))
             if self.rank < len(batches):
                 yield range(start, start + len(batches[self.rank])), batches[self.rank]
             elif self.always_feed:

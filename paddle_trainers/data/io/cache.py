@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypedDict
 
 import numpy as np
 from filelock import FileLock
 
+from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import PARTIAL_SUFFIX, cache_folder, read_json_object, remove, staged, write_json
 
@@ -102,19 +104,41 @@ class RowWriter:
         return files
 
 
-class RowStore:
+class RowStore(ABC):
+    """Rows of named arrays. `facts` is what their builder found out about them."""
+
+    facts: dict[str, Any]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def row(self, column: str, index: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def column(self, name: str) -> np.ndarray:
+        """All rows' values, end to end."""
+
+    @abstractmethod
+    def lengths(self, column: str) -> np.ndarray: ...
+
+    @abstractmethod
+    def content_digest(self, columns: Iterable[str]) -> str: ...
+
+
+class CachedStore(RowStore):
     """Reads what RowWriter wrote. It pickles as its path, so loader workers share the pages."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         manifest = read_json_object(folder / "manifest.json")
-        self.facts: dict[str, Any] = manifest["facts"]
+        self.facts = manifest["facts"]
         self._rows: int = manifest["rows"]
         self._files: dict[str, StoredFile] = manifest["files"]
         self._arrays = {name: _mapped(folder / name, file) for name, file in self._files.items()}
 
-    def __reduce__(self) -> tuple[type["RowStore"], tuple[Path]]:
-        return RowStore, (self.folder,)
+    def __reduce__(self) -> tuple[type["CachedStore"], tuple[Path]]:
+        return CachedStore, (self.folder,)
 
     def __len__(self) -> int:
         return self._rows
@@ -124,7 +148,6 @@ class RowStore:
         return self._arrays[column][starts[index] : starts[index + 1]]
 
     def column(self, name: str) -> np.ndarray:
-        """All rows' values, end to end."""
         return self._arrays[name]
 
     def lengths(self, column: str) -> np.ndarray:
@@ -139,38 +162,43 @@ class RowStore:
 
 
 def _mapped(path: Path, file: StoredFile) -> np.ndarray:
-    if path.stat().st_size != file["bytes"]:
-        raise ValueError(f"{path} has changed")
     if not file["bytes"]:  # An empty file cannot be mapped.
         return np.empty(0, file["type"])
     return np.asarray(np.memmap(path, file["type"], "r"))
 
 
-def cached_rows(key: object, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> RowStore:
-    """The rows stored under `key`. If there are none, one process runs `build` while the others wait.
+def cached_rows(key: object, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> CachedStore:
+    """The rows stored under `key`. If there are none or they are damaged, one process runs `build` while others wait.
 
     `types` gives each column's `array` type code. What `build` returns is kept as the store's `facts`.
     """
     # With all the code of data/ in the key, no upgrade can be served rows that older rules made.
     code = [file_digest(file) for file in sorted(_DATA_PACKAGE.rglob("*.py"))]
     folder = cache_folder("data") / digest([FORMAT_VERSION, code, types, key])[:32]
-    store = _open_if_intact(folder)
-    if store is not None:
-        return store
-    try:
+    if _is_intact(folder):
+        return CachedStore(folder)
+    with writing_cache(folder.parent):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if _open_if_intact(folder) is None:  # Or else another process has built it meanwhile.
+            if not _is_intact(folder):  # Or else another process has built it meanwhile.
                 _write_store(folder, types, build)
+    return CachedStore(folder)
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UserError(
-            f"Cannot write the data cache {folder.parent}: {error.strerror}. Set PADDLE_TRAINERS_CACHE to a folder "
-            "that can be written."
+            f"Cannot write the data cache {folder}: {error.strerror}. Set PADDLE_TRAINERS_CACHE to a folder that can "
+            "be written."
         ) from error
-    return RowStore(folder)
 
 
 def _write_store(folder: Path, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> None:
+    if folder.exists():
+        notice(f"The cached rows in {folder} are damaged, so they are built again.")
     remove(folder)
     for leftover in list(folder.parent.glob(f".{folder.name}.*{PARTIAL_SUFFIX}")):
         remove(leftover)
@@ -179,12 +207,20 @@ def _write_store(folder: Path, types: Mapping[str, str], build: Callable[[RowWri
         writer = RowWriter(partial, types, open_files)
         facts = build(writer)
         manifest = {"format_version": FORMAT_VERSION, "rows": writer.rows, "files": writer.flush(), "facts": facts}
-        write_json(partial / "manifest.json", manifest)
+        write_json(partial / "manifest.json", {**manifest, "sha256": _seal(folder, manifest)})
 
 
-def _open_if_intact(folder: Path) -> RowStore | None:
+def _seal(folder: Path, manifest: Mapping[str, object]) -> str:
+    """A hash of the manifest as it reads back, and of the key that it was written for."""
+    return digest([folder.name, json.loads(json.dumps(manifest))])
+
+
+def _is_intact(folder: Path) -> bool:
+    """Whether every byte is as it was written."""
     try:
-        store = RowStore(folder)
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return store if len(store) else None
+        manifest = read_json_object(folder / "manifest.json")
+        if manifest.pop("sha256", None) != _seal(folder, manifest):
+            return False
+        return all(file_digest(folder / name) == file["sha256"] for name, file in manifest["files"].items())
+    except UserError:
+        return False

@@ -18,6 +18,8 @@ class TaskDataset:
     def __init__(self, split: TaskSplit, *choices: object) -> None:
         """`choices` are whatever else decides the items."""
         self.split = split
+        self.store = split.store
+        self.rows = split.rows
         self._choices = choices
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """From the data settings to each split's cached rows, for the tasks whose labels belong to a row."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,15 +10,17 @@ import numpy as np
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.batching.plan import chunks
 from paddle_trainers.data.build import COMMON_COLUMNS, RowBuilder, Split, build_splits, row_identity
-from paddle_trainers.data.io.cache import RowWriter
+from paddle_trainers.data.io.cache import RowStore, RowWriter
 from paddle_trainers.data.io.records import RowError, counted
 from paddle_trainers.data.labelled.reading import LabelledReader
 from paddle_trainers.data.labelled.records import Form, Label, TaskRow
 from paddle_trainers.data.labelled.tokenizing import RowTokenizer, TaskLayout, TokenSequence
 from paddle_trainers.data.reading import SplitFiles
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.errors import UserError
 
 _ROWS_AT_ONCE = 256
+_FORM_WORDS = {"text": "single texts", "pair": "pairs of texts", "group": "queries", "question": "questions"}
 
 
 class TaskSplit(Split):
@@ -81,6 +83,12 @@ class LabelledBuilder(RowBuilder[LabelledReader]):
                 except RowError as error:
                     reader.bad.add(where, error)
         return {"form": reader.form}
+
+    def check_mix(self, stores: Mapping[str, RowStore]) -> None:
+        origins = {store.facts["form"]: origin for origin, store in stores.items()}
+        if len(origins) > 1:
+            forms = " and ".join(f"{origin} has {_FORM_WORDS[form]}" for form, origin in origins.items())
+            raise UserError(f"The sources cannot be mixed: {forms}. Give them all the same fields.")
 
     def describe_cuts(self, split: Split) -> str:
         count = int(split.store.column("cut")[split.rows].sum())

@@ -1,11 +1,16 @@
 import pickle
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.io.cache import cached_rows
+from paddle_trainers.data.labelled.store import read_splits
+from paddle_trainers.data.labelled.tokenizing import TaskLayout
+from paddle_trainers.data.text.prepare import prepare
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from tests.data.support import byte_tokenizer, prepared, write_rows
@@ -68,6 +73,37 @@ def test_a_damaged_or_interrupted_entry_is_rebuilt():
     (folder / "values").write_bytes(b"1234")
     store = cached_rows("key", {"values": "f"}, build)
     assert (store.row("values", 0).tolist(), store.facts) == ([1.5, 2.5], {"fact": 1})
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_no_changed_byte_of_an_entry_is_ever_served(tmp_path, capsys, labelled):
+    rows = [{"text": "abc", "label": "x"}, {"text": "d", "label": "y"}] if labelled else ROWS
+    settings = DataSettings(str(write_rows(tmp_path / "a.json", rows)))
+
+    def entry():
+        if labelled:
+            return read_splits(settings, TaskLayout("classification", 9), byte_tokenizer(), ["dev"], 0)["dev"].store
+        return prepare(settings, byte_tokenizer(), ["dev"], seed=0, generation=False)["dev"].store
+
+    folder = entry().folder
+    whole = {path: path.read_bytes() for path in sorted(folder.iterdir())}
+    entry()
+    assert capsys.readouterr().err == ""
+    manifest = folder / "manifest.json"
+    damages = [(manifest, whole[manifest].replace(b'"rows": 2', b'"rows": 1'))]
+    damages += [(manifest, whole[manifest].replace(b'"count": 0', b'"count": 7')), (manifest, b"[]")]
+    rng = random.Random(0)
+    for path, content in whole.items():
+        if any(content):
+            at = rng.choice([at for at, byte in enumerate(content) if not chr(byte).isspace()])
+            damages.append((path, content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]))
+            damages.append((path, bytes(len(content))))
+    for path, content in damages:
+        assert content != whole[path]
+        path.write_bytes(content)
+        entry()
+        assert {path: path.read_bytes() for path in folder.iterdir()} == whole
+    assert "damaged, so they are built again" in capsys.readouterr().err
 
 
 def test_an_unusable_cache_folder_names_the_variable(tmp_path, monkeypatch):
