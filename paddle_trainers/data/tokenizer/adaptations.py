@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum
 from itertools import product
 
-from paddle_trainers.data.tokenizer.messages import Chat, Message, Tools, as_json
+from paddle_trainers.data.tokenizer.messages import Chat, Message, Tools, as_json, is_plain
 
 
 class Adaptation(Enum):
@@ -22,6 +22,9 @@ def candidates(chat: Chat, certain: Collection[Adaptation]) -> Iterator[tuple[Ch
 
     Those that are `certain` are in all of them, if the conversation has anything to which they apply.
     """
+    if not chat.tools and all(is_plain(message) for message in chat.messages):
+        yield chat, []
+        return
     possible = _possible(chat)
     choices = [[True] if each in certain else [False, True] for each in possible]
     for choice in sorted(product(*choices), key=sum):

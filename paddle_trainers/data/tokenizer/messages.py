@@ -34,6 +34,11 @@ def is_trained(message: Message) -> bool:
     return message["role"] == "assistant" and message.get("weight") != 0
 
 
+def is_plain(message: Message) -> bool:
+    """Whether it is a turn that every template can write."""
+    return message["role"] in ("user", "assistant") and "tool_calls" not in message
+
+
 def as_json(value: object, name: str = "tools") -> str:
     """`value` as a template's `tojson` writes it. `name` is the field that an error blames."""
     try:

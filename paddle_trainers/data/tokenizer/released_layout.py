@@ -6,7 +6,7 @@ from paddle_trainers.data.tokenizer.answers import shared_prefix_length, shared_
 from paddle_trainers.data.tokenizer.layout import Layout, Rendered
 from paddle_trainers.data.tokenizer.messages import Chat, Message, as_json, is_trained
 from paddle_trainers.data.tokenizer.thoughts import without_thought
-from paddle_trainers.data.tokenizer.turn_ends import TRIAL_TOOL, USER_TURN, SpecialTokens
+from paddle_trainers.data.tokenizer.turn_ends import TRIAL_FUNCTION, TRIAL_TOOL, USER_TURN, SpecialTokens
 from paddle_trainers.data.tokenizer.writer import MARK, MARKED_ANSWER
 
 
@@ -16,7 +16,7 @@ class ReleasedLayout(Layout):
     def __init__(self, source: str, tokens: SpecialTokens, date: str | None) -> None:
         super().__init__(source, tokens, date)
         self._added_end = "" if self.ends.added_to == "none" else tokens.eos
-        marked_tool = {"type": "function", "function": {**TRIAL_TOOL["function"], "name": MARK}}
+        marked_tool = {"type": "function", "function": {**TRIAL_FUNCTION, "name": MARK}}
         result = {"role": "tool", "content": MARK, "name": "f", "tool_call_id": "call00001"}
         trials = {
             Adaptation.SYSTEM: Chat([{"role": "system", "content": MARK}, USER_TURN]),

@@ -59,11 +59,12 @@ def serve() -> None:
     inherited, _ = resource.getrlimit(resource.RLIMIT_AS)
     if inherited == resource.RLIM_INFINITY or inherited > MAX_MEMORY:
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
-    function = None
+    function: Callable[[object], object]
     with suppress(EOFError):
         while True:
             new_function, items, seconds = pickle.load(sys.stdin.buffer)
-            function = new_function or function
+            if new_function is not None:
+                function = new_function
             signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
             for item in items:
                 pickle.dump(_attempt(function, item), sys.stdout.buffer)

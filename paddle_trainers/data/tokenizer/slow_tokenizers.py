@@ -39,7 +39,7 @@ def convert_tokenizer(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, 
 
 def _apply_model_file(backend: Tokenizer, vocabulary: Path) -> dict[str, bool]:
     """Adds the pieces that are never split. Returns the model's setting of the prefix space, if it is unusual."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]  # made at import
 
     model = ModelProto.FromString(vocabulary.read_bytes())
     for piece in model.pieces:

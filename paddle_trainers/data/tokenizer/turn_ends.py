@@ -12,7 +12,8 @@ from paddle_trainers.errors import UserError
 USER_TURN = {"role": "user", "content": "Hello"}
 _SYSTEM_TURN = {"role": "system", "content": "Help"}
 _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
-TRIAL_TOOL = {"type": "function", "function": {"name": "f", "description": "Test", "parameters": _NO_PARAMETERS}}
+TRIAL_FUNCTION = {"name": "f", "description": "Test", "parameters": _NO_PARAMETERS}
+TRIAL_TOOL = {"type": "function", "function": TRIAL_FUNCTION}
 
 
 class SpecialTokens(NamedTuple):
@@ -65,7 +66,8 @@ class TurnEnds:
     def once(self, chat: Chat) -> Chat:
         """The conversation with which the text gets one end to each answer, and no second BOS."""
         last = len(chat.messages) - 1
-        return chat.with_messages([self._once(turn, index, last) for index, turn in enumerate(chat.messages)])
+        messages = [self._once(turn, index, last) for index, turn in enumerate(chat.messages)]
+        return chat if messages == chat.messages else chat.with_messages(messages)
 
     def is_added(self, index: int, last: int) -> bool:
         """Whether we end the answer at `index`, where `last` is that of the last turn."""

@@ -8,7 +8,7 @@ from jinja2 import TemplateError
 
 from paddle_trainers.data.io.records import RowError
 from paddle_trainers.data.tokenizer.environment import JinjaTemplate
-from paddle_trainers.data.tokenizer.messages import Chat, Message, as_json
+from paddle_trainers.data.tokenizer.messages import Chat, Message, as_json, is_plain
 from paddle_trainers.data.tokenizer.thoughts import THOUGHT_FIELDS, thought_field, without_thought
 
 # Text that no template has of its own, so that it can be found in what a template writes.
@@ -44,7 +44,7 @@ class ChatWriter:
         conversation is written again with a mark on each of its parts.
         """
         text = self.write(chat, as_prompt=as_prompt)
-        if not chat.tools and all(_is_plainly_in(text, message) for message in chat.messages):
+        if not chat.tools and all(is_plain(turn) and turn["content"].strip() in text for turn in chat.messages):
             return text
         marks = _Marks()
         marked_text = self.write(marks.put_on(chat), as_prompt=as_prompt)
@@ -103,11 +103,6 @@ def holds(text: str, part: str) -> bool:
     if part in text or as_json(part)[1:-1] in text or json.dumps(part)[1:-1] in text:
         return True
     return "".join(part.split()) in "".join(text.split())
-
-
-def _is_plainly_in(text: str, message: Message) -> bool:
-    is_plain = message["role"] in ("user", "assistant") and "tool_calls" not in message
-    return is_plain and message["content"].strip() in text
 
 
 def _as_given(message: Message, chat: Chat) -> Message:
