@@ -47,7 +47,7 @@ class Layout:
         self._writer = ChatWriter(JinjaTemplate(source, date), tokens.by_role)
         self.ends = TurnEnds(self._writer, tokens)
         self._finder = AnswerFinder(self._writer, self.ends)
-        self._certain = set()
+        self._certain: set[Adaptation] = set()
         if "tools" not in self._writer.template.variables:
             self._certain.add(Adaptation.TOOLS)
         if "tool_calls" not in source or self.ends.added_to != "none":  # an end that we add must follow the calls

@@ -128,7 +128,8 @@ class _Sandbox:
                     raise result
                 results.append(result)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            status = process.wait()
+            process.communicate()  # which closes its input, so it ends if it has not
+            status = process.returncode
             if status == -signal.SIGPROF:
                 raise over_limit(f"{MAX_SECONDS:g} seconds to write one conversation") from None
             raise UserError(f"The chat template's process ended with status {status}. Check the template.") from None
