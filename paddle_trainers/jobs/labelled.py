@@ -1,6 +1,7 @@
 """The inputs of `task=classification`, `reranker`, `embedding` and `span_qa`."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from paddle_trainers.checkpoint.model_folders import config_of, saved_heads
 from paddle_trainers.console import say
-from paddle_trainers.data.batching.loaders import IndexedDataset
 from paddle_trainers.data.batching.sequences import TaskCollator
-from paddle_trainers.data.labelled.dataset import Groups, LabelledRows, Questions, ScoredPairs
+from paddle_trainers.data.labelled.dataset import Groups, LabelledRows, Questions, ScoredPairs, TaskDataset
 from paddle_trainers.data.labelled.labels import LabelReader
+from paddle_trainers.data.labelled.released import ReleasedTaskRows
 from paddle_trainers.data.labelled.store import TaskSplit, read_splits
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.adapters import with_adapters
@@ -48,6 +49,9 @@ def labelled_inputs(args: FinetuneArguments) -> JobInputs:
     head, is_own_head = choice.decide(splits, layout.pair_template)
 
     datasets = {name: _dataset(split, head, args) for name, split in splits.items()}
+    if "train" in datasets:
+        dataset_of = partial(_dataset, head=head, args=args)
+        datasets["train"].released = ReleasedTaskRows(args, layout, tokenizer, args.seed, dataset_of)
     first = next(iter(datasets.values()))
     if not args.do_train:  # the trainer tells the loss from the shape of its data
         datasets.setdefault("dev", first)
@@ -73,7 +77,7 @@ def _model_config(args: FinetuneArguments) -> dict[str, Any]:
     return config
 
 
-def _dataset(split: TaskSplit, head: HeadSpec, args: FinetuneArguments) -> IndexedDataset:
+def _dataset(split: TaskSplit, head: HeadSpec, args: FinetuneArguments) -> TaskDataset:
     """The split's rows in the head's terms."""
     is_trained = split.name == "train"
     if args.task == "classification":

@@ -14,6 +14,7 @@ from paddle_trainers.data.io.encodings import check_text, detect_encoding, open_
 from paddle_trainers.data.io.json_rows import is_json_lines, looks_like_json, read_json_document, read_json_lines
 from paddle_trainers.data.io.parquet import read_parquet
 from paddle_trainers.data.io.records import BadRows, ReadOptions, RowError, SourceRow, column_name, place
+from paddle_trainers.data.io.released_cells import with_turns_as_text
 from paddle_trainers.data.io.workbooks import read_workbook
 from paddle_trainers.errors import UserError
 
@@ -65,6 +66,8 @@ def read_records(
     known_names = {column_name(name) for name in known}
     problems = BadRows() if bad is None else bad
     source = _open(path, known_names, options or ReadOptions(), problems)
+    if options and options.as_released:
+        source.rows = with_turns_as_text(source.rows)
     if bad is None:
         source.rows = _then_refuse(source.rows, problems)
     return source
@@ -90,7 +93,7 @@ def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> Ro
     start = _first_bytes(path)
     for magic, kind in _BINARY.items():
         if start.startswith(magic):
-            return RowSource(kind, None, _read_binary(path, kind, known, options.sheet, bad))
+            return RowSource(kind, None, _read_binary(path, kind, known, options, bad))
     for magic, problem in _UNREADABLE.items():
         if start.startswith(magic):
             raise UserError(f"{path} is {problem}.")
@@ -150,13 +153,13 @@ def _is_prose(head: str, dialect: Dialect) -> bool:
     return f"{cells[0]}{dialect.delimiter} " in head and any(" " in cell.strip() for cell in cells)
 
 
-def _read_binary(path: Path, kind: str, known: set[str], sheet: str | None, bad: BadRows) -> Iterator[SourceRow]:
+def _read_binary(path: Path, kind: str, known: set[str], options: ReadOptions, bad: BadRows) -> Iterator[SourceRow]:
     with _open_seekable(path) as stream:
         try:
             if kind == "Parquet":
                 yield from read_parquet(path, stream, bad)
             else:
-                yield from read_workbook(path, stream, known, sheet, bad)
+                yield from read_workbook(path, stream, known, options, bad)
         except UserError:
             raise
         except Exception as error:  # Both libraries meet a damaged file with whatever their parser happens to raise.

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.sources import SourceSettings
 from paddle_trainers.console import printable
 from paddle_trainers.errors import UserError
@@ -26,10 +27,19 @@ class ReadOptions:
     format: str = "auto"
     encoding: str | None = None
     sheet: str | None = None
+    as_released: bool = False  # see released_cells.py
+
+
+class ReleasedSettings(DataSettings):
+    """Settings under which tables are read as release 0.1.0 read them."""
+
+    def cache_key(self) -> dict[str, object]:
+        return {**super().cache_key(), "as_released": True}
 
 
 def read_options(settings: SourceSettings) -> ReadOptions:
-    return ReadOptions(settings.data_format, settings.data_encoding, settings.data_sheet)
+    as_released = isinstance(settings, ReleasedSettings)
+    return ReadOptions(settings.data_format, settings.data_encoding, settings.data_sheet, as_released)
 
 
 class SourceRow(NamedTuple):

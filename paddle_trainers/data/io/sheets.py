@@ -10,6 +10,7 @@ from paddle_trainers.data.io.cells import CellError
 from paddle_trainers.data.io.date_formats import date_text
 from paddle_trainers.data.io.number_formats import number_text
 from paddle_trainers.data.io.records import MAX_ROW_CHARACTERS, place, too_long
+from paddle_trainers.data.io.released_cells import released_text
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
@@ -24,11 +25,11 @@ _BLOCK_BYTES = 2**20
 _LONGEST_MERGE_TAG = 64
 
 
-def sheet_rows(path: Path, sheet: "ReadOnlyWorksheet") -> Iterator[tuple[int, SheetRow]]:
+def sheet_rows(path: Path, sheet: "ReadOnlyWorksheet", as_released: bool = False) -> Iterator[tuple[int, SheetRow]]:
     """The rows that hold something, with their numbers. A cell that is merged over several rows is in each."""
-    merged_down_to = _merged_cells(sheet)
+    merged_down_to = {} if as_released else _merged_cells(sheet)
     spanning: dict[int, tuple[int, str]] = {}  # by column: a merged cell's last row, and its text
-    for number, row in _stored_rows(path, sheet):
+    for number, row in _stored_rows(path, sheet, as_released):
         for column, text in row.items():
             if (number, column) in merged_down_to:
                 spanning[column] = (merged_down_to[number, column], text)
@@ -36,7 +37,7 @@ def sheet_rows(path: Path, sheet: "ReadOnlyWorksheet") -> Iterator[tuple[int, Sh
         yield number, row | {column: text for column, (_, text) in spanning.items()}
 
 
-def _stored_rows(path: Path, sheet: "ReadOnlyWorksheet") -> Iterator[tuple[int, SheetRow]]:
+def _stored_rows(path: Path, sheet: "ReadOnlyWorksheet", as_released: bool) -> Iterator[tuple[int, SheetRow]]:
     """From the parser below `iter_rows`, which would make up every cell and row before the last one."""
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._reader import WorkSheetParser
@@ -56,7 +57,7 @@ def _stored_rows(path: Path, sheet: "ReadOnlyWorksheet") -> Iterator[tuple[int, 
             if sum(len(cell["value"]) for cell in filled if isinstance(cell["value"], str)) > MAX_ROW_CHARACTERS:
                 raise too_long(place(path, number, "row"))
             if filled:
-                yield number, {cell["column"]: _cell_text(ReadOnlyCell(sheet, **cell)) for cell in filled}
+                yield number, {cell["column"]: _cell_text(ReadOnlyCell(sheet, **cell), as_released) for cell in filled}
 
 
 def _merged_cells(sheet: "ReadOnlyWorksheet") -> dict[tuple[int, int], int]:
@@ -73,13 +74,15 @@ def _merged_cells(sheet: "ReadOnlyWorksheet") -> dict[tuple[int, int], int]:
     return last_rows
 
 
-def _cell_text(cell: "ReadOnlyCell") -> str:
+def _cell_text(cell: "ReadOnlyCell", as_released: bool) -> str:
     value = cell.value
     if isinstance(value, str):
         text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), value)
         return CellError(text) if cell.data_type == "e" else text.replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(value, bool):
         return str(value).upper()
+    if as_released:
+        return released_text(value, cell.number_format)
     if isinstance(value, int | float):
         return number_text(value, cell.number_format)
     if isinstance(value, datetime.datetime | datetime.time | datetime.timedelta):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from paddle_trainers.data.io.compression import ByteStream, check_expansion, check_repeats
 from paddle_trainers.data.io.headers import HEADER_SEARCH_ROWS, Header, find_header, name_cells
-from paddle_trainers.data.io.records import BadRows, SourceRow, quoted
+from paddle_trainers.data.io.records import BadRows, ReadOptions, SourceRow, quoted
 from paddle_trainers.data.io.sheets import SheetRow, sheet_rows
 from paddle_trainers.errors import UserError
 
@@ -28,11 +28,12 @@ class _Table(NamedTuple):
 
 
 def read_workbook(
-    path: Path, stream: ByteStream, known: Collection[str], title: str | None, bad: BadRows
+    path: Path, stream: ByteStream, known: Collection[str], options: ReadOptions, bad: BadRows
 ) -> Iterator[SourceRow]:
-    """The rows of the sheet with this title, or else of the one sheet that holds data."""
+    """The rows of the sheet that the options name, or else of the one sheet that holds data."""
     import openpyxl
 
+    title = options.sheet
     # openpyxl warns about styles and extensions, which do not bear on the values.
     warnings.filterwarnings("ignore", module=r"openpyxl\.")
     _check_archive(path, stream)
@@ -45,7 +46,7 @@ def read_workbook(
             titles = quoted(table.sheet.title for table in tables)
             raise UserError(f"{path} has data in several sheets: {titles}. Set data_sheet to the one to read.")
         for table in tables:
-            rows = _within_limits(path, _rows_below_header(path, table))
+            rows = _within_limits(path, _rows_below_header(path, table, options.as_released))
             yield from name_cells(path, table.header.cells, rows, "row", bad)
 
 
@@ -87,10 +88,10 @@ def _cells_up_to_last(row: SheetRow, columns: list[int]) -> list[str]:
     return [row.get(column, "") for column in columns if column <= last]
 
 
-def _rows_below_header(path: Path, table: _Table) -> Iterator[tuple[int, list[str]]]:
+def _rows_below_header(path: Path, table: _Table, as_released: bool) -> Iterator[tuple[int, list[str]]]:
     """A cell for each of the header's, and then any that lie further right."""
     last = table.columns[-1]
-    for number, row in islice(sheet_rows(path, table.sheet), table.header.index + 1, None):
+    for number, row in islice(sheet_rows(path, table.sheet, as_released), table.header.index + 1, None):
         cells = [row.get(column, "") for column in table.columns]
         yield number, cells + [text for column, text in row.items() if column > last]
 

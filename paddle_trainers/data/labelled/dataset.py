@@ -20,6 +20,7 @@ class TaskDataset:
         self.split = split
         self.store = split.store
         self.rows = split.rows
+        self.released: object = None  # a ReleasedTaskRows, which a checkpoint of release 0.1.0 is checked against
         self._choices = choices
 
     def __len__(self) -> int:
