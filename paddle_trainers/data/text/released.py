@@ -13,6 +13,7 @@ from pathlib import Path
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.build import RowBuilder, build_splits
 from paddle_trainers.data.io.cache import RowWriter
+from paddle_trainers.data.io.records import ReleasedSettings
 from paddle_trainers.data.reading import SplitFiles
 from paddle_trainers.data.text.builder import CausalLMBuilder, write_conversations
 from paddle_trainers.data.text.conversation_tokenizer import ConversationTokenizer, NeedsTemplate
@@ -49,7 +50,8 @@ class ReleasedRows:
             return False
 
     def _fingerprint(self, tokenizer: TextTokenizer, day: str | None) -> str:
-        settings = replace(self.settings, chat_template=None, chat_template_kwargs=None, chat_template_date=day)
+        settings = ReleasedSettings.copy_of(self.settings)
+        settings = replace(settings, chat_template=None, chat_template_kwargs=None, chat_template_date=day)
         builder: RowBuilder[ConversationReader]
         if self.is_seq2seq:
             builder = _ReleasedSeq2SeqBuilder(settings, tokenizer, self.positions)
