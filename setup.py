@@ -38,7 +38,7 @@ setup(
         "json5",
         "ml_dtypes",
         "numpy",
-        "openpyxl",
+        "openpyxl>=3.1,<3.2",  # data/io/sheets.py uses its row parser, which is private
         "psutil",
         "pydantic>=2",
         "regex",
