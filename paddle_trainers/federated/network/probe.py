@@ -1,5 +1,6 @@
 """Asks a SuperLink whether it is there, by the way that Flower's own requests take, which may be through a proxy."""
 
+import logging
 import ssl
 import time
 from email.utils import parsedate_to_datetime
@@ -17,6 +18,8 @@ _TIMEOUT = httpx.Timeout(60, connect=10)
 _MOST_AHEAD = 5
 _MOST_BEHIND = 305
 _DATE_LAG = 2  # the Date header is rounded down, and renewed once a second
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # or it narrates each request
 
 
 def is_up(run: RunSettings, server: Address) -> bool:

@@ -23,7 +23,8 @@ MESSAGE_TYPES = {
     "train": "train.fit",
     "evaluate": "evaluate",
 }
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25  # for each awaited reply, since each is a request that the SuperLink must answer
+_LONGEST_POLL_SECONDS = 5
 PULL_SECONDS = 0.25  # a reply that takes longer to arrive is taken by a later poll
 RETRY_SECONDS = 60
 _DAY_SECONDS = 86400
@@ -190,5 +191,5 @@ class FlowerTransport:
     def _wait(self, is_done: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not is_done() and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
+            time.sleep(min(POLL_SECONDS * max(len(self._awaited), 1), _LONGEST_POLL_SECONDS))
             self._poll()

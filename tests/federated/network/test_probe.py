@@ -77,9 +77,11 @@ def test_a_server_is_found_through_the_proxy(server, connect, monkeypatch):
     assert STARTS in said and said.count("502 Bad Gateway") == 1 and "hunter2" not in said
 
 
-def test_the_loopback_is_reached_without_the_proxy(server, connect, monkeypatch):
+def test_the_loopback_is_reached_quietly_and_without_the_proxy(server, connect, monkeypatch, caplog):
+    caplog.set_level("INFO")
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     assert STARTS in connect(server.address, "--insecure")
+    assert "/health" not in caplog.text
 
 
 def test_a_server_without_tls_is_named(server, connect):
