@@ -216,7 +216,7 @@ class BenchmarkCallback(TrainerCallback):
         }
         if not is_first_rank():
             return
-        for path in _record_paths(trainer.outputs_dir):
+        for path in _record_paths(trainer.outputs_folder):
             self.record = write_benchmark(
                 path,
                 steps=self.steps,

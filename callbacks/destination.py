@@ -1,5 +1,6 @@
 """A bucket or folder that files are copied to, through fsspec."""
 
+import glob
 import os
 import re
 import tempfile
@@ -17,9 +18,9 @@ import fsspec
 from paddle_trainers.console import notice, printable, progress
 from paddle_trainers.errors import UserError
 from paddle_trainers.redaction import redact
+from paddle_trainers.run_files import MANIFEST
 from paddle_trainers.storage import staged
 
-MANIFEST = "manifest.json"
 RETRY_WAITS_SECONDS = (1, 4, 15)
 
 
@@ -139,8 +140,16 @@ class Destination:
         except Exception:  # The stores' libraries share no base class for their errors.
             return None
 
-    def copy(self, folder: Path, names: Sequence[Path]) -> None:
-        """Copy files, named relative to `folder`.
+    def glob(self, pattern: str) -> list[str]:
+        """The names that match, as far as the destination is ours to list."""
+        try:
+            found = self._store.glob(f"{glob.escape(self._root)}/{pattern}")
+        except Exception:
+            return []
+        return [name.removeprefix(f"{self._root}/") for name in found]
+
+    def copy(self, folder: Path, names: Sequence[Path], outdated: Sequence[str] = ()) -> None:
+        """Copy files, named relative to `folder`, and delete the `outdated` ones that the destination has.
 
         A manifest vouches for its folder, so old manifests are deleted first and new ones go last, innermost first.
         """
@@ -149,9 +158,8 @@ class Destination:
         others = [name for name in names if name.name != MANIFEST]
         advice = f"The files in {printable(str(folder))} are kept. Once the cause is fixed, run the command again."
 
-        for name in reversed(manifests):
-            delete = partial(self._delete, name.as_posix())
-            _retry(delete, f"Cannot replace {name} in {self}", advice)
+        for old in [*(name.as_posix() for name in reversed(manifests)), *outdated]:
+            _retry(partial(self._delete, old), f"Cannot replace {old} in {self}", advice)
         with progress("upload", len(names), "file") as bar:
             for name in others + manifests:
                 put = partial(self._put, folder / name, name.as_posix())

@@ -13,6 +13,7 @@ from paddle_trainers.framework import paddle
 from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from paddlenlp.trainer.integrations import VisualDLCallback, WandbCallback, is_wandb_available
 
+from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.home import writable_home
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from visualdl import LogWriter
 
 _PACKAGES = {"visualdl": "visualdl", "tensorboard": "tensorboardX", "wandb": "wandb"}
-# Each secret setting, and the variable from which wandb reads the same.
-_SECRET_SETTINGS = {"wandb_api_key": "WANDB_API_KEY", "wandb_http_proxy": "WANDB_HTTPS_PROXY"}
 
 
 def prepare_reporters(args: TrainingArguments) -> None:
@@ -31,7 +30,7 @@ def prepare_reporters(args: TrainingArguments) -> None:
 
     Each reporter records all of `args`, and PaddleNLP's checkpoints hold a pickle of them.
     """
-    for name, variable in _SECRET_SETTINGS.items():
+    for name, variable in SECRET_KEYS.items():
         if getattr(args, name):
             os.environ[variable] = getattr(args, name)
             setattr(args, name, None)

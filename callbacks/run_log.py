@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, Tra
 
 from paddle_trainers.bench.records.outputs import read_json_lines
 from paddle_trainers.console import is_first_rank, say
+from paddle_trainers.run_files import LOG_FILE
 from paddle_trainers.storage import write_text, writing
 
 _TIMING_SUFFIXES = ("_runtime", "_samples_per_second", "_steps_per_second")
@@ -26,10 +27,14 @@ def scores_of(logs: Mapping[str, object]) -> dict[str, float]:
 class RunLog(TrainerCallback):
     """Appends a line to `path` for each log. A checkpoint stores `lines`, and a resumed run passes it to `keep`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, folder: Callable[[], Path]) -> None:
+        self._folder = folder
         self.lines = 0
         self._known: list[tuple[object, dict[str, float]]] = []  # steps and scores that are not logged again
+
+    @property
+    def path(self) -> Path:
+        return self._folder() / LOG_FILE
 
     def events(self) -> list[dict[str, float]]:
         return list(read_json_lines(self.path))

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import paddle_trainers.framework  # noqa: F401
@@ -10,10 +11,10 @@ import paddle_trainers.framework  # noqa: F401
 # isort: split
 from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from paddle_trainers.callbacks.destination import MANIFEST, Destination
+from paddle_trainers.callbacks.destination import Destination
 from paddle_trainers.console import is_first_rank, notice, printable, say
 from paddle_trainers.errors import UserError
-from paddle_trainers.run_files import EARLIER_PREFIX, IN_PROGRESS
+from paddle_trainers.run_files import EARLIER_PREFIX, IN_PROGRESS, MANIFEST, RESULT, SCORES
 
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
 _NOT_A_RESULT = re.compile(rf"checkpoint-\d+|{EARLIER_PREFIX}\d+|{IN_PROGRESS}")
@@ -51,6 +52,7 @@ class UploaderCallback(TrainerCallback):
         self._output_dir = Path(output_dir)
         self._checkpoints = checkpoints
         self.at_train_end = at_train_end
+        self.left_out: set[Path] = set()  # files in `output_dir`, resolved
         self._checked = False
         self._sent: set[tuple[Path, int]] = set()  # each checkpoint's folder, and when it was last changed
         local = self._destination.local_folder
@@ -68,7 +70,7 @@ class UploaderCallback(TrainerCallback):
         if not is_first_rank():
             return
         entries = [path for path in self._output_dir.glob("*") if not _NOT_A_RESULT.fullmatch(path.name)]
-        results = list(_visible_files(entries))
+        results = [path for path in _visible_files(entries) if path.resolve() not in self.left_out]
         if not results and not self._checkpoints_to_copy():
             raise UserError(
                 f"There is nothing to upload in {printable(str(self._output_dir))}. Give UploaderCallback the "
@@ -77,7 +79,15 @@ class UploaderCallback(TrainerCallback):
         self.check()
         self._upload_checkpoints()
         if results:
-            self._upload("the results", results)
+            self._upload("the results", results, self._outdated_results())
+
+    def _outdated_results(self) -> list[str]:
+        """What an earlier result left at the destination, which would not belong with this one."""
+        if not (self._output_dir / MANIFEST).exists() or self._destination.read(MANIFEST) is None:
+            return []
+        names = self._destination.glob("*")
+        of_a_run = [name for name in names if any(fnmatchcase(name, pattern) for pattern in RESULT + SCORES)]
+        return [name for name in of_a_run if not (self._output_dir / name).exists()]
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
@@ -112,6 +122,6 @@ class UploaderCallback(TrainerCallback):
                 self._upload(folder.name, list(_visible_files(folder.iterdir())))
             self._sent.add(version)
 
-    def _upload(self, what: str, files: list[Path]) -> None:
-        self._destination.copy(self._output_dir, [path.relative_to(self._output_dir) for path in files])
+    def _upload(self, what: str, files: list[Path], outdated: Sequence[str] = ()) -> None:
+        self._destination.copy(self._output_dir, [path.relative_to(self._output_dir) for path in files], outdated)
         say(f"Uploaded {what} to {self._destination}")

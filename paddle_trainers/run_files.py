@@ -4,6 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+MANIFEST = "manifest.json"
 LOG_FILE = "metrics.jsonl"
 RESULTS_FILE = "all_results.json"
 EVALUATIONS_FILE = "evaluations.json"
@@ -20,9 +21,9 @@ RECORDS = ("generated_output.json", "eval*_output.json", "test*_output.json", FU
 SCORES = (*RECORDS, RESULTS_FILE, EVALUATIONS_FILE, "report.html")
 # What a run says about its weights. The log comes last, since it is moved last.
 OUTPUTS = (*SCORES, BENCHMARK_FILE, LOG_FILE)
+WHOLE_MODEL = ("model*.safetensors*", "model_state*.pdparams*")
 WEIGHTS = (
-    "model*.safetensors*",
-    "model_state*.pdparams*",
+    *WHOLE_MODEL,
     "peft_model*.safetensors*",
     "lora_model_state*.pdparams",
     "adapter-*.safetensors",
@@ -30,9 +31,9 @@ WEIGHTS = (
     "head-*.safetensors",
 )
 SETTINGS = ("training_args.json", "training_args.bin")  # the second is PaddleNLP's
-# The weights, and what is saved with them.
+# The weights, and what is saved with them, in the order in which they arrive. They leave in the opposite one.
 RESULT = (
-    "manifest.json",
+    *SETTINGS,
     *WEIGHTS,
     MODEL_CONFIG_FILE,
     "lora_config.json",
@@ -40,7 +41,7 @@ RESULT = (
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
-    *SETTINGS,
+    MANIFEST,
 )
 
 _REPLACED_FOLDER = re.compile(rf"checkpoint-\d+|{IN_PROGRESS}")
@@ -53,9 +54,15 @@ def files_in(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 
+def order_of_arrival(path: Path) -> int:
+    """Of a result's file. Until the manifest is there, the settings and the weights show whose the others are."""
+    matches = (place for place, pattern in enumerate(RESULT) if fnmatchcase(path.name, pattern))
+    return next(matches, RESULT.index(MANIFEST) - 1)
+
+
 def is_run_folder(folder: Path) -> bool:
     """Whether one of our commands has written there. Each begins with the log."""
-    if (folder / "manifest.json").exists() and files_in(folder, SETTINGS):
+    if (folder / MANIFEST).exists() and files_in(folder, SETTINGS):
         return True
     if any(folder.glob("checkpoint-*/progress.json")):
         return True

@@ -1,6 +1,7 @@
 """Saves a run's checkpoints and its result, finds the checkpoint to resume, and restores the run from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -18,7 +19,7 @@ from paddle_trainers.checkpoint import contents, folder, manifest, split_weights
 from paddle_trainers.checkpoint.identity import as_json
 from paddle_trainers.checkpoint.manifest import PROGRESS_FILE, SETTINGS_FILE, STATE_FILE, FileEntries
 from paddle_trainers.checkpoint.released_data import DATA_RULES, identity_today
-from paddle_trainers.checkpoint.run_folder import RunFolder
+from paddle_trainers.checkpoint.run_folder import Claim, RunFolder
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode
 from paddle_trainers.console import is_first_rank, notice, say
 from paddle_trainers.data.batching.loaders import Dataset
@@ -27,6 +28,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.weights import GENERATION_CONFIG_FILE
 from paddle_trainers.parallel.ranks import on_first_rank, together
+from paddle_trainers.run_files import LOG_FILE
 from paddle_trainers.storage import read_json_object, write_json
 from paddle_trainers.totals import Totals
 
@@ -89,14 +91,23 @@ class Checkpointer:
 
     def __init__(self, trainer: CheckpointedTrainer) -> None:
         self.trainer = trainer
-        self.resumed: Path | None = None  # the checkpoint that the current training began from
-        self.replaces_result = False  # whether the folder's result stays until this training's takes its place
-        self._checked: Path | None = None
-        self._has_trained = False
+        self.claim = Claim(None)  # that of the present or last training
+        self.granted: Claim | None = None  # for the next one, by a command that has checked the folder itself
+        self._owns_folder = False  # whether this trainer has trained or saved there
 
     @property
     def output_dir(self) -> Path:
         return Path(self.trainer.args.output_dir)
+
+    @property
+    def outputs_folder(self) -> Path:
+        """Where the log, the timings and the records go: `output_dir`, unless that holds a result with its own."""
+        return self.output_dir / self.claim.subfolder
+
+    @property
+    def resumed(self) -> Path | None:
+        """The checkpoint that the training began from."""
+        return self.claim.resume
 
     @property
     def folder(self) -> RunFolder:
@@ -108,38 +119,42 @@ class Checkpointer:
 
     # Starting
 
-    def begin(self, asked: Resume) -> Path | None:
-        """Called as training begins. Returns the checkpoint to resume, if any."""
-        is_checked = asked is not None and asked is self._checked
-        self.resumed = self._checked if is_checked else self.find(asked)
-        self._checked = None
+    def begin(self, asked: Resume, *, is_benchmark: bool) -> None:
+        """Called as training begins. Leaves in the folder only what belongs with it."""
+        self.claim = self.granted or self._claim_from_python(self.find(asked), is_benchmark)
+        self.granted = None
         if self.resumed and self.by_paddlenlp:
             self._keep_last_step_rule(self.resumed)
         elif self.resumed:
             changes = self.setting_changes(self.resumed)
             if changes:
                 notice(f"Resuming with other settings: {'; '.join(changes)}.")
-        return self.resumed
+        on_first_rank(lambda: self.folder.make_way(self.claim))
+        self._owns_folder = not is_benchmark
 
-    def make_way(self) -> None:
-        """On the first rank, after `begin`: a later resume must not pick up a checkpoint that is left behind."""
-        base = self._base_folder()
-        is_base_here = base == self.output_dir.resolve()
-        if base is not None and not is_base_here and contents.needs_base(self.trainer.model):
+    def _claim_from_python(self, resume: Path | None, is_benchmark: bool) -> Claim:
+        """A program is refused nothing that a command would be, since its calls are orders. It loses nothing either."""
+        if is_benchmark:
+            return on_first_rank(lambda: self.folder.claim_for_benchmark(resume))
+        base = self._needed_base()
+        if base == self.output_dir.resolve():
+            return Claim.beside_result(resume) if on_first_rank(self.folder.has_result) else Claim(resume)
+        if base is not None:
             self.folder.protect("the base model", base)
-        overwrite = self.trainer.args.overwrite_output_dir
-        is_in_use = self.replaces_result or self._has_trained or is_base_here
-        keep_result = is_in_use or (not overwrite and self._repeats_result())
-        self.folder.make_way(self.resumed, keep_result=keep_result, overwrite=overwrite)
-        self._has_trained = True
+        source = getattr(self.trainer.model, "loaded_from", None)
+        is_loaded_from_here = source is not None and not self._owns_folder and self.folder.could_replace(source)
+        deletes = self.trainer.args.overwrite_output_dir and not is_loaded_from_here
+        keeps_result = self._owns_folder or (not deletes and on_first_rank(lambda: self._repeats_result(resume)))
+        return Claim(resume, keeps_result=keeps_result, deletes=deletes)
 
-    def _base_folder(self) -> Path | None:
+    def _needed_base(self) -> Path | None:
+        """The local folder of the model that the saved weights will add to, if there is one."""
         name = getattr(self.trainer.model, "base_name", None)
-        return Path(name) if name and Path(name).is_absolute() else None
+        return Path(name) if name and Path(name).is_absolute() and contents.needs_base(self.trainer.model) else None
 
-    def _repeats_result(self) -> bool:
+    def _repeats_result(self, resume: Path | None) -> bool:
         """Whether resuming leads to the folder's result once more."""
-        if self.resumed is None or not self.folder.has_checkpoint(self.resumed):
+        if resume is None or not self.folder.has_checkpoint(resume):
             return False
         result = self.folder.result()
         return result is not None and not manifest.setting_changes(result.settings, self.trainer.config())
@@ -158,10 +173,6 @@ class Checkpointer:
         uses_checkpoints = args.save_strategy.value != "no" or asked is True
         if args.world_size > 1 and uses_checkpoints and not self.by_paddlenlp:
             folder.require_shared(self.output_dir)
-        self._checked = self._find(asked)
-        return self._checked
-
-    def _find(self, asked: Resume) -> Path | None:
         if not asked:
             return None
         named = None if asked is True else Path(asked)
@@ -210,9 +221,28 @@ class Checkpointer:
 
     # Saving
 
-    def save_result(self, target: Path, *, with_outputs: bool) -> None:
-        if self._base_folder() == target.resolve() and contents.needs_base(self.trainer.model):
+    @contextmanager
+    def saving_result(self, target: Path) -> Iterator[bool]:
+        """Around the writing of final weights. Yields whether the outputs in progress are to move up with them."""
+        if self._needed_base() == target.resolve():
             raise UserError(f"Saving into {target} would replace the adapter's base model. Save into another folder.")
+        is_output_dir = target.resolve() == self.output_dir.resolve()
+        if not (is_output_dir and self._owns_folder):
+            on_first_rank(lambda: self._set_other_run_aside(RunFolder(target)))
+        with_outputs = is_output_dir and self.claim.replaces_result
+        yield with_outputs
+        self._owns_folder |= is_output_dir
+        if with_outputs:
+            self.claim = replace(self.claim, subfolder="")
+
+    def _set_other_run_aside(self, target: RunFolder) -> None:
+        """Its log and scores would not belong with these weights. Weights that are alone are simply replaced."""
+        log = target.path / LOG_FILE
+        if target.has_result() and log.exists():
+            target.make_way(Claim(None))
+            log.unlink()
+
+    def save_result(self, target: Path, *, with_outputs: bool) -> None:
         folder.publish_result(target, self._write_model, self._manifest_entries(), with_outputs=with_outputs)
 
     def save_checkpoint(self) -> None:

@@ -10,9 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from paddle_trainers.checkpoint.manifest import (
-    MANIFEST,
     OPTIMIZER_PREFIX,
-    SETTINGS_FILE,
     FileEntries,
     check_files,
     checkpoint_folder,
@@ -25,6 +23,7 @@ from paddle_trainers.console import is_first_rank
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.parallel.ranks import on_first_rank, together
+from paddle_trainers.run_files import order_of_arrival
 from paddle_trainers.storage import PARTIAL_SUFFIX, discard, hidden_beside, remove, sync_entry, writing
 
 # Writes this rank's files into the folder that it is given. It may return the entries of some of them.
@@ -126,33 +125,14 @@ def publish_checkpoint(target: Path, write: WriteFiles, facts: Mapping[str, Any]
         on_first_rank(rename)
 
 
-def _discard_paddlenlp_result(folder: Path) -> None:
-    """Its trainer lists no files, and saves training_args.bin with every model."""
-    if (folder / "training_args.bin").exists():
-        for pattern in ("model_state*.pdparams*", "model*.safetensors*", "training_args.bin"):
-            for path in folder.glob(pattern):
-                path.unlink()
-
-
-def discard_result(folder: Path, *, with_outputs: bool) -> None:
-    """`with_outputs`, the old weights' log and scores go too, and those in progress take their place."""
-    RunFolder(folder).discard_result()
-    if with_outputs:
-        RunFolder(folder).promote_outputs()
-
-
 def publish_result(folder: Path, write: WriteFiles, facts: Mapping[str, Any], *, with_outputs: bool = False) -> None:
-    """Final weights share their folder with other files, so the old manifest goes first and the new one comes last.
-
-    The settings come first: until the manifest is there, they show that the files beside them are a run's.
-    """
+    """Final weights share their folder with other files, so the old manifest goes first and the new one comes last."""
 
     def move_in() -> None:
-        discard_result(folder, with_outputs=with_outputs)
+        has_whole_model = any(partial.glob("model*.safetensors"))
+        RunFolder(folder).discard_result(with_outputs=with_outputs, also_paddlenlps=has_whole_model)
         with writing(folder):
-            if any(partial.glob("model*.safetensors")):
-                _discard_paddlenlp_result(folder)
-            for path in sorted(partial.iterdir(), key=lambda path: (path.name == MANIFEST, path.name != SETTINGS_FILE)):
+            for path in sorted(partial.iterdir(), key=order_of_arrival):
                 path.replace(folder / path.name)
             sync_entry(folder)
 

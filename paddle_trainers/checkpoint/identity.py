@@ -16,12 +16,12 @@ from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.checkpoint.adapters.identity import lora_identity
 from paddle_trainers.config.finetune import FinetuneSettings
+from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.data.batching.loaders import Dataset, is_stream
 from paddle_trainers.models.frozen.layers import quantization_of
 
-_SECRETS = ("wandb_api_key", "wandb_http_proxy")
 # What a model computes depends on these keys of its config, beyond its weights.
 _MODEL_CONFIG_KEYS = (
     "hidden_size",
@@ -52,7 +52,7 @@ def as_json(values: dict[str, object]) -> dict[str, object]:
 def stored_settings(args: TrainingArguments, settings: TrainerSettings) -> dict[str, object]:
     """The content of training_args.json. Stock arguments lack our keys, which `settings` then supplies."""
     ours = {name: getattr(settings, name) for name in keys_of(TrainerSettings)}
-    names = [field.name for field in fields(args) if field.name not in _SECRETS and hasattr(args, field.name)]
+    names = [field.name for field in fields(args) if field.name not in SECRET_KEYS and hasattr(args, field.name)]
     return as_json(ours | {name: getattr(args, name) for name in names})
 
 

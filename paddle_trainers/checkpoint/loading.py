@@ -96,12 +96,15 @@ def _load(name_or_path: str | os.PathLike[str], request: _Request) -> paddle.nn.
     folder, base_name = find_model(name_or_path, weights=request.pretrained)
     if base_name is not None:
         quantization = None if request.expand else request.quantization or recorded_quantization(folder)
-        return _add_adapters(_load(base_name, replace(request, pretrained=True, quantization=quantization)), folder)
+        model = _add_adapters(_load(base_name, replace(request, pretrained=True, quantization=quantization)), folder)
+        model.loaded_from = folder.resolve()
+        return model
 
     model = _load_whole_model(folder, request)
     # With `base_digest`, this is how a LoRA result and a resumed run find and recognise the weights they started from.
     name, _ = split_revision(name_or_path)
     model.base_name = str(folder.resolve()) if is_local(name) else name
+    model.loaded_from = folder.resolve()
     model.base_revision = commit_of(name_or_path)
     model.eval()
     return model

@@ -11,10 +11,10 @@ from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
+from paddle_trainers.run_files import MANIFEST
 from paddle_trainers.storage import read_json_object, write_json
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 SETTINGS_FILE = "training_args.json"
 PROGRESS_FILE = "progress.json"
 STATE_FILE = "trainer_state.json"
@@ -81,7 +81,10 @@ def verify(folder: Path, check: CheckFiles = check_files, *, optimizer: bool = T
 
 def check_weights(folder: Path) -> None:
     """Refuses a run's weights that have changed since they were saved. Its other files are the user's to edit."""
-    if not ((folder / MANIFEST).exists() and (folder / SETTINGS_FILE).exists()):
+    if not (folder / MANIFEST).exists():
+        return
+    is_ours = (folder / SETTINGS_FILE).exists() or b'"paddle_trainers_version"' in (folder / MANIFEST).read_bytes()
+    if not is_ours:
         return
     try:
         check_files(folder, weight_entries(folder))
@@ -194,7 +197,10 @@ def verify_checkpoint(folder: Path, check: CheckFiles = check_files) -> dict[str
 
 def setting_changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
     """Among the settings that may change on resuming. The run then differs from an unbroken one."""
-    keys = [key for key in keys_with(FinetuneSettings, Effect.CHANGES_TRAINING) if key in old and key in new]
+    names = list(keys_with(FinetuneSettings, Effect.CHANGES_TRAINING))
+    if new.get("load_best_model_at_end"):  # these then decide among which weights the best are chosen
+        names += ["evaluation_strategy", "eval_steps"]
+    keys = [key for key in names if key in old and key in new]
     return [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in keys if old[key] != new[key]]
 
 

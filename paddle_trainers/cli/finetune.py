@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from paddle_trainers.cli import options
 from paddle_trainers.cli.script_keys import name_idle_noise, without_script_keys
 from paddle_trainers.config.finetune import finetune_key_groups
+from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.errors import UserError
 
 if TYPE_CHECKING:
@@ -27,17 +28,25 @@ def main(argv: list[str]) -> int:
     if options.wants_help(argv):
         print(options.help_text(_USAGE, finetune_key_groups()))
         return 0 if argv else 2
-    args = parse(argv)
+    given = options.read_settings(argv)
+    args = _arguments(given)
 
-    from paddle_trainers.jobs.run import run
+    from paddle_trainers.jobs.run import ConfigFile, run
 
-    run(args, None if argv[0].startswith("--") else Path(argv[0]).expanduser())
+    config = None
+    if not argv[0].startswith("--"):
+        config = ConfigFile(Path(argv[0]).expanduser(), has_secrets=not given.keys().isdisjoint(SECRET_KEYS))
+    run(args, config)
     return 0
 
 
 def parse(argv: list[str]) -> "FinetuneArguments":
     """The arguments that a command line gives."""
-    given = without_script_keys(options.read_settings(argv))
+    return _arguments(options.read_settings(argv))
+
+
+def _arguments(given: dict[str, options.GivenValue]) -> "FinetuneArguments":
+    given = without_script_keys(given)
 
     from paddle_trainers.trainers.arguments import FinetuneArguments
 

@@ -65,15 +65,23 @@ class GenerationSettings(RuntimeSettings):
         "Sample from this many likeliest tokens: 1 is greedy, 0 is all. A row's sample depends on seed and its prompt "
         "alone.",
         check=at_least(0),
+        effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
     )
     top_p: float = key(
         1.0,
         "Of those, sample from the fewest that hold this much probability.",
         check=must_be("above 0 and at most 1", lambda share: 0 < share <= 1),
+        effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
     )
-    temperature: float = key(1.0, "Divides the logits before sampling.", check=above(0), tasks=LANGUAGE_MODEL_TASKS)
+    temperature: float = key(
+        1.0,
+        "Divides the logits before sampling.",
+        check=above(0),
+        effects=Effect.CHANGES_SCORES,
+        tasks=LANGUAGE_MODEL_TASKS,
+    )
 
     def check_together(self) -> None:
         check_min_new_tokens(self.min_new_tokens, self.tgt_length)

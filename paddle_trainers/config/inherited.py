@@ -18,6 +18,7 @@ INHERITED_KEYS = (
     Key("fp16_opt_level", check=one_of(("O0", "O1", "O2")), effects=Effect.CHANGES_TRAINING),
     Key("bf16", effects=Effect.CHANGES_TRAINING | Effect.CHANGES_SCORES),
     Key("fp16", effects=Effect.CHANGES_TRAINING | Effect.CHANGES_SCORES),
+    Key("max_evaluate_steps", effects=Effect.CHANGES_SCORES),
     Key("load_best_model_at_end", effects=Effect.CHANGES_TRAINING),
     Key("metric_for_best_model", effects=Effect.CHANGES_TRAINING),
     Key("greater_is_better", effects=Effect.CHANGES_TRAINING),
@@ -45,6 +46,8 @@ INHERITED_KEYS = (
     Key("lr_end", effects=Effect.CHANGES_TRAINING),
     Key("power", effects=Effect.CHANGES_TRAINING),
 )
+# Never stored or uploaded. Each with the variable of the environment that stands for it.
+SECRET_KEYS = {"wandb_api_key": "WANDB_API_KEY", "wandb_http_proxy": "WANDB_HTTPS_PROXY"}
 # The result is the same at any value.
 HARMLESS = (
     "eval_accumulation_steps",

@@ -13,6 +13,7 @@ from paddle_trainers.storage import read_json_object, write_json
 
 FORMAT_VERSION = 1
 STATE_FILE = "federation.json"
+LINE_FILE_FOLDERS = ("pred", "src", "tgt")
 SYNTHETIC = "synthetic"  # the folder of the synthetic set, and its file
 # A flat description of a run, as JSON: what must stay the same for a stored folder to be resumed.
 Identity = dict[str, Any]

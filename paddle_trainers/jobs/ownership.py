@@ -1,14 +1,13 @@
-"""Decides what a command may write into its `output_dir`, and into `upload_to`.
+"""Decides what a command may write into its `output_dir`.
 
 A folder belongs to one run. The same command again finds it finished, a longer one continues it from a checkpoint, and
 an evaluation of its weights adds scores. Any other command is refused, unless it sets `overwrite_output_dir`. Nothing
 lets a command replace what it reads.
 """
 
-import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 
 from paddle_trainers import run_files
@@ -17,15 +16,15 @@ from paddle_trainers.callbacks.destination import Destination
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.checkpointer import Progress
 from paddle_trainers.checkpoint.identity import model_identity
-from paddle_trainers.checkpoint.run_folder import CHOOSE_OR_OVERWRITE, Result, RunFolder
-from paddle_trainers.console import notice
+from paddle_trainers.checkpoint.run_folder import CHOOSE_OR_OVERWRITE, Claim, Result, RunFolder
+from paddle_trainers.console import is_first_rank, notice
 from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.data.io.splits import local_files
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs import scores
 from paddle_trainers.jobs.model_sources import model_sources
-from paddle_trainers.jobs.revision import recorded_settings
 from paddle_trainers.parallel.ranks import on_first_rank
+from paddle_trainers.storage import hidden_beside, remove
 from paddle_trainers.trainers import feeding
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
@@ -77,62 +76,78 @@ def _written_names(args: FinetuneArguments) -> tuple[str, ...]:
     return result + run_files.OUTPUTS
 
 
-def move_measurement_aside(args: FinetuneArguments) -> None:
-    """The gate runs a command again and again for its steps, of which a finished run would take none."""
+@contextmanager
+def sparing_finished_run(args: FinetuneArguments) -> Iterator[None]:
+    """The gate runs a command again and again for its steps, of which a finished run would take none.
+
+    Such a command trains in a hidden folder that is then removed. The gate gets its own copy of the timings.
+    """
     folder = RunFolder(Path(args.output_dir))
     is_measured = os.environ.get(RECORD_VARIABLE) and args.do_train and not args.benchmark
-    if is_measured and not args.overwrite_output_dir and on_first_rank(folder.has_result):
-        args.output_dir = str(folder.path / run_files.BENCHMARK_FOLDER)
-        args.overwrite_output_dir = True
-        args.upload_to = None
-        notice(f"{folder.path} holds a finished run, so this measurement is written to {args.output_dir}.")
+    if not (is_measured and not args.overwrite_output_dir and on_first_rank(folder.has_result)):
+        yield
+        return
+    notice(f"{folder.path} holds a finished run, so this one is only measured, and nothing of it is kept.")
+    scratch = on_first_rank(lambda: hidden_beside(folder.path / "measured"))
+    args.output_dir = str(scratch)
+    args.upload_to = None
+    try:
+        yield
+    finally:
+        if is_first_rank():
+            remove(scratch)
 
 
 # Once the trainer is built. Every rank calls these.
 
 
-@dataclass(frozen=True)
-class Training:
-    resume: Path | None
-
-
-def claim_for_training(trainer: BaseTrainer) -> Training | None:
+def claim_for_training(trainer: BaseTrainer) -> Claim | None:
     """None if the folder already holds the result of this very training."""
     args = trainer.args
     checkpointer = trainer.checkpointer
     folder = checkpointer.folder
     if args.benchmark:
-        return Training(checkpointer.find(args.resume_from_checkpoint))
-    is_protected = not args.overwrite_output_dir
-    result = on_first_rank(folder.result) if is_protected else None
-    if is_protected:
-        on_first_rank(lambda: _require_same_run(trainer, result))
+        resume = checkpointer.find(args.resume_from_checkpoint)
+        return on_first_rank(lambda: folder.claim_for_benchmark(resume))
 
-    named = checkpointer.find(args.resume_from_checkpoint) if args.resume_from_checkpoint else None
-    changes = on_first_rank(lambda: _changes_since(result, trainer, named)) if result else []
-    if result and not changes and on_first_rank(lambda: _is_whole(folder, result)):
+    result = on_first_rank(lambda: _result_of_same_run(trainer))
+    if not args.resume_from_checkpoint and on_first_rank(lambda: _is_finished(trainer, result, None)):
+        return None  # without reading any checkpoint, which may be large or gone
+    has_checkpoints = not args.overwrite_output_dir and bool(on_first_rank(folder.checkpoints))
+    resume = checkpointer.find(args.resume_from_checkpoint or has_checkpoints)
+    if args.resume_from_checkpoint and on_first_rank(lambda: _is_finished(trainer, result, resume)):
         return None
+    return on_first_rank(lambda: _claim(trainer, result, resume))
 
-    resume = named or checkpointer.find(is_protected and bool(on_first_rank(folder.checkpoints)))
-    if result and changes and not on_first_rank(lambda: _continues(result, trainer, resume)):
+
+def _claim(trainer: BaseTrainer, result: Result | None, resume: Path | None) -> Claim:
+    args = trainer.args
+    folder = trainer.checkpointer.folder
+    changes = _changes_since(result, trainer, resume if args.resume_from_checkpoint else None) if result else []
+    if result and changes and not _continues(result, trainer, resume):
         raise _another_run(folder, changes)
-    if is_protected and not (result or resume) and on_first_rank(folder.scored_splits):
+    if not (result or resume or args.overwrite_output_dir) and folder.scored_splits():
         raise UserError(f"{folder.path} holds the scores of another model. {CHOOSE_OR_OVERWRITE}")
     if resume:
-        on_first_rank(lambda: _require_steps_left(trainer, resume))
-    return Training(resume)
+        _require_steps_left(trainer, resume)
+    if result and (changes or trainer.checkpointer.by_paddlenlp):
+        return Claim.beside_result(resume)
+    # A result that is not whole is set aside, since it may have been edited on purpose.
+    return Claim(resume, deletes=args.overwrite_output_dir, clears_outputs=True)
 
 
 def _another_run(folder: RunFolder, changes: list[str]) -> UserError:
     return UserError(f"{folder.path} holds the result of another run: {'; '.join(changes)}. {CHOOSE_OR_OVERWRITE}")
 
 
-def _require_same_run(trainer: BaseTrainer, result: Result | None) -> None:
+def _result_of_same_run(trainer: BaseTrainer) -> Result | None:
+    """The folder's result, unless it is to be overwritten. One of other data or of another model is refused."""
     folder = trainer.checkpointer.folder
     if folder.is_federated():
-        raise _another_run(folder, ["it is a federation's"])
+        raise UserError(f"{folder.path} holds a federated run. Choose another output_dir.")
+    result = None if trainer.args.overwrite_output_dir else folder.result()
     if result is None:
-        return
+        return None
     if result.step is None:
         changes = manifest.differences(result.identity, trainer.identity())
     else:
@@ -141,6 +156,7 @@ def _require_same_run(trainer: BaseTrainer, result: Result | None) -> None:
         changes.append("its settings are not known")
     if changes:
         raise _another_run(folder, changes)
+    return result
 
 
 def _changes_since(result: Result, trainer: BaseTrainer, named: Path | None) -> list[str]:
@@ -152,13 +168,18 @@ def _changes_since(result: Result, trainer: BaseTrainer, named: Path | None) -> 
     return changes
 
 
-def _is_whole(folder: RunFolder, result: Result) -> bool:
-    if result.step is None:
+def _is_finished(trainer: BaseTrainer, result: Result | None, named: Path | None) -> bool:
+    if result is None or result.step is None or _changes_since(result, trainer, named):
         return False
+    folder = trainer.output_dir
+    weights = manifest.weight_entries(folder)
+    missing = {
+        name: entry for name, entry in manifest.read_manifest(folder)["files"].items() if not (folder / name).exists()
+    }
     try:
-        manifest.check_files(folder.path, manifest.weight_entries(folder.path))
+        manifest.check_files(folder, missing | weights)
     except manifest.Damaged as error:
-        notice(f"{error} This run makes its weights again.")
+        notice(f"{error} This run makes its result again.")
         return False
     return True
 
@@ -195,17 +216,16 @@ def _require_steps_left(trainer: BaseTrainer, checkpoint: Path) -> None:
         )
 
 
-def claim_for_scores(trainer: BaseTrainer, datasets: Mapping[str, Dataset | None]) -> None:
-    """For a command that takes no step. `datasets` are those of the splits that it scores."""
-    on_first_rank(lambda: _claim_for_scores(trainer, datasets))
+def make_way_for_scores(trainer: BaseTrainer, datasets: Mapping[str, Dataset | None]) -> None:
+    """On the first rank, for a command that takes no step. `datasets` are those of the splits that it scores.
 
-
-def _claim_for_scores(trainer: BaseTrainer, datasets: Mapping[str, Dataset | None]) -> None:
+    Scores that stand in its way are a reason to refuse it, and with `overwrite_output_dir` they are deleted.
+    """
     args = trainer.args
     folder = trainer.checkpointer.folder
     result = folder.result()
     if result is None:
-        _claim_for_model(trainer)
+        _make_way_for_model(trainer)
     elif not (args.do_train or _is_its_result(args, folder)):
         raise UserError(
             f"{folder.path} holds the weights of a run, and these would be another model's scores. Choose another "
@@ -228,7 +248,10 @@ def _claim_for_scores(trainer: BaseTrainer, datasets: Mapping[str, Dataset | Non
 def _how_to_replace_scores(args: FinetuneArguments) -> str:
     if not args.do_train:
         return "set overwrite_output_dir to replace them"
-    return f"to replace only those, add --do_train false --model_name_or_path {args.output_dir} --overwrite_output_dir"
+    starts = [name for name in ("lora_path", "fuse_adapters") if getattr(args, name)]
+    without = "".join(f"remove {name} and " for name in starts)
+    flags = f"--do_train false --model_name_or_path {args.output_dir} --overwrite_output_dir"
+    return f"to replace only those, {without}add {flags}"
 
 
 def _is_its_result(args: FinetuneArguments, folder: RunFolder) -> bool:
@@ -240,7 +263,7 @@ def _is_its_result(args: FinetuneArguments, folder: RunFolder) -> bool:
     return have_manifests and manifest.weight_entries(source) == manifest.weight_entries(folder.path)
 
 
-def _claim_for_model(trainer: BaseTrainer) -> None:
+def _make_way_for_model(trainer: BaseTrainer) -> None:
     """A folder without weights holds the scores of one model."""
     folder = trainer.checkpointer.folder
     if folder.checkpoints() or folder.is_federated():
@@ -249,7 +272,7 @@ def _claim_for_model(trainer: BaseTrainer) -> None:
         )
     model = {**model_identity(trainer.model), "quantization": None}  # which is a way to measure it
     recorded = scores.read_evaluations(folder.path).get("model")
-    changes = manifest.differences(recorded, model) if recorded else ["which one is not recorded"]
+    changes = manifest.differences(recorded, model) if recorded else []  # release 0.1.0 recorded none
     if changes and folder.scored_splits():
         if not trainer.args.overwrite_output_dir:
             raise UserError(
@@ -260,29 +283,3 @@ def _claim_for_model(trainer: BaseTrainer) -> None:
     if not trainer.run_log.path.exists():
         trainer.run_log.keep(0)
     scores.add_evaluations(folder.path, {"model": model})
-
-
-def check_destination(trainer: BaseTrainer) -> None:
-    """On the first rank. `upload_to` is this run's if the run has named it before, or if it holds no other model."""
-    args = trainer.args
-    is_replaced = args.overwrite_output_dir and args.do_train and not args.benchmark
-    if is_replaced or recorded_settings(args).get("upload_to") == args.upload_to:
-        return
-    destination = Destination(args.upload_to)
-    marks = (manifest.MANIFEST, run_files.MODEL_CONFIG_FILE)
-    mark = next((name for name in marks if destination.read(name) is not None), None)
-    if mark is None or destination.has_same_file(trainer.output_dir, Path(mark)):
-        return
-    if not (args.do_train and not args.benchmark and _holds_same_training(destination, trainer)):
-        raise UserError(f"{destination} holds another model, which the upload would replace. Choose another upload_to.")
-
-
-def _holds_same_training(destination: Destination, trainer: BaseTrainer) -> bool:
-    try:
-        identity = json.loads(destination.read(manifest.MANIFEST) or "")["run"]
-        settings = json.loads(destination.read(manifest.SETTINGS_FILE) or "")
-    except (ValueError, KeyError, TypeError):
-        return False
-    return not (
-        manifest.differences(identity, trainer.identity()) or manifest.setting_changes(settings, trainer.config())
-    )

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from paddle_trainers import run_files
 from paddle_trainers.bench.reports.report import write_run_report
 from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder
-from paddle_trainers.checkpoint.run_folder import RunFolder
+from paddle_trainers.checkpoint.run_folder import Claim, RunFolder
 from paddle_trainers.console import say
 from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs import ownership, scores
-from paddle_trainers.jobs.build import RECIPES, build_job
+from paddle_trainers.jobs import ownership, scores, uploads
+from paddle_trainers.jobs.build import RECIPES, FinetuneJob, build_job
 from paddle_trainers.jobs.memory.check import describe_run
 from paddle_trainers.jobs.revision import pin_revision
 from paddle_trainers.jobs.summary import print_records, print_scores
@@ -22,37 +23,48 @@ from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
 
 
-def run(args: FinetuneArguments, config_file: Path | None = None) -> None:
+class ConfigFile(NamedTuple):
+    path: Path
+    has_secrets: bool
+
+
+def run(args: FinetuneArguments, config: ConfigFile | None = None) -> None:
     process.use_threads(args.threads)
     _check_before_loading(args)
-    ownership.move_measurement_aside(args)
-    pin_revision(args)
-    ranks.on_first_rank(lambda: ownership.check_inputs(args, config_file))
-    if args.dry_run:
-        describe_run(args, RECIPES[args.task].inputs(args).datasets)
-        return
-    uploader = _make_uploader(args)
-    with folder.exclusive(Path(args.output_dir)):
-        job = build_job(args)
-        trainer = job.trainer
-        trainer.choose_path()  # which may still change a setting
-        if uploader:
-            ranks.on_first_rank(lambda: ownership.check_destination(trainer))
-            trainer.add_callback(uploader)
-        wanted = [("eval", args.do_eval, trainer.eval_dataset), ("test", args.do_predict, job.test_dataset)]
-        datasets = {split: dataset for split, is_wanted, dataset in wanted if is_wanted}
+    with ownership.sparing_finished_run(args):
+        pin_revision(args)
+        ranks.on_first_rank(lambda: ownership.check_inputs(args, config.path if config else None))
+        if args.dry_run:
+            describe_run(args, RECIPES[args.task].inputs(args).datasets)
+            return
+        uploader = uploads.make_uploader(args, config.path if config and config.has_secrets else None)
+        with folder.exclusive(Path(args.output_dir)):
+            _run_job(build_job(args), uploader)
 
-        training = ownership.claim_for_training(trainer) if args.do_train else None
-        if training:
-            _train(trainer, training.resume)
-        else:
-            ownership.claim_for_scores(trainer, datasets)
-            _take_up_result(trainer)
+
+def _run_job(job: FinetuneJob, uploader: UploaderCallback | None) -> None:
+    trainer = job.trainer
+    args = trainer.args
+    trainer.choose_path()  # which may still change a setting
+    if uploader:
+        ranks.on_first_rank(lambda: uploads.check_destination(trainer))
+        trainer.add_callback(uploader)
+    wanted = [("eval", args.do_eval, trainer.eval_dataset), ("test", args.do_predict, job.test_dataset)]
+    datasets = {split: dataset for split, is_wanted, dataset in wanted if is_wanted}
+
+    claim = ownership.claim_for_training(trainer) if args.do_train else None
+    if claim:
+        _train(trainer, claim)
+    else:
+        ranks.on_first_rank(lambda: ownership.make_way_for_scores(trainer, datasets))
+        _take_up_result(trainer)
+    ranks.on_first_rank(trainer.run_log.skip_repeats)
+    with scores.keeping_replaced(RunFolder(trainer.outputs_folder)):
         for split, dataset in datasets.items():
             _evaluate(trainer, split, dataset)
-        ranks.on_first_rank(lambda: _report(trainer, args))
-        if uploader:
-            uploader.upload_results()
+    ranks.on_first_rank(lambda: _report(trainer, args))
+    if uploader:
+        uploader.upload_results()
 
 
 def _check_before_loading(args: FinetuneArguments) -> None:
@@ -62,27 +74,12 @@ def _check_before_loading(args: FinetuneArguments) -> None:
         StepProfiler(args.profiler_options)
 
 
-def _make_uploader(args: FinetuneArguments) -> UploaderCallback | None:
-    if not args.upload_to:
-        return None
-    uploader = UploaderCallback(
-        args.upload_to, args.output_dir, checkpoints=args.upload_checkpoints, at_train_end=False
-    )
-    uploader.check()
-    return uploader
-
-
-def _train(trainer: BaseTrainer, resume: Path | None) -> None:
+def _train(trainer: BaseTrainer, claim: Claim) -> None:
     """A signal that comes too late for a checkpoint waits for the final weights."""
     args = trainer.args
-    run_folder = trainer.checkpointer.folder
-    keeps = run_folder.holds_work if args.benchmark else run_folder.has_result
-    if not ranks.on_first_rank(keeps):
-        ranks.on_first_rank(lambda: run_folder.discard_outputs(run_files.SCORES if resume else run_files.OUTPUTS))
-    elif not (args.benchmark or args.overwrite_output_dir):
-        trainer.write_outputs_in(trainer.output_dir / run_files.IN_PROGRESS)
+    trainer.checkpointer.granted = claim
     with trainer.interruption.listening():
-        results = dict(trainer.train(resume).metrics)
+        results = dict(trainer.train(claim.resume).metrics)
         if trainer.progress.best_step is not None:
             results["best_step"] = trainer.progress.best_step
         ranks.on_first_rank(lambda: _write_training_results(trainer, results))
@@ -94,8 +91,8 @@ def _write_training_results(trainer: BaseTrainer, results: Mapping[str, object])
     """Before the weights, so that no finished run lacks them. Only records of those weights stay."""
     is_current = trainer.metrics_at(trainer.state.global_step) is not None
     stale = (run_files.RESULTS_FILE, *(() if is_current else run_files.RECORDS))
-    RunFolder(trainer.outputs_dir).discard_outputs(stale)
-    scores.add_results(trainer.outputs_dir, {**results, **_metric_settings(trainer)})
+    RunFolder(trainer.outputs_folder).discard_outputs(stale)
+    scores.add_results(trainer.outputs_folder, {**results, **_metric_settings(trainer)})
 
 
 def _take_up_result(trainer: BaseTrainer) -> None:
@@ -109,7 +106,6 @@ def _take_up_result(trainer: BaseTrainer) -> None:
     if result and last_event:
         trainer.state.global_step = result.step or last_event[0].get("step", 0)
         trainer.state.epoch = last_event[0].get("epoch")
-    ranks.on_first_rank(trainer.run_log.skip_repeats)
 
 
 def _evaluate(trainer: BaseTrainer, split: str, dataset: Dataset | None) -> None:
@@ -117,8 +113,8 @@ def _evaluate(trainer: BaseTrainer, split: str, dataset: Dataset | None) -> None
     metrics = trainer.evaluate(dataset, metric_key_prefix=split) if known is None else known
 
     def write() -> None:
-        scores.add_evaluations(trainer.outputs_dir, {split: scores.describe_evaluation(trainer, dataset)})
-        scores.add_results(trainer.outputs_dir, {**metrics, **_metric_settings(trainer)})
+        scores.add_evaluations(trainer.outputs_folder, {split: scores.describe_evaluation(trainer, dataset)})
+        scores.add_results(trainer.outputs_folder, {**metrics, **_metric_settings(trainer)})
 
     ranks.on_first_rank(write)
 
@@ -130,10 +126,10 @@ def _metric_settings(trainer: BaseTrainer) -> dict[str, object]:
 
 def _report(trainer: BaseTrainer, args: FinetuneArguments) -> None:
     """Writes report.html, and prints the closing summary."""
-    write_run_report(trainer.outputs_dir)
+    write_run_report(trainer.outputs_folder)
     if args.benchmark:
         return
-    results = scores.read_results(trainer.outputs_dir)
+    results = scores.read_results(trainer.outputs_folder)
     events = trainer.run_log.events() if args.do_train else []
     at_start = next((event for event in events if event["step"] == 0), {})
     print_scores(before=at_start, dev=results if args.do_eval else {}, test=results if args.do_predict else {})

@@ -158,15 +158,15 @@ class LanguageModelTask(Task):
     def evaluate_batch(
         self, dataset: Dataset, row_numbers: Sequence[int], batch: Batch, step: PredictionStep, *, loss_only: bool
     ) -> tuple[Prediction, list[OutputRecord]]:
-        if not self.generates or self.args.prediction_loss_only:
+        if not self.generates:
             return step(batch, loss_only=loss_only), []
         stop_ids = getattr(dataset, "stop_ids", self.eos_ids)
         examples = self._examples(dataset, row_numbers, batch)
         if hasattr(dataset, "example"):
             batch = {**batch, PROMPTS: Prompts([example.prompt_ids for example in examples], stop_ids)}
-        prediction = step(batch, loss_only=False)
+        prediction = step(batch, loss_only=self.args.prediction_loss_only)
         tokenizer = self.context.tokenizer
-        if tokenizer is None:
+        if tokenizer is None or self.args.prediction_loss_only:
             return prediction, []
         records = []
         for example, ids in zip(examples, as_array(prediction[1]).tolist(), strict=True):

@@ -150,7 +150,7 @@ class AdapterTrainer(BaseTrainer):
         with watch_fusion(self.model) as watch:
             output = self._evaluate_heads(task, batches, request)
         record = {"format_version": 1, "fusions": _mean_attention(fuses, watch)}
-        ranks.on_first_rank(lambda: write_json(self.outputs_dir / FUSION_FILE, record))
+        ranks.on_first_rank(lambda: write_json(self.outputs_folder / FUSION_FILE, record))
         return output
 
     def _evaluate_heads(self, task: Task, batches: EvaluationBatches, request: EvaluationRequest) -> EvalLoopOutput:

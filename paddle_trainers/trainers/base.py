@@ -25,7 +25,6 @@ from paddlenlp.trainer import (
 )
 from paddlenlp.trainer.trainer_utils import EvalLoopOutput, TrainOutput
 
-from paddle_trainers import run_files
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.progress import TerminalProgress
 from paddle_trainers.callbacks.run_log import RunLog
@@ -34,6 +33,7 @@ from paddle_trainers.checkpoint import folder
 from paddle_trainers.checkpoint.checkpointer import Checkpointer, Progress, Resume
 from paddle_trainers.checkpoint.identity import model_identity, stored_settings, training_identity
 from paddle_trainers.checkpoint.manifest import STATE_FILE
+from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
@@ -136,7 +136,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.benchmark = events.find_benchmark(callbacks, self.settings.profiler_options)
         self.benchmark.attach(self)
         self.clock = self.benchmark.clock
-        self.run_log = RunLog(self.output_dir / run_files.LOG_FILE)
+        self.run_log = RunLog(lambda: self.outputs_folder)
         callbacks[:] = [
             events.OnEvent(on_train_begin=self._keep_made_up_evaluation),
             events.OnEvent(on_optimizer_end=lambda: self.steps.after_update()),  # part of the step, and timed with it
@@ -156,13 +156,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         return Path(self.args.output_dir)
 
     @property
-    def outputs_dir(self) -> Path:
-        """Where the log, the timings and the records go: `output_dir`, unless that holds a result with its own."""
-        return self.run_log.path.parent
-
-    def write_outputs_in(self, folder: Path) -> None:
-        self.run_log.path = folder / run_files.LOG_FILE
-        self.checkpointer.replaces_result = folder == self.output_dir / run_files.IN_PROGRESS
+    def outputs_folder(self) -> Path:
+        return self.checkpointer.outputs_folder
 
     @property
     def model_parallel(self) -> str | None:
@@ -205,7 +200,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def record_file(self, prefix: str) -> Path:
         """Where evaluation under that prefix writes each row's record."""
-        return self.outputs_dir / self.task.record_file_name(prefix)
+        return self.outputs_folder / self.task.record_file_name(prefix)
 
     def print_config(self, args: object = None, key: str = "") -> None:
         """The settings are in training_args.json and benchmark.json, so they are printed only when asked for."""
@@ -313,25 +308,21 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.choose_path()
         late_save = None if self.settings.benchmark else self.save_model  # for a signal that follows the last step
         with folder.exclusive(self.output_dir), self.interruption.listening(late_save):
-            resumed = self.checkpointer.begin(resume_from_checkpoint or self.args.resume_from_checkpoint)
+            asked = resume_from_checkpoint or self.args.resume_from_checkpoint
+            self.checkpointer.begin(asked, is_benchmark=self.settings.benchmark)
+            resumed = self.checkpointer.resumed
             self.progress = Progress.read(resumed) if resumed else self.fresh_progress()
-            self._take_folder(resumed)
+            ranks.on_first_rank(lambda: self._begin_log(resumed))
             self.last_evaluation = None
             self._saved_step = -1
             result = super().train(resumed and str(resumed), ignore_keys_for_eval)
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
 
-    def _take_folder(self, resumed: Path | None) -> None:
-        """Leaves in it only what belongs with this training, and begins the log. A benchmark goes beside a run."""
+    def _begin_log(self, resumed: Path | None) -> None:
         run_folder = self.checkpointer.folder
-        if not self.settings.benchmark:
-            ranks.on_first_rank(self.checkpointer.make_way)
-        elif ranks.on_first_rank(run_folder.holds_work):
-            self.write_outputs_in(self.output_dir / run_files.BENCHMARK_FOLDER)
-            notice(f"{self.output_dir} holds a run, so this benchmark is written to {self.outputs_dir}.")
         is_from_elsewhere = resumed is not None and not run_folder.has_checkpoint(resumed)
         lines = 0 if is_from_elsewhere else self.progress.log_lines
-        ranks.on_first_rank(lambda: self.run_log.keep(lines, run_folder.newest_log() if resumed else None))
+        self.run_log.keep(lines, run_folder.newest_log() if resumed else None)
 
     def fresh_progress(self) -> Progress:
         return Progress()
@@ -562,15 +553,12 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def save_model(self, output_dir: str | None = None, merge_tensor_parallel: bool = False) -> None:
         """Writes the weights, the tokenizer and the settings. Call it on every rank."""
         target = Path(output_dir or self.output_dir)
-        with_outputs = self.checkpointer.replaces_result and target == self.output_dir
-        with self.interruption.listening():
+        with self.interruption.listening(), self.checkpointer.saving_result(target) as with_outputs:
             if self.checkpointer.by_paddlenlp:
-                ranks.on_first_rank(lambda: folder.discard_result(target, with_outputs=with_outputs))
+                ranks.on_first_rank(lambda: RunFolder(target).discard_result(with_outputs=with_outputs))
                 super().save_model(output_dir, merge_tensor_parallel)
             else:
                 self.checkpointer.save_result(target, with_outputs=with_outputs)
-            if with_outputs:
-                self.write_outputs_in(target)
 
     def _save_step(self, model: paddle.nn.Layer, metrics: dict[str, float] | None) -> None:
         self._saved_step = self.state.global_step
@@ -632,7 +620,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             max_rounds=max_eval_iters if max_eval_iters and max_eval_iters > 0 else None,
             compute_metrics=self.compute_metrics,
             quiet=self.quiet,
-            outputs_dir=self.outputs_dir,
+            outputs_folder=self.outputs_folder,
             interruption=self.interruption,
         )
         return self.evaluate_task(self.task, dataloader, request)

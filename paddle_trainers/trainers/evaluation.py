@@ -37,7 +37,7 @@ class EvaluationRequest(NamedTuple):
     max_rounds: int | None  # a round is one batch on each rank
     compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None
     quiet: bool
-    outputs_dir: Path
+    outputs_folder: Path
     interruption: Interruption
 
 
@@ -125,7 +125,7 @@ def run_evaluation(
     def make_scorer() -> Scorer | None:
         return None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
 
-    record_file = request.outputs_dir / task.record_file_name(request.prefix) if make_scorer() else None
+    record_file = request.outputs_folder / task.record_file_name(request.prefix) if make_scorer() else None
     rounds = min(filter(None, [batches.rounds, request.max_rounds]), default=None)
     is_shared_work = task.args.world_size > task.args.dataset_world_size or bool(model_parallel_mode(task.args))
     with (

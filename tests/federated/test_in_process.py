@@ -336,6 +336,21 @@ def test_another_runs_folder_is_kept_unless_overwriting_is_asked_for(whole, sett
     assert not (output / "assign").exists()
 
 
+def test_a_federation_replaces_no_input_and_no_file_of_the_users(whole, settings, tmp_path):
+    copy = shutil.copytree(whole.output, tmp_path / "copy")
+    model = copy / "clients/paint/model"
+    with pytest.raises(UserError, match="would replace the model"):
+        federate(settings, output_dir=str(copy), model_name_or_path=str(model), overwrite_output_dir=True)
+    (tmp_path / "mine/src").mkdir(parents=True)
+    (tmp_path / "mine/src/paint.txt").write_text("mine")
+    with pytest.raises(UserError, match=r"paint\.txt is not from a run"):
+        federate(settings, output_dir=str(tmp_path / "mine"))
+    weights = model / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-64] + bytes(64))
+    with pytest.raises(UserError, match="does not match its checksum"):
+        load_model(model)
+
+
 def test_a_run_stored_in_format_1_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(SAMPLE, tmp_path / "sample"))
     assert main(["federate", "run.json"]) == 0

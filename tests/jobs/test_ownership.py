@@ -9,6 +9,8 @@ from paddle_trainers import FinetuneArguments, LlamaTrainer, load_model
 from paddle_trainers.bench.records.schema import RECORD_VARIABLE
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify, weight_entries
 from paddle_trainers.cli.main import main
+from paddle_trainers.config.generation import GenerationSettings
+from paddle_trainers.config.keys import Effect, keys_with, own_keys
 from paddle_trainers.errors import UserError
 from tests import tiny
 from tests.faults import assert_same_run, crash_at, stop_at
@@ -63,6 +65,8 @@ def without_timings(files):
         ({"learning_rate": 0.5}, "learning_rate was 0.003 and is now 0.5"),
         ({"load_best_model_at_end": True, "evaluation_strategy": "steps", "eval_steps": 2}, "load_best_model_at_end"),
         ({"num_beams": 2}, "num_beams was 1 and is now 2"),
+        ({"top_k": 50}, "top_k was 1 and is now 50"),
+        ({"max_evaluate_steps": 1}, "max_evaluate_steps was -1 and is now 1"),
         ({"do_train": False}, "another model's scores"),
         ({"do_train": False, "overwrite_output_dir": True}, "another model's scores"),
     ],
@@ -161,6 +165,39 @@ def test_version_1_of_the_record_of_evaluations_is_read_and_a_later_one_is_refus
     assert "num_beams was 1" in refusal(job, capsys, num_beams=2)
 
 
+def test_scores_that_change_for_a_reason_that_is_not_recorded_are_set_aside(job, run, tmp_path, capsys):
+    (run / "evaluations.json").unlink()
+    old = scores(run)
+    finetune(job, dataset_name_or_path=tiny.write_data(tmp_path / "data", dev=2))
+    assert scores(run / "earlier-1") == old != scores(run) and str(run / "earlier-1") in capsys.readouterr().err
+
+
+def test_every_key_of_generation_says_that_it_changes_scores():
+    declared = keys_with(GenerationSettings, Effect.SEARCH | Effect.CHANGES_SCORES)
+    assert set(declared) == {key.name for key in own_keys(GenerationSettings)}
+
+
+def test_the_loss_is_the_same_where_generation_is_asked_for_and_only_the_loss_is_kept(job, run, tmp_path):
+    own = {"do_train": False, "model_name_or_path": run, "output_dir": tmp_path / "loss"}
+    assert results(finetune(job, **own, prediction_loss_only=True))["eval_loss"] == results(run)["eval_loss"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda run: (run / "manifest.json").unlink(),
+        lambda run: (run / "manifest.json").write_text(""),
+        lambda run: (run / "config.json").unlink(),
+    ],
+)
+def test_a_result_that_is_not_whole_is_set_aside_and_made_again(job, run, change):
+    whole = weight_entries(run)
+    change(run)
+    (run / "model.safetensors").write_text("edited")
+    assert weight_entries(finetune(job)) == whole and verify(run)
+    assert (run / "earlier-1/model.safetensors").read_text() == "edited"
+
+
 def test_an_overwrite_leaves_nothing_of_the_old_run(job, run, tmp_path):
     (run / "eval_output.json").write_text("{}")
     (run / "notes.txt").write_text("mine")
@@ -249,6 +286,49 @@ def test_an_upload_does_not_replace_another_model(job, run, tmp_path, capsys):
     assert verify(copy)["step"] == 6
     finetune(job, status=2, upload_to=copy, output_dir=tmp_path / "second")
     assert "holds another model" in capsys.readouterr().err and verify(copy)["step"] == 6
+    finetune(job, upload_to=copy, lora=True, do_predict=False, overwrite_output_dir=True)
+    assert set(contents(copy)) == {name for name in contents(run) if "/" not in name}
+
+
+def test_uploaded_checkpoints_and_scores_have_one_owner_too(job, tmp_path, capsys):
+    job |= {"upload_to": tmp_path / "copy", "max_steps": 2}
+    other = {**job, "output_dir": tmp_path / "other", "learning_rate": 1e-4}
+
+    def assert_refused(command):
+        before = contents(command["upload_to"])
+        finetune(command, status=2)
+        assert "holds another model" in capsys.readouterr().err and contents(command["upload_to"]) == before
+
+    stop_at(1, job, upload_checkpoints=True)
+    assert_refused(other)
+    finetune(other, overwrite_output_dir=True)
+    assert_refused(job)
+    evaluation = {**job, "do_train": False, "do_eval": True, "upload_to": tmp_path / "scores"}
+    finetune(evaluation, output_dir=tmp_path / "first")
+    assert_refused({**evaluation, "output_dir": tmp_path / "second", "model_name_or_path": other["output_dir"]})
+
+
+def test_a_config_with_a_secret_stays_out_of_the_upload(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "")  # which the run sets
+    job["output_dir"].mkdir()
+    config = job["output_dir"] / "job.json"
+    config.write_text('{"max_steps": 1, "wandb_api_key": "planted-secret"}')
+    assert main(["finetune", str(config), *flags({**job, "upload_to": tmp_path / "copy"})]) == 0
+    assert verify(tmp_path / "copy") and not any(
+        b"planted-secret" in data for data in contents(tmp_path / "copy").values()
+    )
+
+
+def test_from_python_the_run_that_the_model_came_from_is_never_deleted(job, tmp_path):
+    run = finetune(job, lora=True, max_steps=1)
+    second = shutil.copytree(run, tmp_path / "second")
+    before = contents(run)
+    args = FinetuneArguments(output_dir=str(run), max_steps=1, report_to="none", overwrite_output_dir=True)
+    trainer = LlamaTrainer(model=load_model(run), args=args, train_dataset=[{"input_ids": [1, 5], "labels": [5, 2]}])
+    trainer.train()
+    trainer.save_model(str(second))
+    assert contents(run / "earlier-1") == contents(second / "earlier-1") == before
+    assert verify(second) and not (second / "metrics.jsonl").exists()
 
 
 def test_from_python_an_earlier_run_is_moved_aside_whole(run, tiny_llama, capsys):

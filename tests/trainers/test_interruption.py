@@ -1,8 +1,10 @@
 """Whatever ends a run, and whenever, its training is saved first."""
 
+import multiprocessing
 import os
 import pty
 import signal
+import subprocess
 import sys
 import time
 from unittest import mock
@@ -45,6 +47,24 @@ def test_a_run_that_loses_its_output_saves(job, monkeypatch, make_output, number
         patch.setattr(sys, "stderr", output)
         assert status_of(job) == status
     assert checkpoint_steps(job["output_dir"]) == [2]
+
+
+def test_a_signal_to_every_process_of_the_job_saves_though_it_has_loader_workers(job):
+    def signal_all():
+        workers = multiprocessing.active_children()
+        assert len(workers) >= 2
+        for worker in workers:
+            subprocess.run(["sh", "-c", f"kill -TERM {worker.pid}"], check=True)
+        time.sleep(0.5)
+        terminate()
+
+    with during_step(2, signal_all):
+        assert status_of(job, dataloader_num_workers=2) == 143
+    assert checkpoint_steps(job["output_dir"]) == [2]
+    for worker in multiprocessing.active_children():  # as Python does at its exit
+        worker.terminate()
+        worker.join(30)
+        assert not worker.is_alive()
 
 
 def test_under_nohup_a_hangup_does_nothing(job):

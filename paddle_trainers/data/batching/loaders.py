@@ -1,7 +1,10 @@
 """Feeds the trainer: collated micro-batches, a whole step at a time, and evaluation batches in file order."""
 
 import math
+import os
 import random
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -231,9 +234,26 @@ def _load_batches(
         return
     batches = list(batches)
     sampler = [[numbers] for numbers in batches if numbers]
-    loaded = iter(paddle.io.DataLoader(source, batch_sampler=sampler, collate_fn=_parcel, num_workers=workers))
+    loader = paddle.io.DataLoader(
+        source, batch_sampler=sampler, collate_fn=_parcel, num_workers=workers, worker_init_fn=_leave_signals_to_the_run
+    )
+    loaded = iter(loader)
     for numbers in batches:
         yield next(loaded)[1].batch if numbers else {}
+
+
+def _leave_signals_to_the_run(worker: int) -> None:
+    """A scheduler signals every process of a job, and a worker's death would fail the run before it has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+    def end_when_the_run_says() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    threading.Thread(target=end_when_the_run_says, daemon=True).start()
 
 
 @dataclass

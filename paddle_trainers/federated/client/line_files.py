@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from paddle_trainers.federated.stored import LINE_FILE_FOLDERS
 from paddle_trainers.storage import write_text
 
 _SOURCE_FIELDS = ("text", "text_a", "text_b", "question")
@@ -21,6 +22,6 @@ def write_line_files(records: Path, output_dir: Path, client: str) -> None:
     """Each run of white space, line breaks included, becomes one space."""
     with records.open(encoding="utf-8", newline="\n") as stream:
         rows = [_texts(json.loads(line)) for line in stream]
-    for kind in ("pred", "src", "tgt"):
+    for kind in LINE_FILE_FOLDERS:
         lines = [" ".join(row[kind].split()) + "\n" for row in rows]
         write_text(output_dir / kind / f"{client}.txt", "".join(lines))

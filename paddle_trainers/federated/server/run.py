@@ -6,7 +6,7 @@ from pathlib import Path
 
 from paddle_trainers import run_files
 from paddle_trainers.checkpoint import folder, manifest
-from paddle_trainers.checkpoint.run_folder import CHOOSE_OR_OVERWRITE, RunFolder
+from paddle_trainers.checkpoint.run_folder import CHOOSE_OR_OVERWRITE, Claim, RunFolder
 from paddle_trainers.config.federated import ASSIGN, TUNE, RunSettings
 from paddle_trainers.console import progress, say
 from paddle_trainers.errors import UserError
@@ -61,17 +61,22 @@ def _assign_folder(run: RunSettings) -> Path:
 def _check_inputs(federation: Federation) -> None:
     run = federation.run
     run_folder = RunFolder(Path(run.output_dir))
-    run_folder.protect("the model", model_folder(run.model_name_or_path, weights=False))
+    model = model_folder(run.model_name_or_path, weights=False)
+    run_folder.protect("the model", model)
+    for name in federation.clients:
+        RunFolder(run_folder.path / "clients" / name / "model").protect("the model", model)
     if not run.overwrite_output_dir:
-        run_folder.protect_users_files(run_files.OUTPUTS)
+        line_files = [f"{kind}/{name}.txt" for kind in stored.LINE_FILE_FOLDERS for name in federation.clients]
+        run_folder.protect_users_files(
+            run_files.OUTPUTS if run_folder.is_federated() else (*run_files.OUTPUTS, *line_files)
+        )
 
 
 def _clear_output_dir(run: RunSettings) -> None:
     run_folder = RunFolder(Path(run.output_dir))
     if run_folder.holds_work() and not run.overwrite_output_dir:
         raise UserError(f"{run_folder.path} holds the result of another run. {CHOOSE_OR_OVERWRITE}")
-    run_folder.make_way(None, keep_result=False, overwrite=True)
-    run_folder.discard_outputs()
+    run_folder.make_way(Claim(None, deletes=True, clears_outputs=True))
     for path in (run_folder.path / ASSIGN, run_folder.path / stored.SYNTHETIC):
         if stored.has_state(path):
             discard(path)
