@@ -1,5 +1,6 @@
 """Files to conversations: which shape a file's columns have, and what the rows of all shapes have in common."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from paddle_trainers.config.data import PLAIN_PROMPT, DataSettings
 from paddle_trainers.data.io.fields import as_references, as_text, is_blank
 from paddle_trainers.data.io.files import PLAIN_TEXT, read_records
-from paddle_trainers.data.io.records import BadRows, RowError, column_name, quoted, read_options
+from paddle_trainers.data.io.records import BadRows, RowError, column_name, counted, quoted, read_options
 from paddle_trainers.data.reading import SAMPLE_ROWS, SplitFiles, SplitReader
 from paddle_trainers.data.text import flags
 from paddle_trainers.data.text.conversation import Conversation, prompt_only
@@ -40,8 +41,11 @@ class ConversationReader(SplitReader[Conversation]):
 
     @property
     def notices(self) -> list[str]:
-        """After a pass: what the user should know of the files' columns."""
-        return list(dict.fromkeys(text for file in self._opened.values() for text in file.notices))
+        """After a pass: what the user should know of the files' columns and rows."""
+        files = self._opened.values()
+        notices = dict.fromkeys(text for file in files for text in file.notices)
+        remarks = sum((file.remarks for file in files), Counter[str]())
+        return [*notices, *(f"in {counted(rows, 'row')}, {text}" for text, rows in sorted(remarks.items()))]
 
 
 class ConversationFile:
@@ -51,6 +55,7 @@ class ConversationFile:
     """
 
     turn_flags: Mapping[str, bool] = flags.TURN_FLAGS
+    mark_columns: Sequence[str] = flags.MARK_COLUMNS
 
     def __init__(
         self, path: Path, settings: DataSettings, bad: BadRows, *, predict: bool = False, text_is_prompt: bool = False
@@ -70,11 +75,17 @@ class ConversationFile:
         self._columns = {name: self._column_of(name) for name in _all_fields()}
         self._columns |= self._stand_in_columns(samples)
         self.shape = self._detect_shape(path, list(samples))
+        self._marks = self._find_marks(samples)
         self.unused = self._unused_columns(samples)
         self.description = f"{self._records.description}, shape {self.shape.name}"
         if self.unused:
             self.description += f", unused columns {quoted(self.unused, 8)}"
-        self.notices = [] if self.shape is TEXT else unread_notices({name: samples[name] for name in self.unused})
+        self._unread = [] if self.shape is TEXT else unread_notices({name: samples[name] for name in self.unused})
+        self.remarks: Counter[str] = Counter()
+
+    @property
+    def notices(self) -> list[str]:
+        return self._unread + self._marks.notices
 
     def __iter__(self) -> Iterator[tuple[str, Conversation]]:
         for record in self._records:
@@ -92,16 +103,19 @@ class ConversationFile:
         return "" if name in self._mapped.values() else name
 
     def _stand_in_columns(self, samples: Samples) -> dict[str, str]:
-        """The columns of the fields that go by several names, which their values must bear out."""
-        free = {name: values for name, values in samples.items() if name not in self._mapped.values()}
-        found = {}
-        has_text_context = not any(isinstance(value, dict | list) for value in free.get("context", [{}]))
-        if "input" not in free and has_text_context:
-            found["input"] = "context"
-        marks = [name for name in flags.FLAG_COLUMNS if name in free and flags.holds_flags(free[name])]
-        if marks or "label" in samples:
-            found["label"] = marks[0] if marks else ""
-        return {name: column for name, column in found.items() if name not in self._mapped}
+        """Dolly's `context` is what Alpaca calls `input`. Beside Alpaca's own columns it may be anything."""
+        is_alpaca = any(name in samples or name in self._mapped for name in ("input", "output"))
+        if is_alpaca or self._columns["context"] != "context" or "context" not in samples:
+            return {}
+        holds_text = not any(type(value) in (dict, list) for value in samples["context"])
+        return {"input": "context"} if holds_text else {}
+
+    def _find_marks(self, samples: Samples) -> flags.MarkColumns:
+        is_turned_off = self._mapped.get("label") == ""
+        if is_turned_off or self.shape is TEXT:
+            return flags.MarkColumns([], samples)
+        names = [name for name in self.mark_columns if name not in self._mapped.values()]
+        return flags.MarkColumns(names, samples, chosen=self._columns["label"] if "label" in self._mapped else "")
 
     def _detect_shape(self, path: Path, present: Sequence[str]) -> TextShape:
         found = self._fitting_shapes(present)
@@ -146,7 +160,8 @@ class ConversationFile:
         return [shape for shape in candidates if not shape.secondary] or candidates
 
     def _unused_columns(self, samples: Samples) -> list[str]:
-        used = {self._columns[name] for name in self.shape.fields}
+        used = {self._columns[name] for name in self.shape.fields - {"label"}}
+        used.update(self._marks.used)
         context = self._columns["context"]
         if "context" in self.shape.optional and not any(isinstance(value, dict) for value in samples.get(context, ())):
             used.discard(context)
@@ -161,20 +176,15 @@ class ConversationFile:
         conversation = self.shape.convert(row)
         if conversation.text is not None:
             return prompt_only(conversation.text) if self._text_is_prompt else conversation
-        if "label" in self.shape.optional and self._columns["label"] and row.has("label"):
-            self._mark_answers(conversation.messages, row.get("label"))
-        return self._completed(conversation, self._extras(row))
-
-    def _mark_answers(self, messages: list[Message], marks: object) -> None:
-        column = self._columns["label"]
-        way_out = 'If that column means something else, set columns to {"label": ""}'
-        try:
-            flags.mark_answers(messages, marks, column)
-        except RowError as error:
-            raise RowError(f"{error}. {way_out}") from error
-        left_out = f"rows whose {column!r} is 0 or false have no answer to learn from. {way_out}"
-        if left_out not in self.notices and not flags.is_list(marks) and not any(map(is_trained, messages)):
-            self.notices.append(left_out)
+        messages = conversation.messages
+        self._marks.apply(values, messages, predict=self._predict)
+        if self._predict and messages:
+            messages[-1].pop("weight", None)  # Trained or not, the last answer is the reference, and no prompt's part.
+        if "is_system" in self.shape.optional and row.has("is_system"):
+            _apply_is_system(row, messages)
+        conversation = self._completed(conversation, self._extras(row))
+        self.remarks.update(row.remarks)
+        return conversation
 
     def _extras(self, row: RowFields) -> dict[str, object]:
         """The optional fields that the row fills. An object in `context` is PaddleNLP's place for a system text."""
@@ -234,6 +244,19 @@ def _sample_columns(path: Path, known_columns: Sequence[str], settings: DataSett
         unreadable.refuse()
         raise UserError(f"{path} has no rows.")
     return samples
+
+
+def _apply_is_system(row: RowFields, messages: list[Message]) -> None:
+    """With erniekit's `is_system`, the first prompt is the system text, and its answer only keeps the lists level."""
+    column = row.columns["is_system"]
+    if not flags.as_flag(row.get("is_system"), column) or messages[0]["role"] == "system":
+        return
+    if len(messages) <= 2:
+        raise RowError(f"field {column!r} makes the first prompt a system text, and no other prompt follows it")
+    system, filler = messages[:2]
+    if filler["content"].strip():
+        row.remarks.add(f"{column!r} makes the first prompt a system text, so the answer to it is left out")
+    messages[:2] = [{"role": "system", "content": system["content"]}]
 
 
 def _is_empty_answer(turn: Message) -> bool:

@@ -69,9 +69,10 @@ class _File(ConversationFile):
     """It read no mark but a turn's `weight`, and no `context` as an input."""
 
     turn_flags = {"weight": False}
+    mark_columns = ()
 
     def _stand_in_columns(self, samples: Samples) -> dict[str, str]:
-        return {"label": "", "chat_template_kwargs": ""}
+        return {"label": "", "is_system": "", "chat_template_kwargs": ""}
 
 
 class _Reader(ConversationReader):

@@ -4,12 +4,13 @@ To add a shape, write its converter and put it into SHAPES. reading.py does what
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from paddle_trainers.data.io.cells import SpelledTurns
 from paddle_trainers.data.io.fields import as_list, as_text, is_blank
 from paddle_trainers.data.io.records import RowError, kind_of
 from paddle_trainers.data.text.conversation import Conversation, from_rounds
-from paddle_trainers.data.text.turns import read_turns
+from paddle_trainers.data.text.turns import read_turns, role_of
 from paddle_trainers.data.tokenizer.messages import Message
 
 # Fields that reading.py adds to the conversation of any shape that lists them.
@@ -25,6 +26,8 @@ class RowFields:
     target_optional: bool
     predict: bool
     turn_flags: Mapping[str, bool]
+    remarks: set[str] = field(default_factory=set)
+    """What the row holds that is not read. Each follows "in 3 rows, " in a notice."""
 
     def get(self, name: str) -> object:
         return self.values.get(self.columns[name])
@@ -40,7 +43,7 @@ class RowFields:
         return "" if self.target_optional and not self.has(name) else self.text(name)
 
     def turns(self, value: object, name: str) -> list[Message]:
-        return read_turns(value, self.columns[name], self.turn_flags)
+        return read_turns(value, self.columns[name], self.turn_flags, self.remarks)
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ def _text(row: RowFields) -> Conversation:
 TEXT = TextShape("text", _text, ("text",), optional=())
 _WITH_INPUT = ("input", "history", *EXTRAS)
 SHAPES = [
-    TextShape("src/tgt", _src_tgt, ("src",), "tgt", optional=("context", *EXTRAS)),
+    TextShape("src/tgt", _src_tgt, ("src",), "tgt", optional=("context", "is_system", *EXTRAS)),
     TextShape("prompt/completion", _prompt_completion, ("prompt",), "completion"),
     TextShape("Alpaca", _alpaca, ("instruction",), "output", _WITH_INPUT, needs_separator=True),
     TextShape("Dolly", _dolly, ("instruction",), "response", _WITH_INPUT, needs_separator=True, secondary=True),
@@ -136,8 +139,7 @@ def _prompts_and_targets(row: RowFields, prompt_field: str, target_field: str) -
     """Two fields that hold two texts, two equally long lists of texts, or turns with roles."""
     source = row.columns[prompt_field]
     target = row.columns[target_field]
-    prompts = row.get(prompt_field)
-    targets = row.get(target_field)
+    prompts, targets = _turns_or_texts(row.get(prompt_field), row.get(target_field))
     if row.target_optional and is_blank(targets):
         targets = [""] if isinstance(prompts, list) else ""
     if isinstance(prompts, list) and isinstance(prompts[0], dict):
@@ -159,6 +161,15 @@ def _prompts_and_targets(row: RowFields, prompt_field: str, target_field: str) -
     if is_blank(prompt_texts[-1]):
         raise RowError(f"field {source!r} is empty")
     return from_rounds(zip(prompt_texts, target_texts, strict=True))
+
+
+def _turns_or_texts(prompt: object, target: object) -> tuple[object, object]:
+    """A cell that spells turns may be a text about them. They are the row's own only if they ask for an answer."""
+    if isinstance(prompt, SpelledTurns) and role_of(prompt[-1]) not in ("user", "tool"):
+        prompt = prompt.text
+    if isinstance(target, SpelledTurns) and not (isinstance(prompt, list) and role_of(target[0]) == "assistant"):
+        target = target.text
+    return prompt, target
 
 
 def _as_texts(value: object, name: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddle_trainers.data.io.fields import as_list, as_structure, as_text, is_blank
 from paddle_trainers.data.io.records import RowError, kind_of, named_fields, quoted
-from paddle_trainers.data.text.flags import TURN_FLAGS, is_marked_untrained
+from paddle_trainers.data.text.flags import TURN_FLAGS, is_marked_untrained, unread_marks
 from paddle_trainers.data.tokenizer.messages import Message, Tools, as_json
 from paddle_trainers.data.tokenizer.template_choice import GIVEN_VARIABLES
 from paddle_trainers.data.tokenizer.thoughts import THOUGHT_FIELDS
@@ -17,7 +17,7 @@ _ROLE_SPELLINGS = {
     "tool": ("tool", "observation", "function", "ipython"),
 }
 _ROLES = {spelling: role for role, spellings in _ROLE_SPELLINGS.items() for spelling in spellings}
-_PASSED_ON = ("name", "tool_call_id", *THOUGHT_FIELDS)
+_PASSED_ON = ("name", "tool_call_id")
 # The types of a content's parts, by what they hold.
 _PART_TYPES = {
     "text": ("text", "input_text", "output_text"),
@@ -27,8 +27,17 @@ _PART_TYPES = {
 _PART_KINDS = {spelling: kind for kind, spellings in _PART_TYPES.items() for spelling in spellings}
 
 
-def read_turns(value: object, name: str, flags: Mapping[str, bool] = TURN_FLAGS) -> list[Message]:
-    return [_read_turn(turn, f"{name}[{index}]", flags) for index, turn in enumerate(as_list(value, name))]
+def read_turns(value: object, name: str, flags: Mapping[str, bool], remarks: set[str]) -> list[Message]:
+    """Adds to `remarks` what the turns hold that is not read."""
+    turns = as_list(value, name)
+    return [_read_turn(turn, f"{name}[{index}]", flags, remarks) for index, turn in enumerate(turns)]
+
+
+def role_of(turn: object) -> str | None:
+    """None if it is no turn, or has a role that we do not know."""
+    if not isinstance(turn, dict):
+        return None
+    return _ROLES.get(str(turn.get("role", turn.get("from"))).strip().lower())
 
 
 def read_variables(value: object, name: str) -> dict[str, object]:
@@ -51,7 +60,7 @@ def read_tools(value: object, name: str) -> Tools:
     return [{"type": "function", "function": _function(tool, name)} for tool in tools]
 
 
-def _read_turn(value: object, name: str, flags: Mapping[str, bool]) -> Message:
+def _read_turn(value: object, name: str, flags: Mapping[str, bool], remarks: set[str]) -> Message:
     if not isinstance(value, dict):
         raise RowError(f"field {name!r} must be an object with a role and content, not {kind_of(value)}")
     turn = named_fields(value)
@@ -71,6 +80,11 @@ def _read_turn(value: object, name: str, flags: Mapping[str, bool]) -> Message:
     for key in _PASSED_ON:
         if not is_blank(turn.get(key)):
             message[key] = as_text(turn[key], f"{name}.{key}")
+    for key in THOUGHT_FIELDS:
+        if isinstance(turn.get(key), dict | list | bool) and turn[key]:  # such as a request's {"effort": "low"}
+            remarks.add(f"a turn's {key!r} is {kind_of(turn[key])} and no text, so it is not trained")
+        elif turn.get(key) and not is_blank(turn[key]):
+            message[key] = as_text(turn[key], f"{name}.{key}")
     if calls:
         message["tool_calls"] = calls
     says_something = bool(calls) or any(key in message for key in THOUGHT_FIELDS)
@@ -81,6 +95,8 @@ def _read_turn(value: object, name: str, flags: Mapping[str, bool]) -> Message:
         raise RowError(f"field {name!r} has tool calls, which only an assistant turn can make")
     if role == "assistant" and is_marked_untrained(turn, name, flags):
         message["weight"] = 0
+    elif role == "assistant":
+        remarks.update(unread_marks(turn))
     return message
 
 

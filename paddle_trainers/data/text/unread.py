@@ -6,7 +6,7 @@ from paddle_trainers.data.io.fields import is_blank
 from paddle_trainers.data.io.records import quoted
 
 _CONSEQUENCES = {
-    "the prompts lack them. Put their text into the prompt": (
+    "the prompts lack them. Put their text into the prompt, or in Alpaca's shape set columns to input=COLUMN": (
         "input",
         "context",
         "passage",
@@ -18,7 +18,6 @@ _CONSEQUENCES = {
     "the rows have no such system text. Name one in columns, as system=COLUMN": (
         "system_prompt",
         "system_message",
-        "is_system",
     ),
     "the answers lack that reasoning. Put it into the answer, between <think> and </think>": (
         "reasoning",
@@ -41,17 +40,8 @@ _CONSEQUENCES = {
         "audio",
         "audios",
     ),
-    "every answer counts the same. Only marks of 0 and 1, or true and false, are read": (
-        "weight",
-        "loss_weight",
-        "loss_scale",
-        "loss_mask",
-        "sample_weight",
-        "kto_tag",
-    ),
+    "every answer counts the same": ("sample_weight", "mask", "masked"),
 }
-# A `label` that is no mark is a topic or the like, unless it has one of these values.
-_VERDICTS = {"-1", "no", "bad", "wrong", "incorrect", "rejected", "undesirable"}
 
 
 def unread_notices(samples: Mapping[str, Sequence[object]]) -> list[str]:
@@ -62,6 +52,4 @@ def unread_notices(samples: Mapping[str, Sequence[object]]) -> list[str]:
         found = [name for name in filled if name in names]
         if found:
             notices.append(f"the values of {quoted(found)} are not read, so {consequence}")
-    if any(str(value).strip().lower() in _VERDICTS for value in samples.get("label", ())):
-        notices.append("the values of 'label' are not read, so every answer is trained. Mark them as true or false")
     return notices
