@@ -51,7 +51,7 @@ class TextBuilder(RowBuilder[ConversationReader]):
         notices = [f"{split.name}: {text}" for text in split.store.facts["notices"]]
         adaptations = split.store.facts["adaptations"]
         if adaptations:
-            notices.append(f"the chat template cannot write all of the data, so {'; '.join(adaptations)}")
+            notices.append(f"{split.name}: the chat template cannot write all of the data, so {'; '.join(adaptations)}")
         if not has_targets(split.store, split.rows):
             notices.append(f"{split.name}: not every row has a target, so it can be predicted but not scored")
         return notices
@@ -102,7 +102,7 @@ def write_conversations(
     has_chat = False
     has_text = False
     max_token_id = 0
-    adaptations: set[str] = set()
+    adaptations: Counter[str] = Counter()
     remarks: Counter[str] = Counter()
     for example, rows in row_tokenizer.encode(_rendered(reader, row_tokenizer)):
         has_chat |= example.rendered is not None
@@ -129,7 +129,7 @@ def write_conversations(
         "chat": has_chat,
         "text": has_text,
         "max_token_id": max_token_id,
-        "adaptations": sorted(adaptations),
+        "adaptations": [f"{text} ({counted(rows, 'row')})" for text, rows in sorted(adaptations.items())],
         "notices": reader.notices + [f"in {counted(rows, 'row')}, {text}" for text, rows in remarks.most_common(8)],
     }
 

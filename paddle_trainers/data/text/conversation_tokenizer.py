@@ -203,10 +203,11 @@ class ConversationTokenizer:
         template = self.settings.prompt_template
         if template == PLAIN_PROMPT:
             return messages
-        return [
-            {**turn, "content": template.replace(PLAIN_PROMPT, turn["content"])} if turn["role"] == "user" else turn
-            for turn in messages
-        ]
+
+        def wrapped(turn: Message) -> Message:
+            return {**turn, "content": template.replace(PLAIN_PROMPT, self.plain.without_bos(turn["content"]))}
+
+        return [wrapped(turn) if turn["role"] == "user" else turn for turn in messages]
 
     def _encode_batch(self, batch: Sequence[RenderedExample]) -> _EncodedBatch:
         texts = [example.conversation.text for example in batch if example.conversation.text is not None]

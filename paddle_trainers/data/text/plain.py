@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
-from paddle_trainers.data.tokenizer.turn_ends import without_end
+from paddle_trainers.data.tokenizer.turn_ends import without_end, without_start
 
 # A character for private use, which no tokenizer has learnt to merge with what follows it.
 _ANCHOR = "\ue000"
@@ -22,6 +22,7 @@ class PlainEncoder:
         return self.prompts([self.without_eos(text) for text in texts])
 
     def prompts(self, prompts: Sequence[str]) -> TokenRows:
+        prompts = [prompt.lstrip() if self.without_bos(prompt) != prompt else prompt for prompt in prompts]
         return [self._with_bos(ids) for ids in self._encode(prompts)]
 
     def targets(self, pairs: Sequence[tuple[str, str]]) -> TokenRows:
@@ -35,6 +36,10 @@ class PlainEncoder:
             whole[len(start) :] if whole[: len(start)] == start else self._continuation(target)
             for whole, start, target in zip(joined, self._encode(prompts), targets, strict=True)
         ]
+
+    def without_bos(self, text: str) -> str:
+        """The text less the BOS that the tokenizer gives it anyway."""
+        return without_start(text, self._bos)
 
     def without_eos(self, text: str) -> str:
         return without_end(text, self._eos)
@@ -55,6 +60,10 @@ class PlainEncoder:
     def _adds_space(self) -> bool:
         """Whether the tokenizer puts a space before each text, as SentencePiece does."""
         return self._continuation("a") != self.tokenizer.encode("a", special_tokens=False)
+
+    @cached_property
+    def _bos(self) -> str:
+        return "".join(map(self.tokenizer.backend.id_to_token, self.tokenizer.leading_ids))
 
     @cached_property
     def _eos(self) -> str:

@@ -89,4 +89,7 @@ def _encoded(row_tokenizer: ConversationTokenizer, examples: Iterable[RenderedEx
     for example, (row,) in row_tokenizer.encode(examples):
         if row.cuts & (Cut.PROMPT | Cut.TURNS):
             notice("a prompt is too long for src_length or max_length, and has lost its start")
+        if example.rendered and not example.answered:
+            for remark in example.rendered.remarks:
+                notice(remark)
         yield row_tokenizer.for_generation(example, row)

@@ -83,6 +83,9 @@ class _Reader(ConversationReader):
 class _Encoder(PlainEncoder):
     """It tokenised each text by itself, whatever special tokens that had."""
 
+    def without_bos(self, text: str) -> str:
+        return text
+
     def texts(self, texts: Sequence[str]) -> TokenRows:
         return self.tokenizer.encode_many(texts)
 

@@ -9,6 +9,8 @@ from paddle_trainers.data.tokenizer.thoughts import OPEN, opens_thought
 from paddle_trainers.data.tokenizer.turn_ends import TurnEnds, working_trial
 from paddle_trainers.data.tokenizer.writer import MARK, MARKED_ANSWER, ChatWriter
 
+_CALL_MARK = MARK.swapcase()  # since the words beside a call may be MARK
+
 
 class Answer(NamedTuple):
     start: int
@@ -36,7 +38,9 @@ class AnswerFinder:
         if "tool_calls" in message:
             if start is None:
                 start = self._start_of_calls(text, chat, index)
-            return Answer(start, self._end_of_calls(chat, index), prompt)
+            end = self.end_of_calls(chat, index)
+            is_ended_by_next_turn = self._ends.added_to == "last" and index < len(chat.messages) - 1
+            return Answer(start, self.after_end_token(text, end) if is_ended_by_next_turn else end, prompt)
 
         if start is not None and text.startswith(message["content"] + self._ends.before + self._ends.token, start):
             content_end = start + len(message["content"])  # The usual case, which needs no mark.
@@ -75,16 +79,18 @@ class AnswerFinder:
         marked = chat.with_messages([*messages[:index], MARKED_ANSWER, *messages[next_round:]])
         return _where_it_differs(text, self._writer.write(marked).partition(MARK)[0])
 
-    def _end_of_calls(self, chat: Chat, index: int) -> int:
+    def end_of_calls(self, chat: Chat, index: int) -> int:
         """What follows the last call's name belongs to its turn if it also does when the conversation stops there."""
         message = chat.messages[index]
         *earlier, last = message["tool_calls"]
-        last = {**last, "function": {**last["function"], "name": last["function"]["name"] + MARK}}
+        last = {**last, "function": {**last["function"], "name": last["function"]["name"] + _CALL_MARK}}
         up_to_calls = [*chat.messages[:index], {**message, "tool_calls": [*earlier, last]}]
         whole = self._writer.write(chat.with_messages(up_to_calls + chat.messages[index + 1 :]))
-        before, _, after = whole.partition(MARK)
-        alone = self._writer.write(chat.with_messages(up_to_calls)).partition(MARK)[2]
-        closing = alone[: shared_prefix_length(after, alone)].replace(MARK, "")
+        before, _, after = whole.partition(_CALL_MARK)
+        alone = self._writer.write(chat.with_messages(up_to_calls)).partition(_CALL_MARK)[2]
+        closing = alone[: shared_prefix_length(after, alone)].replace(_CALL_MARK, "")
+        if self._ends.added_to != "none":  # so the closing has no end token
+            return len(before) + len(closing.rstrip() if self._ends.added_to == "all" else closing)
 
         tokens = list(self._ends.added_token.finditer(closing))
         own_ends = [token for token in tokens if token[0] == self._ends.token]

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from paddle_trainers.data.io.records import RowError
 from paddle_trainers.data.tokenizer.messages import Chat, Message
+from paddle_trainers.data.tokenizer.thoughts import CLOSE, OPEN
 from paddle_trainers.data.tokenizer.writer import MARK, MARKED_ANSWER, ChatWriter
 from paddle_trainers.errors import UserError
 
 USER_TURN = {"role": "user", "content": "Hello"}
 _SYSTEM_TURN = {"role": "system", "content": "Help"}
+_RESULT_TURN = {"role": "tool", "content": "Done"}
 _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 TRIAL_FUNCTION = {"name": "f", "description": "Test", "parameters": _NO_PARAMETERS}
 TRIAL_TOOL = {"type": "function", "function": TRIAL_FUNCTION}
@@ -34,6 +36,7 @@ class TurnEnds:
     """An answer ends with the first added token that the template writes after it. If it writes none, we add one.
 
     `before` is the template's text between the two. `added_to` is the answers that we end: "none", "last" or "all".
+    `after_calls` is the token that we add where an answer ends with tool calls.
     """
 
     def __init__(self, writer: ChatWriter, tokens: SpecialTokens) -> None:
@@ -41,7 +44,10 @@ class TurnEnds:
         trial, text = working_trial(writer)
         before_answer, _, after_answer = text.partition(MARK)
         bos = tokens.by_role.get("bos_token", "")
-        self._written_bos = bos if before_answer.startswith(bos) else ""
+        opens_only_the_text = before_answer.startswith(bos) and before_answer.count(bos) == 1  # and not every turn
+        self._written_bos = bos if opens_only_the_text else ""
+        self._turn_tokens = tuple(set(self.added_token.findall(before_answer)) - {self._written_bos, OPEN, CLOSE})
+        self._answer_heading = before_answer.partition(USER_TURN["content"])[2].strip()
         self.before = ""
 
         found = self.added_token.search(after_answer)
@@ -49,15 +55,17 @@ class TurnEnds:
             self.token = found[0]
             self.before = after_answer[: found.start()]
             self.added_to = "none"
+            self.after_calls = ""
         else:
-            between_turns = self._stop_between_turns(writer, trial, tokens)
+            between_turns = self._stop_before(USER_TURN, writer, trial, tokens)
             self.token = between_turns or tokens.eos
             self.added_to = "last" if between_turns else "all"
+            self.after_calls = self._stop_before(_RESULT_TURN, writer, trial, tokens) or self.token
 
-    def _stop_between_turns(self, writer: ChatWriter, trial: Chat, tokens: SpecialTokens) -> str | None:
+    def _stop_before(self, turn: Message, writer: ChatWriter, trial: Chat, tokens: SpecialTokens) -> str | None:
         """Some templates end an answer only when another turn follows it."""
         try:
-            text = writer.write(trial.with_messages([*trial.messages, USER_TURN]))
+            text = writer.write(trial.with_messages([*trial.messages, turn]))
         except RowError:
             return None
         found = self.added_token.match(text.partition(MARK)[2])
@@ -73,15 +81,27 @@ class TurnEnds:
         """Whether we end the answer at `index`, where `last` is that of the last turn."""
         return self.added_to == "all" or (self.added_to == "last" and index == last)
 
+    def is_templated(self, content: str) -> bool:
+        """Whether a prompt starts or ends as if it had been through the template already."""
+        text = without_start(content, self._written_bos).strip()
+        has_heading = any(map(str.isalpha, self._answer_heading)) and text.endswith(self._answer_heading)
+        return has_heading or text.startswith(self._turn_tokens)
+
     def _once(self, message: Message, index: int, last: int) -> Message:
         content = message["content"]
         if message["role"] == "assistant":
             content = without_end(content, self.token)
-            if self.is_added(index, last):
+            if self.is_added(index, last) and "tool_calls" not in message:  # Layout ends those after their calls
                 content += self.token
         elif index < 2:
-            content = content.removeprefix(self._written_bos)
+            content = without_start(content, self._written_bos)
         return message if content == message["content"] else {**message, "content": content}
+
+
+def without_start(text: str, token: str) -> str:
+    """The text less that token, if nothing but white space comes before it."""
+    stripped = text.lstrip()
+    return stripped.removeprefix(token) if token and stripped.startswith(token) else text
 
 
 def without_end(text: str, token: str) -> str:

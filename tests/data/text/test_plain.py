@@ -56,3 +56,19 @@ def test_one_bos_and_one_eos(tokenizer_adds, row, expected, tmp_path):
     dev = prepared(write_rows(tmp_path / "a.json", [row]), tokenizer, ["dev"])["dev"]
     assert marked(dev, 0, tokenizer) == expected
     assert "</s>" not in dev.example(0).tgt
+
+
+@pytest.mark.parametrize(
+    ("row", "prompt_template", "expected"),
+    [
+        ({"src": "<s>Is it", "tgt": "b"}, "Q: {src} A:", "<s>Q: Is it A:[b</s>]"),
+        ({"src": "<s>Is it", "tgt": "b"}, "<s>Q: {src} A:", "<s>Q: Is it A:[b</s>]"),
+        ({"src": "\n<s>Is it", "tgt": "b"}, "{src}", "<s>Is it[b</s>]"),
+        ({"text": " <s>ab"}, "{src}", "<s>[ab</s>]"),
+        ({"text": " ab"}, "{src}", "<s>[ ab</s>]"),
+    ],
+)
+def test_no_second_bos_after_a_space_or_inside_prompt_template(row, prompt_template, expected, tmp_path):
+    tokenizer = byte_tokenizer(bos=True)
+    dev = prepared(write_rows(tmp_path / "a.json", [row]), tokenizer, ["dev"], prompt_template=prompt_template)["dev"]
+    assert marked(dev, 0, tokenizer) == expected

@@ -53,9 +53,14 @@ def test_evaluation_prediction_and_generate_have_the_generation_prompt(family, t
     write_rows(tmp_path / "test.json", [{**row, "messages": row["messages"][:-1]} for row in ROWS.values()])
     generated = list(read_prompts(tmp_path / "test.json", DataSettings(**keys), tokenizer, chat=None))
     data = prepared(tmp_path, tokenizer, ["dev", "test"], **keys)
-    for index, name in enumerate(ROWS):
+    for index, (name, row) in enumerate(ROWS.items()):
         prompt = generated[index].prompt_ids
-        assert prompt == RECORDED["families"][family][name].get("prompt_ids", prompt), name
+        recorded = RECORDED["families"][family][name]
+        if "prompt_ids" in recorded:
+            assert prompt == recorded["prompt_ids"], name
+        # Where `transformers` refuses the turns or leaves some out, we still have them all, and not the answer.
+        asked = words({**row, "messages": row["messages"][:-1]})
+        assert {word for word in words(row) if word in tokenizer.decode(prompt)} == asked, name
         assert data["dev"].example(index).prompt_ids == data["test"].example(index).prompt_ids == prompt, name
 
 
