@@ -5,7 +5,8 @@ import json
 import math
 import sys
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -16,11 +17,13 @@ from paddle_trainers.cli import options
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_with
+from paddle_trainers.config.source_list import Source, sources_in
 from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
 from paddle_trainers.console import notice, printable
 from paddle_trainers.data import build
+from paddle_trainers.data.batching.mixing import epoch_sizes
+from paddle_trainers.data.choosing import files_of_every_split
 from paddle_trainers.data.io.records import BadRows, counted
-from paddle_trainers.data.io.splits import UNSPLIT, assign_unsplit, find_splits
 from paddle_trainers.data.labelled.reading import LabelledReader, likely_task
 from paddle_trainers.data.labelled.store import LabelledBuilder, TaskSplit
 from paddle_trainers.data.reading import CommonRecord, SplitFiles, SplitReader
@@ -37,6 +40,7 @@ from paddle_trainers.models.hub import model_folder
 from paddle_trainers.storage import read_json_object
 
 _KEYS = keys_with(FinetuneSettings, Effect.READING | Effect.TOKENIZING)
+_SOURCES_KEY = "dataset_name_or_path"
 # With one of these, a `question` is a labelled row's, though a language model's shape fits too.
 _LABEL_COLUMNS = {"answers", "answer_start", "is_impossible", "positives", "negatives", "documents", "score"}
 _BAR_WIDTH = 40
@@ -48,28 +52,27 @@ _SEQUENCES_SHOWN = 3
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse(argv)
     _check_arguments(args)
-    sources = _sources(args.file)
+    splits = [files for source in _sources(args) for files in files_of_every_split(source)]
     model = model_folder(args.model, weights=False) if args.model else None
-    settings = _settings(args, sources[0], model)
-    if model:
-        _show_tokens(_builder(settings, model), sources, args.rows)
-        return 0
-    readers = [_reader(files, settings) for files in sources]
+    settings = _settings(args, splits[0], model)
     if args.json:
-        _print_json(readers)
+        _print_json([_reader(files, settings) for files in splits])
+    elif model:
+        _show_mix(splits, _show_tokens(_builder(settings, model), splits, args.rows))
     else:
-        for reader in readers:
-            _show_text(reader, args.rows)
+        _show_mix(splits, [_show_text(_reader(files, settings), args.rows) for files in splits])
     return 0
 
 
 def _parser() -> options.KeyParser:
     parser = options.KeyParser("paddle-trainers inspect", "Show how data is read. Without --task, its columns tell.")
-    parser.add_argument("file", metavar="FILE", help="a data file, a glob, or a folder with train, dev and test")
+    parser.add_argument(
+        "file", metavar="FILE", nargs="*", help="a file, a glob, a folder or a data set; or several, as a=3 b=1"
+    )
     parser.add_argument("--model", help="count in this model's tokens, and show what is cut and what is trained")
     parser.add_argument("--json", action="store_true", help="print every row as a line of JSON, and nothing else")
     parser.add_argument("--rows", type=int, default=3, help="how many rows of each split to show (default: 3)")
-    parser.add_argument("--config", help="take the task and the data settings from a training config; flags win")
+    parser.add_argument("--config", help="take the task, the data and its settings from a config; FILE and flags win")
     parser.add_keys(FinetuneSettings, _KEYS)
     for length in range(len("--ch"), len("--chat_template")):
         parser.keep_abbreviation("--chat_template"[:length], "--chat_template")
@@ -86,13 +89,29 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise UserError(f"--{token_flags[0]} acts on tokens, so it needs --model.")
 
 
-def _sources(location: str) -> list[SplitFiles]:
-    """Every split that is there, where training takes those that it is asked for."""
-    found = find_splits(location)
-    found = {name: found[name] for name in ("train", "dev", "test", UNSPLIT) if name in found}
-    if len(found) > 1 and UNSPLIT in found:
-        found = assign_unsplit(found, "train")
-    return [SplitFiles(name, paths) for name, paths in found.items()]
+def _sources(args: argparse.Namespace) -> list[Source]:
+    """Those of the command line, or else the config's. One that the config has too is read as it says there."""
+    config = options.config_values(args.config, FinetuneSettings, [_SOURCES_KEY]) if args.config else {}
+    configured = sources_in(config.get(_SOURCES_KEY))
+    sources = configured
+    if args.file:
+        given = sources_in(args.file[0] if len(args.file) == 1 else args.file)
+        sources = [_as_configured(source, configured) for source in given]
+    if not sources:
+        raise UserError(f"There is no data to show. Give a FILE, or a --config that has {_SOURCES_KEY}.")
+    flags = options.flag_values(args, _KEYS)
+    return [_without_keys(source, flags) for source in sources]
+
+
+def _as_configured(source: Source, configured: Sequence[Source]) -> Source:
+    for entry in configured:
+        if Path(entry.path).resolve() == Path(source.path).resolve():
+            return replace(source, splits=source.splits or entry.splits, reading={**entry.reading, **source.reading})
+    return source
+
+
+def _without_keys(source: Source, names: Collection[str]) -> Source:
+    return replace(source, reading={name: value for name, value in source.reading.items() if name not in names})
 
 
 def _settings(args: argparse.Namespace, first_split: SplitFiles, model: Path | None) -> FinetuneSettings:
@@ -113,6 +132,7 @@ def _settings(args: argparse.Namespace, first_split: SplitFiles, model: Path | N
 def _detect_task(files: SplitFiles, settings: DataSettings, model: Path | None) -> str:
     """A language model's if the first file has one of its shapes, or else the task whose labelled rows it has."""
     path = files.paths[0]
+    settings = settings.for_source(files.source)
     task = None
     try:
         file = ConversationFile(path, settings, BadRows(), predict=files.predict)
@@ -166,7 +186,19 @@ def _print_json(readers: Sequence[SplitReader]) -> None:
             print(_json_line(row))
 
 
-def _show_text(reader: SplitReader, rows_shown: int) -> None:
+def _show_mix(splits: Sequence[SplitFiles], row_counts: Sequence[int]) -> None:
+    trained = [
+        (files.source, count)
+        for files, count in zip(splits, row_counts, strict=True)
+        if files.name == "train" and files.source and files.source.name and files.source.weight != 0
+    ]
+    if trained:
+        sizes = epoch_sizes([count for _, count in trained], [source.weight for source, _ in trained])
+        build.report_mix({source.name: count for source, count in trained}, sizes)
+
+
+def _show_text(reader: SplitReader, rows_shown: int) -> int:
+    """Returns the number of rows."""
     lengths = array("q")
     first_rows: list[CommonRecord] = []
     for _, row in reader:
@@ -175,32 +207,39 @@ def _show_text(reader: SplitReader, rows_shown: int) -> None:
             first_rows.append(row)
     _finish_pass(reader, len(lengths))
     files = reader.files
-    print(printable(f"{files.name}: {counted(len(lengths), 'row')} from {files.origin} ({reader.description})"))
+    print(printable(f"{files.label}: {counted(len(lengths), 'row')} from {files.origin} ({reader.description})"))
     _print_histogram(np.array(lengths), "characters")
     for number, row in enumerate(first_rows, 1):
         print(f"  row {number}: {_shortened(_json_line(row))}")
+    return len(lengths)
 
 
 def _finish_pass(reader: SplitReader, kept_rows: int) -> None:
     reader.check_usable(kept_rows)
-    build.report_left_out(reader.files.name, reader.bad, reader.untargeted)
+    build.report_left_out(reader.files.label, reader.bad, reader.untargeted)
     for text in reader.notices if isinstance(reader, ConversationReader) else ():
-        notice(f"{reader.files.name}: {text}")
+        notice(f"{reader.files.label}: {text}")
 
 
-def _show_tokens(builder: build.RowBuilder, sources: Sequence[SplitFiles], rows_shown: int) -> None:
+def _show_tokens(builder: build.RowBuilder, sources: Sequence[SplitFiles], rows_shown: int) -> list[int]:
+    """Returns the number of rows of each."""
     stores = build.tokenize_splits(builder, sources)
-    splits = {name: build.Split(name, store, np.arange(len(store))) for name, store in stores.items()}
+    splits = {
+        files.label: build.Split(files.name, stores[files.label], np.arange(len(stores[files.label])))
+        for files in sources
+    }
     limits = " and ".join(f"{key} {value}" for key, value in builder.limits.items())
     print_row = _print_labelled_row if isinstance(builder, LabelledBuilder) else _print_text_row
     for files in sources:
-        split = splits[files.name]
+        split = splits[files.label]
         build.report_split(builder, files, split)
         _print_histogram(split.store.column("whole_length"), "tokens")
         print(f"  at {limits}: {builder.describe_cuts(split) or 'nothing is cut'}")
         for row in split.rows[:rows_shown]:
             print_row(split, row, builder.tokenizer)
-    build.report_overlap(splits)
+    for _, of_one_source in groupby(sources, key=lambda files: files.source):
+        build.report_overlap({files.name: splits[files.label] for files in of_one_source})
+    return [len(split.rows) for split in splits.values()]
 
 
 def _print_text_row(split: build.Split, row: int, tokenizer: TextTokenizer) -> None:

@@ -31,7 +31,11 @@ def _required_text(fields: Mapping[str, object], column: str) -> str:
 
 def _read_row(fields: Mapping[str, object], columns: Mapping[str, str]) -> _ScoredRow:
     output = _required_text(fields, columns["output"])
-    references = as_references(fields.get(columns["references"]), columns["references"])
+    if "references" not in columns:
+        return _ScoredRow(output, _required_text(fields, columns["tgt"]), None)
+    listed = fields.get(columns["references"])
+    # An output that repeats the cell shows that the cell is one answer, though it may look like a list.
+    references = [output] if output.strip() and listed == output else as_references(listed, columns["references"])
     tgt = "" if references else _required_text(fields, columns["tgt"])
     return _ScoredRow(output, tgt, references)
 
@@ -44,7 +48,10 @@ def _columns(mapped: Mapping[str, str]) -> dict[str, str]:
                 f"columns maps our fields to the names of your columns, and {name!r} is no field of score."
                 f"{nearest(name, _FIELDS)} The fields are {', '.join(_FIELDS)}."
             )
-    return {name: column_name(mapped.get(name, name)) for name in _FIELDS}
+    columns = {name: column_name(mapped.get(name, name)) for name in _FIELDS}
+    if "references" not in mapped and columns["tgt"] == "references":  # the column is said to hold one text
+        del columns["references"]
+    return columns
 
 
 def main(argv: list[str]) -> int:

@@ -9,12 +9,22 @@ from paddle_trainers.config.checks import above, at_least, must_be, one_of, shar
 from paddle_trainers.config.keys import Effect, Key
 
 _STRATEGIES = ("no", "steps", "epoch")
+_OPTIMIZERS = ("adamw", "adamw_mini", "adamw_custom", "adamw_16bit_moment")
+
+
+def _check_optimizer(name: str, optimizer: object) -> None:
+    """transformers has many more, nearly all of them forms of AdamW."""
+    given = getattr(optimizer, "value", optimizer)
+    advice = "For Adafactor, set adafactor." if given == "adafactor" else "Write adamw for any AdamW of transformers."
+    one_of(_OPTIMIZERS, advice=advice)(name, given)
+
 
 # The honoured keys that have a check or an effect.
 INHERITED_KEYS = (
     Key("evaluation_strategy", check=one_of(_STRATEGIES)),
     Key("save_strategy", check=one_of(_STRATEGIES)),
     Key("logging_strategy", check=one_of(_STRATEGIES)),
+    Key("optim", check=_check_optimizer),
     Key("fp16_opt_level", check=one_of(("O0", "O1", "O2")), effects=Effect.CHANGES_TRAINING),
     Key("bf16", effects=Effect.CHANGES_TRAINING | Effect.CHANGES_SCORES),
     Key("fp16", effects=Effect.CHANGES_TRAINING | Effect.CHANGES_SCORES),

@@ -100,12 +100,17 @@ def _mixed(name: str, parts: Sequence[tuple[Source, Split]], seed: int) -> Split
     if name != "train":
         return Split(name, store, np.concatenate(rows))
     sizes = epoch_sizes([len(own) for own in rows], [source.weight for source, _ in parts])
+    report_mix({source.name: len(split.rows) for source, split in parts}, sizes)
+    return Split(name, store, mixed_rows(rows, sizes, seed))
+
+
+def report_mix(own_rows: Mapping[str, int], sizes: Sequence[int]) -> None:
+    """`own_rows` counts each source's rows, and `sizes` those that it has in an epoch."""
     shares = [
-        f"{source} {size / sum(sizes):.1%} (its rows x {size / len(own):.3g})"
-        for source, size, own in zip(store.names, sizes, rows, strict=True)
+        f"{source} {size / sum(sizes):.1%} (its rows x {size / own:.3g})"
+        for (source, own), size in zip(own_rows.items(), sizes, strict=True)
     ]
     say(f"train: {counted(sum(sizes), 'row')} an epoch: {', '.join(shares)}")
-    return Split(name, store, mixed_rows(rows, sizes, seed))
 
 
 def tokenize_splits(builder: RowBuilder, sources: Sequence[SplitFiles]) -> dict[str, RowStore]:

@@ -1,12 +1,13 @@
 """Which files and rows of each source serve as train, dev and test."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.config.source_list import Source
+from paddle_trainers.config.source_list import SPLITS, Source
 from paddle_trainers.console import notice
 from paddle_trainers.data.io.splits import NO_LOCATION, UNSPLIT, assign_unsplit, find_splits, split_of
 from paddle_trainers.data.reading import SplitFiles
@@ -29,8 +30,19 @@ def choose_files(settings: DataSettings, names: Sequence[str]) -> list[SplitFile
     for name in names:
         if not any(files.name == name for files in chosen):
             lack = f"{sources[0].path} has no" if len(sources) == 1 else "No source has a"
-            raise UserError(f"{lack} {name} split. {_how_to_add(name)}")
+            tested = [source for source, splits in zip(sources, found, strict=True) if "test" in splits]
+            advice = _how_to_use_test(tested[0]) if name == "dev" and tested else _how_to_add(name)
+            raise UserError(f"{lack} {name} split. {advice}")
     return sorted(chosen, key=lambda files: names.index(files.name))
+
+
+def files_of_every_split(source: Source) -> list[SplitFiles]:
+    """Every split that is there, where a run takes those that it is asked for."""
+    found = find_splits(source.path, source.splits)
+    if UNSPLIT in found and (len(found) > 1 or source.name):
+        role = _role_in_mix(source, found) if source.name else None
+        found = assign_unsplit(found, role or "train")
+    return [SplitFiles(name, found[name], source) for name in (*SPLITS, UNSPLIT) if name in found]
 
 
 def choose_rows(count: int, files: SplitFiles, settings: DataSettings, seed: int) -> np.ndarray:
@@ -79,6 +91,14 @@ def _files_of(
     if source.name and not used:
         notice(f"{source.path} is not used, since it adds nothing to {' or '.join(names)}.")
     return [SplitFiles(name, splits[name], source, held_out if name != "test" else 0.0) for name in used]
+
+
+def _how_to_use_test(source: Source) -> str:
+    entry = json.dumps({"path": source.path, "splits": {**source.splits, "dev": source.splits.get("test", "test")}})
+    return (
+        f"To evaluate on the test split, give the source in dataset_name_or_path as {entry}. Or set dev_fraction "
+        "(such as 0.1) to hold out part of train."
+    )
 
 
 def _how_to_add(split: str) -> str:

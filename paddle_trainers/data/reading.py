@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.source_list import Source
+from paddle_trainers.data.io.locations import SplitCopy
 from paddle_trainers.data.io.records import BadRows
 from paddle_trainers.errors import UserError
 
@@ -57,7 +58,7 @@ class SplitFiles:
 
     @property
     def origin(self) -> str:
-        return str(self.paths[0]) if len(self.paths) == 1 else f"{len(self.paths)} files"
+        return f"{self.paths[0]}" if len(self.paths) == 1 else f"{len(self.paths)} files"
 
 
 class SplitReader(ABC, Generic[Row]):
@@ -101,9 +102,10 @@ class SplitReader(ABC, Generic[Row]):
     def check_usable(self, kept_rows: int) -> None:
         """After a pass: stops for bad rows, unless they are to be skipped, and for data of which nothing is left."""
         if not self.settings.skip_bad_rows:
-            self.bad.refuse("Correct the file, or set skip_bad_rows to leave such rows out.")
+            faulty = "data set" if isinstance(self.files.paths[0], SplitCopy) else "file"
+            self.bad.refuse(f"Correct the {faulty}, or set skip_bad_rows to leave such rows out.")
         if not kept_rows:
-            names = ", ".join(str(path) for path in self.files.paths[:3])
+            names = ", ".join(f"{path}" for path in self.files.paths[:3])
             raise UserError(
                 f"No row of {names} can be used: {self.untargeted.count:,} have no target, and "
                 f"{self.bad.count:,} are bad.{self.bad.listing()}"

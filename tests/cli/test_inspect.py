@@ -100,3 +100,32 @@ def test_a_new_shape_is_one_converter(inspect, tmp_path):
         assert inspect(path, "--json") == (0, '{"src": "a", "tgt": "b"}\n', "")
     finally:
         shapes.SHAPES.remove(shape)
+
+
+@pytest.mark.parametrize("with_model", [False, True])
+def test_a_mix_is_shown_source_by_source_with_its_shares(inspect, tmp_path, with_model):
+    byte_tokenizer().save_pretrained(tmp_path / "model")
+    flags = ["--model", tmp_path / "model"] if with_model else []
+    first = write_rows(tmp_path / "a.jsonl", [{"src": "one", "tgt": "x"}])
+    second = write_rows(tmp_path / "b.jsonl", [{"src": "two", "tgt": "y"}])
+    status, out, _ = inspect(f"{first}=3", second, *flags)
+    assert status == 0 and "train (a): 1 row" in out and "train (b): 1 row" in out and "two" in out
+    assert "4 rows an epoch: a 75.0% (its rows x 3), b 25.0% (its rows x 1)" in out
+    assert inspect(f"{first}=3", *flags) == inspect(first, *flags)
+
+
+def test_a_source_of_the_config_has_its_own_columns_and_flags_win(inspect, tmp_path):
+    first = write_rows(tmp_path / "a.jsonl", [{"ask": "one", "reply": "x"}])
+    second = write_rows(tmp_path / "b.jsonl", [{"src": "two", "tgt": "y"}])
+    sources = [{"path": str(first), "columns": {"src": "ask", "tgt": "reply"}}, str(second)]
+    config = tmp_path / "mix.json"
+    config.write_text(json.dumps({"dataset_name_or_path": sources}))
+
+    def rows(*words):
+        return [json.loads(line) for line in inspect(*words, "--config", config, "--json")[1].splitlines()]
+
+    assert rows() == [{"src": "one", "tgt": "x"}, {"src": "two", "tgt": "y"}]
+    assert rows(first) == [{"src": "one", "tgt": "x"}]
+    assert rows(first, "--columns", "src=reply,tgt=ask") == [{"src": "x", "tgt": "one"}]
+    status, _, err = inspect()
+    assert status == 2 and "Give a FILE" in err

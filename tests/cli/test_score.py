@@ -135,3 +135,18 @@ def test_no_slow_library_is_imported(tmp_path, tokenizer):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "sacrebleu" in imported
     assert not imported & {"paddle", "paddlenlp", "nltk", "scipy", "sklearn", "pandas"}
+
+
+@pytest.mark.parametrize(
+    ("column", "output", "flags"),
+    [
+        ("tgt", "a b", []),
+        ("references", "['a', 'b']", []),
+        ("references", "a b", ["--columns", "tgt=references"]),
+    ],
+)
+def test_an_answer_that_looks_like_a_list_is_one_text(tmp_path, capsys, column, output, flags):
+    path = tmp_path / "scored.csv"
+    pd.DataFrame([{"output": output, column: "['a', 'b']"}]).to_csv(path, index=False)
+    assert main(["score", str(path), *flags]) == 0
+    assert json.loads(capsys.readouterr().out)["rouge1"] == 1

@@ -74,6 +74,13 @@ def test_the_tables_name_only_keys_that_we_lack_and_point_to_ours():
     [
         ({"gradient_checkpointing": True}, "Here that is 'recompute'"),
         ({"packing": True}, "Here that is 'zero_padding'"),
+        ({"save_only_model": True}, "A checkpoint always has the optimizer's state"),
+        ({"eos_token": "<|end|>"}, "The tokenizer's own is used"),
+        ({"dataloader_pin_memory": True}, "has no counterpart here"),
+        ({"hub_revision": "main"}, "Nothing is sent to the Hub"),
+        ({"generation_max_length": 9}, "Here that is 'tgt_length'"),
+        ({"optim": "adamw_torch"}, "Write adamw for any AdamW"),
+        ({"optim": "adafactor"}, "For Adafactor, set adafactor"),
         ({"lora_r": 8}, "Here that is 'lora_rank'"),
         ({"eval_strategy": "epoch"}, "Here that is 'evaluation_strategy'"),
         (

@@ -7,7 +7,10 @@ from paddle_trainers.data.io.number_formats import literal_text
 
 Moment = datetime.datetime | datetime.time | datetime.timedelta
 
-_TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|am/pm|y+|m+|d+|h+|s+|\.0{1,3}|.', re.IGNORECASE | re.DOTALL)
+_NOON = re.compile("am/pm|a/p|上午/下午", re.IGNORECASE)  # the words for before it and after it
+_TOKEN = re.compile(
+    rf'"[^"]*"|\[[^\]]*\]|[\\_*].|{_NOON.pattern}|y+|m+|d+|h+|s+|\.0{{1,3}}|.', re.IGNORECASE | re.DOTALL
+)
 _FIELD = re.compile(r"y+|m+|d+|h+|s+|\[(h+|m+|s+)\]")
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 _DAY_ZERO = datetime.datetime(1899, 12, 30)
@@ -26,14 +29,14 @@ def date_text(value: Moment, code: str) -> str:
 
     decimals = max((len(token) - 1 for token in tokens if token.startswith(".0")), default=0)
     moment += datetime.timedelta(seconds=10**-decimals / 2)  # so that cutting off the rest rounds it
-    has_noon = "am/pm" in map(str.lower, tokens)
+    has_noon = any(map(_NOON.fullmatch, tokens))
     texts = (_field_text(moment, fields, at, has_noon) for at in range(len(fields)))
     pieces = []
     for token in tokens:
         if _FIELD.fullmatch(token.lower()):
             pieces.append(next(texts))
-        elif token.lower() == "am/pm":
-            pieces.append("AM" if moment.hour < 12 else "PM")
+        elif _NOON.fullmatch(token):
+            pieces.append(_half_of_day(token, moment))
         elif token.startswith(".0"):
             pieces.append(f".{moment:%f}"[: len(token)])
         else:
@@ -47,6 +50,12 @@ def _as_datetime(value: Moment) -> datetime.datetime:
     if isinstance(value, datetime.time):
         return datetime.datetime.combine(_DAY_ZERO, value)
     return value
+
+
+def _half_of_day(token: str, moment: datetime.datetime) -> str:
+    """Excel keeps the case of a/p, and not that of am/pm."""
+    morning, afternoon = (token if token.lower() == "a/p" else token.upper()).split("/")
+    return morning if moment.hour < 12 else afternoon
 
 
 def _field_text(moment: datetime.datetime, fields: list[str], at: int, has_noon: bool) -> str:

@@ -61,7 +61,7 @@ def read_records(
     `known` are the column names that the caller looks for, which mark a table's header. Rows that cannot be parsed
     go to `bad`; without it they raise one UserError after the last good row.
     """
-    path = Path(path)
+    path = Path(path) if isinstance(path, str) else path  # a SplitCopy keeps its name
     check_is_file(path)
     known_names = {column_name(name) for name in known}
     problems = BadRows() if bad is None else bad

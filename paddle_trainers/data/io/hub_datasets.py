@@ -1,5 +1,6 @@
 """Hugging Face data sets. The `datasets` library reads one once, and each split is kept as JSON Lines."""
 
+import glob
 import json
 import re
 import sys
@@ -12,8 +13,9 @@ import numpy as np
 from filelock import FileLock
 
 from paddle_trainers.data.io.cache import digest, file_digest, writing_cache
-from paddle_trainers.data.io.locations import DatasetName, nearest_path
+from paddle_trainers.data.io.locations import DatasetName, SplitCopy, nearest_path
 from paddle_trainers.errors import UserError
+from paddle_trainers.run_files import is_from_a_run
 from paddle_trainers.storage import cache_folder, read_json_object, sync, write_json
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class _Copy(NamedTuple):
 
     commit: str
     files: dict[str, str]  # by split
+    stamp: str = ""  # of a local folder, as it was when it was copied
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -63,10 +66,24 @@ def split_files(dataset: DatasetName) -> dict[str, list[Path]]:
             copy = _read_index(index)
             is_pinned = copy is not None and dataset.revision in (None, copy.commit)
             commit = copy.commit if copy and is_pinned else _commit_of(dataset)
-            if dataset.is_local or copy is None or copy.commit != commit or not _is_intact(copy, folder):
-                copy = _make_copy(dataset, commit, folder)
+            stamp = _stamp(Path(dataset.path)) if dataset.is_local else ""
+            if copy is None or (copy.commit, copy.stamp) != (commit, stamp) or not _is_intact(copy, folder):
+                copy = _make_copy(dataset, commit, folder)._replace(stamp=stamp)
                 write_json(index, copy._asdict())
-    return {split: [folder / name] for split, name in copy.files.items()}
+    return {split: [_named_copy(folder / name, dataset, split)] for split, name in copy.files.items()}
+
+
+def _named_copy(path: Path, dataset: DatasetName, split: str) -> SplitCopy:
+    copy = SplitCopy(path)
+    copy.original = str(dataset) if split == ONLY_SPLIT else f"{dataset}, split {split}"
+    return copy
+
+
+def _stamp(folder: Path) -> str:
+    """Changes when any of the folder's files does."""
+    paths = [folder / name for name in sorted(glob.glob("**", root_dir=folder, recursive=True))]
+    stats = {path.absolute(): path.stat() for path in paths if path.is_file() and not is_from_a_run(path)}
+    return digest([(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()])
 
 
 def _index(dataset: DatasetName) -> Path:

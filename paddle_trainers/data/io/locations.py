@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import NamedTuple
 
 from paddle_trainers.errors import nearest
@@ -22,6 +22,20 @@ class DatasetName(NamedTuple):
     subset: str | None = None
     revision: str | None = None
     is_local: bool = False
+
+    def __str__(self) -> str:
+        subset = f":{self.subset}" if self.subset else ""
+        revision = f"@{self.revision}" if self.revision else ""
+        return self.path + subset + revision
+
+
+class SplitCopy(PosixPath):
+    """Our copy of a data set's split, a row to a line. In an f-string, and so in messages, it is what it copies."""
+
+    original = ""
+
+    def __format__(self, spec: str) -> str:
+        return format(self.original or str(self), spec)
 
 
 def dataset_name(location: str) -> DatasetName | None:

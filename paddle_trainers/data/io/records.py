@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.sources import SourceSettings
 from paddle_trainers.console import printable
+from paddle_trainers.data.io.locations import SplitCopy
 from paddle_trainers.errors import UserError
 
 MAX_ROW_CHARACTERS = 4_000_000
@@ -83,7 +84,7 @@ class BadRows:
 
 
 def place(path: Path, line: int, unit: str = "line") -> str:
-    return f"{path}, {unit} {line}"
+    return f"{path}, {'row' if isinstance(path, SplitCopy) else unit} {line}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,13 +1,17 @@
 """Hugging Face data sets, from folders and from a server on the loopback interface. No other host can be reached."""
 
 import json
+import re
 import socket
 
 import datasets
 import pytest
 from huggingface_hub import HfFileSystem, constants, file_download
+from huggingface_hub.utils import reset_sessions
 
 from paddle_trainers.cli.main import main
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.data.choosing import choose_files
 from paddle_trainers.data.io.splits import find_splits
 from paddle_trainers.errors import UserError
 from tests.data.io.fake_dataset_hub import FakeDatasetHub
@@ -31,6 +35,10 @@ configs:
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
     server = FakeDatasetHub()
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
+    reset_sessions()  # each remembers whether it is offline
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
     monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
     file_url = server.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -57,6 +65,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", only_the_mock)
     yield server
     server.close()
+    reset_sessions()
     assert refused == []
 
 
@@ -150,3 +159,31 @@ def test_an_unknown_name_is_neither_a_path_nor_on_the_hub(hub, with_card, name):
     hub.push("org/card", with_card)
     with pytest.raises(UserError, match="is not a file or folder here, and could not be fetched.*HF_TOKEN"):
         find_splits(name)
+
+
+def test_messages_name_the_data_set_its_split_and_the_row(tmp_path, capsys):
+    rows = datasets.Dataset.from_list([{"src": "a", "tgt": "b"}, {"src": "c", "tgt": None}])
+    datasets.DatasetDict(train=rows).save_to_disk(tmp_path / "set")
+    assert main(["inspect", str(tmp_path / "set")]) == 2
+    refusal = capsys.readouterr().err
+    assert f"{tmp_path / 'set'}, split train, row 2: " in refusal and "Correct the data set" in refusal
+    assert main(["inspect", str(tmp_path / "set"), "--skip_bad_rows"]) == 0
+    assert f"train: 1 row from {tmp_path / 'set'}, split train (" in capsys.readouterr().out
+
+
+def test_a_set_without_dev_is_told_how_to_use_its_test_split(tmp_path):
+    rows = datasets.Dataset.from_list(CHAT[:1])
+    datasets.DatasetDict(train=rows, test=rows).save_to_disk(tmp_path / "set")
+    with pytest.raises(UserError, match='"splits": {"dev": "test"}') as refusal:
+        choose_files(DataSettings(str(tmp_path / "set")), ["train", "dev"])
+    entry = re.search("{.*}", str(refusal.value))[0]
+    assert choose_files(DataSettings(entry), ["dev"])[0].origin.endswith("split test")
+
+
+def test_a_local_set_is_converted_again_only_when_it_has_changed(with_card):
+    def copied_at():
+        return find_splits(f"{with_card}:other")["train"][0].stat().st_mtime_ns
+
+    assert copied_at() == copied_at()
+    write_rows(with_card / "two.jsonl", CHAT[:1])
+    assert rows_by_split(f"{with_card}:other")["train"] == CHAT[:1]
