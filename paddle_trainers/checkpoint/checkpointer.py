@@ -203,7 +203,8 @@ class Checkpointer:
 
     def identity_changes(self, saved: Path) -> list[str]:
         """What makes a checkpoint or a result another run's."""
-        return manifest.differences(identity_today(saved, self.trainer.train_dataset), self.trainer.identity())
+        recorded = identity_today(saved, self.trainer.train_dataset, self.trainer.config())
+        return manifest.differences(recorded, self.trainer.identity())
 
     def setting_changes(self, saved: Path) -> list[str]:
         return manifest.setting_changes(read_json_object(saved / SETTINGS_FILE), self.trainer.config())

@@ -169,6 +169,7 @@ class RunSettings(NetworkSettings):
         check=must_be("set to a folder", bool),
     )
     overwrite_output_dir: bool = key(False, "Start anew, whatever output_dir holds.")
+    data_is_unchanged: bool = key_like(FinetuneSettings, "data_is_unchanged")
     seed: int = key(12345, "Decides new weights, the order of rows, and every draw.", check=valid_seed, effects=_AGREED)
     threads: int | None = key_like(FinetuneSettings, "threads", help="CPU threads. By default one for each core.")
     rounds: int = key(100, "Rounds on the clients' own tasks. With 0, atc ends after Assign.", effects=_AGREED)

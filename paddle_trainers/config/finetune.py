@@ -28,6 +28,9 @@ class JobSettings(Settings):
     )
     dry_run: bool = key(False, "Print the steps, the tokens and the expected memory, and stop.", page="memory.md")
     check_memory: bool = key(True, "Refuse a run that is not expected to fit in memory.", page="memory.md")
+    data_is_unchanged: bool = key(
+        False, "Resume a run of release 0.1.0 whose data cannot be shown to be the same.", page="checkpoints.md"
+    )
     upload_to: str | None = key(None, "Copy the results to this gs://, s3:// or local path.", page="upload.md")
     upload_checkpoints: bool = key(False, "Copy each checkpoint there too.", needs="upload_to", page="upload.md")
 

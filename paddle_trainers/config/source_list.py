@@ -50,7 +50,8 @@ def _entries(value: object) -> Sequence[object]:
         if _STARTS_AS_JSON.match(value):
             return _entries(_parsed(value))
         pairs = _NEXT_WEIGHTED.split(value)
-        if len(pairs) > 1 and all(map(_WEIGHTED.fullmatch, pairs)):
+        is_meant_as_pairs = len(pairs) > 1 or _exists(value.rpartition("=")[0])  # and not as a folder like year=2024
+        if is_meant_as_pairs and all(map(_WEIGHTED.fullmatch, pairs)):
             return pairs
     if value is None or value == "":
         return []

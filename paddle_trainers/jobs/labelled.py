@@ -27,6 +27,7 @@ from paddle_trainers.jobs.inputs import (
 )
 from paddle_trainers.jobs.lora import with_lora
 from paddle_trainers.jobs.model import load_starting_model
+from paddle_trainers.jobs.problem_type import pin_problem_type
 from paddle_trainers.jobs.row_layout import row_layout
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.head_spec import HeadSpec, heads_in
@@ -39,6 +40,7 @@ from paddle_trainers.trainers.arguments import FinetuneArguments
 
 def labelled_inputs(args: FinetuneArguments) -> JobInputs:
     """The rows are read first, since their labels decide the head, and are checked before the model loads."""
+    pin_problem_type(args)
     config = _model_config(args)
     tokenizer = read_tokenizer(args)
     own_heads, active = heads_in(config, Path(model_name(args)))

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, TokenRow
+from paddle_trainers.data.former_rows import FormerRows
 from paddle_trainers.data.io.cache import digest
 from paddle_trainers.data.labelled.labels import LabelReader
 from paddle_trainers.data.labelled.store import TaskSplit
@@ -20,7 +21,7 @@ class TaskDataset:
         self.split = split
         self.store = split.store
         self.rows = split.rows
-        self.released: object = None  # a ReleasedTaskRows, which a checkpoint of release 0.1.0 is checked against
+        self.released: FormerRows | None = None
         self._choices = choices
 
     def __len__(self) -> int:

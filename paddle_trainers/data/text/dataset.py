@@ -2,28 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, ROW_ENDS
 from paddle_trainers.data.batching.groups import offsets
+from paddle_trainers.data.former_rows import FormerRows
 from paddle_trainers.data.io.cache import RowStore, digest
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.data.text.packing import pack_best_fit, pack_in_order
-from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 
 
 def has_targets(store: RowStore, rows: np.ndarray) -> bool:
     return bool(store.lengths("trained")[rows].all())
-
-
-class FormerRows(Protocol):
-    """The same data under the rules of an earlier release. released.py has them."""
-
-    def had(self, fingerprint: str, saved: TextTokenizer, days: Iterable[str]) -> bool: ...
 
 
 class TokenDataset:

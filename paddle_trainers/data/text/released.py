@@ -5,8 +5,8 @@ rules may tokenise otherwise, from data that has changed.
 """
 
 import io
-from collections.abc import Iterable, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from paddle_trainers.data.text.reading import ConversationFile, ConversationRead
 from paddle_trainers.data.text.seq2seq import Seq2SeqBuilder, Seq2SeqReader, Seq2SeqTokenizer
 from paddle_trainers.data.tokenizer.released_layout import ReleasedLayout
 from paddle_trainers.data.tokenizer.template import ChatTemplate
-from paddle_trainers.data.tokenizer.template_choice import writes_date
+from paddle_trainers.data.tokenizer.template_choice import default_template, writes_date
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 
@@ -38,18 +38,20 @@ class ReleasedRows:
     is_seq2seq: bool = False
     positions: int | None = None
 
-    def had(self, fingerprint: str, saved: TextTokenizer, days: Iterable[str]) -> bool:
-        """Whether the release gave them this fingerprint, on one of these days, with the tokenizer that it `saved`."""
-        same_vocabulary = saved.backend.get_vocab() == self.tokenizer.backend.get_vocab()
-        if not same_vocabulary or saved.chat_template != self.tokenizer.chat_template:
-            return False
-        dates: Iterable[str | None] = days if writes_date(saved.chat_template) else [None]
-        try:
-            return any(self._fingerprint(saved, day) == fingerprint for day in dates)
-        except UserError:  # The release could not have read this data.
-            return False
+    def has_tokenizer(self, saved: TextTokenizer) -> bool:
+        """Where the release saw plain pairs, today's rules may see conversations, and add the default template."""
+        template = self.tokenizer.chat_template
+        is_added = saved.chat_template is None and not self.settings.chat_template
+        same_template = template == saved.chat_template or (is_added and template == default_template(self.tokenizer))
+        return same_template and saved.backend.get_vocab() == self.tokenizer.backend.get_vocab()
 
-    def _fingerprint(self, tokenizer: TextTokenizer, day: str | None) -> str:
+    def replays(self, saved: TextTokenizer, days: Iterable[str]) -> Iterator[TokenDataset]:
+        dates: Iterable[str | None] = days if writes_date(saved.chat_template) else [None]
+        with suppress(UserError):  # The release could not have read this data.
+            for day in dates:
+                yield self._replay(saved, day)
+
+    def _replay(self, tokenizer: TextTokenizer, day: str | None) -> TokenDataset:
         settings = ReleasedSettings.copy_of(self.settings)
         settings = replace(settings, chat_template=None, chat_template_kwargs=None, chat_template_date=day)
         builder: RowBuilder[ConversationReader]
@@ -62,7 +64,7 @@ class ReleasedRows:
         dataset = TokenDataset(train.store, train.rows, stop_ids=())
         if settings.zero_padding or settings.greedy_zero_padding:
             dataset = dataset.packed(settings.max_length, settings.greedy_zero_padding)
-        return dataset.fingerprint
+        return dataset
 
 
 class _File(ConversationFile):

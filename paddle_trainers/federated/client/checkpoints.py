@@ -47,7 +47,8 @@ def save(
     newest = manifest.checkpoint_folder(stage_folder, round_number)
     fallback = manifest.checkpoint_folder(stage_folder, keep_round)
     with folder.exclusive(stage_folder):
-        folder.publish_checkpoint(newest, write, {"step": round_number, "run": site.identity})
+        entries = {"step": round_number, "run": site.identity, "train_data": site.train_data._asdict()}
+        folder.publish_checkpoint(newest, write, entries)
         for checkpoint in site.checkpoints():
             if checkpoint in (newest, fallback):
                 continue

@@ -31,7 +31,7 @@ class Client:
         description = ClientDescription(
             client=site.name,
             identity=site.identity,
-            train_rows=len(site.data.datasets["train"]),
+            train_rows=site.train_data.rows,
             tokenizer=site.vocabulary.tokenizer.fingerprint[:16],
         )
         if not site.run.overwrite_output_dir:

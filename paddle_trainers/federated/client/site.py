@@ -2,13 +2,23 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from paddle_trainers.checkpoint import manifest
+from paddle_trainers.checkpoint.released_data import ReleasedRun
 from paddle_trainers.console import say
 from paddle_trainers.federated.client.data import ClientData, read_client_data
 from paddle_trainers.federated.federation import Federation
 from paddle_trainers.federated.stored import Identity
 from paddle_trainers.federated.vocabulary import Vocabulary
+
+
+class TrainData(NamedTuple):
+    """A run that began under release 0.1.0 goes on knowing its rows by what that release made of them."""
+
+    fingerprint: str  # by today's rules
+    known_as: str
+    rows: int  # as the server knows them
 
 
 class ClientSite:
@@ -27,12 +37,37 @@ class ClientSite:
     @cached_property
     def data(self) -> ClientData:
         say(f"Client {self.name}, {self.settings.task}:")
-        return read_client_data(self.settings, self.vocabulary, self.run.seed)
+        return read_client_data(self.settings, self.vocabulary, self.run.seed, resumes=self._resumed is not None)
 
     @cached_property
     def identity(self) -> Identity:
         """What must stay the same for the stored state to go on."""
-        return {**self.run.agreed(self.settings), "train_data": self.data.datasets["train"].fingerprint[:16]}
+        return {**self.run.agreed(self.settings), "train_data": self.train_data.known_as}
+
+    @cached_property
+    def train_data(self) -> TrainData:
+        dataset = self.data.datasets["train"]
+        fingerprint = dataset.fingerprint[:16]
+        today = TrainData(fingerprint, fingerprint, len(dataset))
+        if self._resumed is None:
+            return today
+        saved = manifest.read_manifest(self._resumed)
+        if "train_data" in saved:
+            recorded = TrainData(**saved["train_data"])
+            return recorded if recorded.fingerprint == fingerprint else today
+        known_as = saved["run"]["train_data"]
+        other_settings = manifest.differences(saved["run"], self.run.agreed(self.settings))
+        if known_as == fingerprint or other_settings or dataset.released is None:
+            return today
+        released = ReleasedRun(self._resumed, known_as, self.data.tokenizer)
+        rows = released.rows_of(dataset, dataset.released, [], vouched=self.run.data_is_unchanged)
+        return TrainData(fingerprint, known_as, rows)
+
+    @cached_property
+    def _resumed(self) -> Path | None:
+        """The checkpoint that was written last, unless the run starts anew."""
+        checkpoints = [] if self.run.overwrite_output_dir else self.checkpoints()
+        return max(checkpoints, key=lambda folder: (folder / manifest.MANIFEST).stat().st_mtime, default=None)
 
     def checkpoints(self) -> list[Path]:
         """Those of both stages."""

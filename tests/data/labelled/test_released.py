@@ -33,7 +33,7 @@ def test_the_same_workbook_resumes_with_a_notice_and_another_does_not(job, tmp_p
     path.write_text(json.dumps(manifest))
 
     runs.finetune(job, status=2, dataset_name_or_path=write_workbook(tmp_path / "other.xlsx", CELLS[::-1]))
-    assert "release 0.1.0" not in capsys.readouterr().err
+    assert "seems to have changed" in capsys.readouterr().err
     run = runs.finetune(job, dataset_name_or_path=write_workbook(tmp_path / "same.xlsx", CELLS))
     assert "The run began under release 0.1.0" in capsys.readouterr().err
     assert runs.curve(run, "loss", "step")[1::2] == [1, 2]

@@ -26,8 +26,9 @@ def test_the_same_data_is_recognised_and_changed_data_is_not(name, tmp_path):
         saved = TextTokenizer.from_folder(tmp_path)
     rows = ReleasedRows(settings, tokenizer, 42, is_seq2seq=name == "seq2seq", positions=64)
     days = ["2020-01-01", FINGERPRINTS["date"]]
-    assert rows.had(FINGERPRINTS[name], saved, days)
+    assert rows.has_tokenizer(saved)
+    assert FINGERPRINTS[name] in [replay.fingerprint for replay in rows.replays(saved, days)]
 
     data = tmp_path / "rows.jsonl"
     data.write_text(data.read_text() * 2)
-    assert not rows.had(FINGERPRINTS[name], saved, days)
+    assert FINGERPRINTS[name] not in [replay.fingerprint for replay in rows.replays(saved, days)]
