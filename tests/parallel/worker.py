@@ -54,7 +54,8 @@ def resume(job):
         for step in (2, 3):
             stop_at(step, settings, on_second_rank(terminate))
         finetune(settings)
-    interrupt_an_evaluation({**job, "output_dir": root / "evaluating", "evaluation_strategy": "epoch"})
+    evaluating = {"output_dir": root / "evaluating", "evaluation_strategy": "epoch", "per_device_eval_batch_size": 2}
+    interrupt_an_evaluation(job | evaluating)
 
 
 def interrupt_an_evaluation(settings):

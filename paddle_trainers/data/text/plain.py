@@ -58,8 +58,11 @@ class PlainEncoder:
 
     @cached_property
     def _adds_space(self) -> bool:
-        """Whether the tokenizer puts a space before each text, as SentencePiece does."""
-        return self._continuation("a") != self.tokenizer.encode("a", special_tokens=False)
+        """Whether the tokenizer puts a space before each text, as SentencePiece does.
+
+        One of whole words has no continuation, since it makes one unknown word of the anchor and what follows.
+        """
+        return self._continuation("a") not in ([], self.tokenizer.encode("a", special_tokens=False))
 
     @cached_property
     def _bos(self) -> str:

@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
-from tokenizers import pre_tokenizers, processors
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from tests.data.support import byte_tokenizer, marked, prepared, write_rows
@@ -72,3 +72,14 @@ def test_no_second_bos_after_a_space_or_inside_prompt_template(row, prompt_templ
     tokenizer = byte_tokenizer(bos=True)
     dev = prepared(write_rows(tmp_path / "a.json", [row]), tokenizer, ["dev"], prompt_template=prompt_template)["dev"]
     assert marked(dev, 0, tokenizer) == expected
+
+
+@pytest.mark.parametrize("model", [models.WordLevel, models.WordPiece])
+@pytest.mark.parametrize(("prompt", "prompt_ids"), [("one two", [2, 3]), ("one other", [2, 0])])
+def test_a_tokenizer_of_whole_words_keeps_the_targets_first(model, prompt, prompt_ids, tmp_path):
+    backend = Tokenizer(model({"<unk>": 0, "</s>": 1, "one": 2, "two": 3, "three": 4}, unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.add_special_tokens(["<unk>", "</s>"])
+    tokenizer = TextTokenizer(backend, {"eos_token": "</s>"}, None)
+    dev = prepared(write_rows(tmp_path / "a.json", [{"src": prompt, "tgt": "three one"}]), tokenizer, ["dev"])["dev"]
+    assert dev[0]["input_ids"].tolist() == [*prompt_ids, 4, 2]
