@@ -1,5 +1,6 @@
 """Fine-tuning for PaddlePaddle. Names load on first use, so that importing the package does not import Paddle."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -38,6 +39,8 @@ _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in nam
 __all__ = sorted(_MODULE_OF)
 
 sys.meta_path.insert(0, MovedModules())
+# PaddleNLP and the Parquet reader import pyarrow, whose allocator would reserve 1 GiB of any ulimit that has room.
+os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "0")
 
 
 def __getattr__(name: str) -> Any:  # noqa: ANN401 (each name has a type of its own)

@@ -1,8 +1,12 @@
 """The one exception for what a user can fix."""
 
 import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# What the system's loader says of a library for which there is no room.
+_LOADER_WORDS = (os.strerror(errno.ENOMEM), "failed to map segment", "cannot map zero-fill pages")
 
 
 class UserError(ValueError):
@@ -16,7 +20,9 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Paddle passes a MemoryError on from a backward pass as an OSError."""
-    if isinstance(error, OSError):
-        return error.errno == errno.ENOMEM or "MemoryError" in str(error)
+    """Paddle passes a MemoryError on from a backward pass as an OSError, and the loader's words as a RuntimeError."""
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        return True
+    if isinstance(error, OSError | RuntimeError | ImportError):
+        return any(words in str(error) for words in ("MemoryError", *_LOADER_WORDS))
     return isinstance(error, MemoryError)

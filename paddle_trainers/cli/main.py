@@ -20,19 +20,27 @@ COMMANDS = {
     "doctor": "versions, device, threads, compiler, and which path would run",
 }
 
-_OUT_OF_MEMORY = (
-    "Out of memory. Lower the batch size or max_length, or set recompute, lora or weight_quantize_algo; "
-    "finetune --dry_run shows what takes it. Checkpoints that were saved are whole."
-)
+_MORE_MEMORY = "Free some, or raise the limit if ulimit sets one."
+# What else helps, by command.
+_LESS_MEMORY = {
+    "finetune": (
+        "Or lower the batch size or max_length, or set recompute, lora or weight_quantize_algo; --dry_run shows what "
+        "takes it. Checkpoints that were saved are whole."
+    ),
+    "generate": "Or lower --batch_size, --num_beams or --tgt_length, or set --weight_quantize_algo nf4.",
+    "export": "Merging LoRA takes 4 bytes a weight, and --adapter no more than the run's base took.",
+    "federate": "Or lower the batch size or the rows' length.",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text must not crash a terminal that cannot show it
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
         tidy_after_launcher()
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(words)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -41,10 +49,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has gone
         silence(sys.stdout)
         return 141
-    except (MemoryError, OSError) as error:
+    except Exception as error:
         if not is_out_of_memory(error):
             raise
-        print(f"error: {_OUT_OF_MEMORY}", file=sys.stderr)
+        advice = _LESS_MEMORY.get(words[0], "") if words else ""
+        print(f"error: Out of memory. {_MORE_MEMORY} {advice}".rstrip(), file=sys.stderr)
         return 2
 
 

@@ -92,8 +92,8 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    address_space_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if address_space_limit != resource.RLIM_INFINITY:
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    if any(limit != resource.RLIM_INFINITY for limit in limits):  # which count unused addresses too
         return
     libc.malloc.restype = ctypes.c_void_p
     size = psutil.virtual_memory().available // (2 * local_ranks())
