@@ -6,6 +6,7 @@ composition.py  which of them run, and how they combine
 sites.py        where in a model they run; context.py runs them there
 layers.py       bottlenecks and fusions
 lora.py         `add_lora`; layer_names.py finds its layers, and merge.py folds them into the model
+sizes.py        how many weights each kind would have, without making them
 stand_in.py     the base of lora_layers.py and token_rows.py, whose layers take the place of the model's own
 vocabulary.py   the embedding and the head; untrained.py finds rows in them that pretraining never reached
 """

@@ -6,7 +6,7 @@ from paddle_trainers.adapters.composition import Average, Fuse, member_names
 from paddle_trainers.adapters.layers import Bottleneck, Fusion
 from paddle_trainers.adapters.lora import new_lora_layers
 from paddle_trainers.adapters.modules import AdapterModule, Adapters, LoraModule
-from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, backbone_of, sites_of
+from paddle_trainers.adapters.sites import ATTENTION, FEED_FORWARD, Site, backbone_of, sites_of
 from paddle_trainers.config.adapter_types import AdapterConfig, BottleneckConfig, FusionConfig, LoraConfig
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import nn, paddle
@@ -34,9 +34,7 @@ def check_mixable(adapters: Adapters, mixture: Fuse | Average) -> None:
             raise UserError(f"{type(mixture).__name__} mixes the outputs of bottleneck adapters, and {name!r} is none.")
 
 
-def _bottlenecks(
-    model: nn.Layer, config: BottleneckConfig, dtype: paddle.dtype, random: np.random.RandomState
-) -> dict[str, Bottleneck]:
+def bottleneck_sites(model: nn.Layer, config: BottleneckConfig) -> list[Site]:
     family = family_of_model(model)
     sites = sites_of(model)
     last_layer = sites[-1].layer
@@ -50,9 +48,16 @@ def _bottlenecks(
     chosen = [site for site in sites if is_wanted[site.sublayer] and site.layer not in config.leave_out]
     if not chosen:
         raise UserError("The adapter's options leave it no place in the model. Check leave_out and output_adapter.")
-    width = family.hidden_size(model.config)
+    return chosen
+
+
+def _bottlenecks(
+    model: nn.Layer, config: BottleneckConfig, dtype: paddle.dtype, random: np.random.RandomState
+) -> dict[str, Bottleneck]:
+    width = family_of_model(model).hidden_size(model.config)
     return {
-        site.name: Bottleneck(config, width, config.inner_width(site.layer, width), dtype, random) for site in chosen
+        site.name: Bottleneck(config, width, config.inner_width(site.layer, width), dtype, random)
+        for site in bottleneck_sites(model, config)
     }
 
 

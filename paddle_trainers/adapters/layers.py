@@ -94,6 +94,14 @@ class Bottleneck(SiteLayer):
         elif config.scaling == "learned":
             self._add("scaling", np.ones(1))
 
+    @staticmethod
+    def weight_count(config: BottleneckConfig, width: int, inner: int) -> int:
+        matrices = 2 * width * inner + inner + width
+        norms = 2 * width * (config.ln_before + config.ln_after)
+        gate = width + 1 if config.use_gating else 0
+        scaling = {"channel": width, "learned": 1}.get(str(config.scaling), 0)
+        return matrices + norms + gate + scaling
+
     def core(self, ops: Kernels, u: Tensor) -> Tensor:
         """A(u). A fusion takes this, without the dropout, the gate and the last norm."""
         config = self.config
@@ -136,6 +144,10 @@ class Fusion(SiteLayer):
             self.value_weight.decays = False
         if config.temperature:
             self.register_buffer("steps", paddle.zeros([1], "float32"))  # optimizer steps, which the trainer counts
+
+    @staticmethod
+    def weight_count(config: FusionConfig, width: int) -> int:
+        return 2 * (width * width + width) + (width * width if config.value else 0)
 
     def forward(self, context: SiteContext, u: Tensor, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The mixture of the members' outputs, and the attention weights as [tokens, members].

@@ -74,10 +74,8 @@ def possible_targets(model: nn.Layer) -> dict[str, nn.Layer]:
     return {path: layer for path, layer in model.named_sublayers() if path in tables or _is_linear(layer)}
 
 
-def new_lora_layers(
-    model: nn.Layer, config: LoraConfig, random: np.random.RandomState, whole: Sequence[paddle.Tensor] = ()
-) -> dict[str, LoraLayer]:
-    """A LoRA layer for each target, by path, but for layers whose weights are in `whole`. The model is not changed."""
+def lora_targets(model: nn.Layer, config: LoraConfig, whole: Sequence[paddle.Tensor] = ()) -> dict[str, LoraConfig]:
+    """The config with each target's own rank and alpha, by path, but for layers whose weights are in `whole`."""
     tables = tables_of(model)
     layers = possible_targets(model)
     chosen = targeted(model, [path for path in layers if path not in tables], list(tables), config.target_modules)
@@ -89,9 +87,20 @@ def new_lora_layers(
     torch_names = torch_paths(model, paths)
     ranks = by_pattern("rank_pattern", config.rank_pattern, torch_names)
     alphas = by_pattern("alpha_pattern", config.alpha_pattern, torch_names)
+    return {
+        path: replace(config, rank=ranks.get(path, config.rank), alpha=alphas.get(path, config.effective_alpha))
+        for path in paths
+    }
+
+
+def new_lora_layers(
+    model: nn.Layer, config: LoraConfig, random: np.random.RandomState, whole: Sequence[paddle.Tensor] = ()
+) -> dict[str, LoraLayer]:
+    """A layer for each of `lora_targets`. The model is not changed."""
+    tables = tables_of(model)
+    layers = possible_targets(model)
     new_layers: dict[str, LoraLayer] = {}
-    for path in paths:
-        own = replace(config, rank=ranks.get(path, config.rank), alpha=alphas.get(path, config.effective_alpha))
+    for path, own in lora_targets(model, config, whole).items():
         layer_class = LoraEmbedding if path in tables and path != HEAD else LoraLinear
         new_layers[path] = layer_class(layers[path], config, own, random)
     return new_layers

@@ -46,7 +46,7 @@ class FinetuneJob:
 def build_job(args: FinetuneArguments) -> FinetuneJob:
     recipe = RECIPES[args.task]
     inputs = recipe.inputs(args)
-    check_memory(args, inputs.datasets)
+    check_memory(args, inputs)
     model = inputs.load_model()
     model.adapters_digest = adapters_digest(args)
     trainer_type = recipe.trainer if adapters_of(model) is None else recipe.adapter_trainer

@@ -10,6 +10,7 @@ from paddle_trainers.data.batching.loaders import Collate, IndexedDataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
+from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.parallel.ranks import together
 from paddle_trainers.trainers import selection
@@ -24,6 +25,7 @@ class JobInputs:
     tokenizer: TextTokenizer
     collator: Collate
     datasets: Mapping[str, IndexedDataset]  # by split: train, dev, test
+    head: HeadSpec | None = None  # of a task on labelled rows
 
 
 def model_name(args: FinetuneArguments) -> str:

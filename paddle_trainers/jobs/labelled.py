@@ -68,7 +68,7 @@ def labelled_inputs(args: FinetuneArguments) -> JobInputs:
         tokenizer.kept_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     collator = TaskCollator(0, layout.max_length if args.pad_to_max_length else None, args.pad_to_multiple_of or 1)
     return JobInputs(
-        lambda: with_adapters(_model_with_head(args, head, is_own_head), args), tokenizer, collator, datasets
+        lambda: with_adapters(_model_with_head(args, head, is_own_head), args), tokenizer, collator, datasets, head
     )
 
 

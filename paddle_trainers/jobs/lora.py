@@ -21,13 +21,13 @@ def with_lora(model: paddle.nn.Layer, args: FinetuneArguments, tokens: AddedToke
         _check_against_loaded_lora(loaded, args)
     elif args.lora:
         token_ids = [*(args.trainable_token_indices or ()), *tokens.added]
-        start_lora(model, _lora_config(args), args.seed, args.modules_to_save or (), token_ids, tokens.new)
+        start_lora(model, wanted_lora(args), args.seed, args.modules_to_save or (), token_ids, tokens.new)
     elif tokens.new:
         grow(model, max(tokens.new) + 1, tokens.new)
     return model
 
 
-def _lora_config(args: FinetuneArguments) -> LoraConfig:
+def wanted_lora(args: FinetuneArguments) -> LoraConfig:
     return LoraConfig(
         rank=args.lora_rank,
         alpha=args.lora_alpha,

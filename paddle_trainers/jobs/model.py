@@ -21,11 +21,9 @@ from paddle_trainers.trainers.inherited import on_cpu
 
 def build_model(args: FinetuneArguments, tokens: AddedTokens | None = None) -> paddle.nn.Layer:
     """A language model, with the LoRA weights or the adapters that are to be trained."""
-    mode = model_parallel_mode(args)
-    if mode:
+    if model_parallel_mode(args):
         run_quantization(args)
-        if _has_adapters(args):
-            raise UserError(f"An adapter or LoRA does not run with {mode}. Use data parallelism or sharding=stage2.")
+        check_adapter_use(args)
         if args.tensor_parallel_degree > 1 or args.pipeline_parallel_degree > 1:
             reseed(args.seed)
             return load_part(args, weight_dtype(args))
@@ -34,8 +32,7 @@ def build_model(args: FinetuneArguments, tokens: AddedTokens | None = None) -> p
 
 
 def load_starting_model(args: FinetuneArguments, **overrides: Any) -> paddle.nn.Layer:  # noqa: ANN401 (of a config)
-    if args.lora and not (args.continue_training or args.benchmark):
-        raise UserError("LoRA would train on random weights that are never saved. Set continue_training to true.")
+    check_adapter_use(args)
     quantization = run_quantization(args)
     reseed(args.seed)
     return load_model(
@@ -47,6 +44,14 @@ def load_starting_model(args: FinetuneArguments, **overrides: Any) -> paddle.nn.
         quantization=UNQUANTIZED if args.wants_unquantized else quantization,
         **overrides,
     )
+
+
+def check_adapter_use(args: FinetuneArguments) -> None:
+    mode = model_parallel_mode(args)
+    if mode and _has_adapters(args):
+        raise UserError(f"An adapter or LoRA does not run with {mode}. Use data parallelism or sharding=stage2.")
+    if args.lora and not (args.continue_training or args.benchmark):
+        raise UserError("LoRA would train on random weights that are never saved. Set continue_training to true.")
 
 
 def _has_adapters(args: FinetuneArguments) -> bool:

@@ -35,7 +35,7 @@ def run(args: FinetuneArguments, config: ConfigFile | None = None) -> None:
         pin_revision(args)
         ranks.on_first_rank(lambda: ownership.check_inputs(args, config.path if config else None))
         if args.dry_run:
-            describe_run(args, RECIPES[args.task].inputs(args).datasets)
+            describe_run(args, RECIPES[args.task].inputs(args))
             return
         uploader = uploads.make_uploader(args, config.path if config and config.has_secrets else None)
         with folder.exclusive(Path(args.output_dir)):

@@ -132,6 +132,11 @@ def unique_weights(model: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
     return dict(first_paths.values())
 
 
+def weight_count(weights: Iterable[paddle.Tensor]) -> int:
+    """A tied weight counts once. They need not have memory."""
+    return sum({id(weight): math.prod(weight.shape) for weight in weights}.values())
+
+
 def fill(
     targets: Mapping[str, paddle.Tensor],
     arrays: Iterable[tuple[str, np.ndarray]],

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import os
 import re
 import resource
 import subprocess
@@ -10,11 +11,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from paddle_trainers.cli.finetune import parse
+from paddle_trainers.cli.main import main
 from paddle_trainers.framework import paddle
+from paddle_trainers.jobs.build import build_job
 from paddle_trainers.jobs.memory import check, limits
 from paddle_trainers.jobs.memory.limits import Limit
 from tests import runs, tiny, tiny_seq2seq, tiny_tasks
 from tests.faults import during_step
+from tests.references import family_cases
 
 MIB = 2**20
 LLAMA_8B = {
@@ -31,6 +36,7 @@ LLAMA_8B = {
 PARAMETERS = 8_030_261_248  # as published for Llama 3.1 8B
 IN_TABLES = 2 * 128256 * 4096
 LORA_PARAMETERS = 20_971_520  # as peft prints for rank 8 on all linear layers
+PAR_BN_PARAMETERS = 32 * (2 * 4096 * 2048 + 4096 + 2048)
 
 
 @pytest.fixture
@@ -54,6 +60,7 @@ def figures(output):
     [
         ({}, 4 * PARAMETERS, 8 * PARAMETERS),
         ({"adafactor": True}, 4 * PARAMETERS, 0),
+        ({"adapter": "par_bn"}, 2 * PARAMETERS + 4 * PAR_BN_PARAMETERS, 8 * PAR_BN_PARAMETERS),
         ({"lora": True}, 2 * PARAMETERS + 4 * LORA_PARAMETERS, 8 * LORA_PARAMETERS),
         (
             {"lora": True, "weight_quantize_algo": "nf4"},
@@ -68,6 +75,86 @@ def test_a_dry_run_counts_the_weights_and_writes_nothing(large_job, changes, wei
     assert printed["weights"] == pytest.approx(weights / MIB, abs=2)
     assert printed["optimizer"] == pytest.approx(state / MIB, abs=1)
     assert not run.exists()
+
+
+def assert_adapters_are_counted(job, monkeypatch, **changes):
+    setups = []
+    monkeypatch.setattr(check, "_require_fit", lambda args, setup, budget: setups.append(setup))
+    model = build_job(parse(runs.flags(job | changes))).trainer.model
+    weights = {name: weight for name, weight in model.named_parameters() if not name.startswith("heads.")}
+    trained = sum(int(weight.size) for weight in weights.values() if not weight.stop_gradient)
+    frozen = sum(int(weight.size) for name, weight in weights.items() if weight.stop_gradient and ".adapters." in name)
+    assert setups[0].model.adapters == (trained, frozen)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"lora": True, "rank_pattern": "q_proj=64", "weight_quantize_algo": "nf4"},
+        {"lora": True, "lora_target_modules": ["embed_tokens", "lm_head", "k_proj"], "use_dora": True},
+        {"lora": True, "modules_to_save": ["down_proj", "norm"], "trainable_token_indices": [5, 6]},
+        {"adapter": "lora", "adapter_options": "rank=3"},
+        {"adapter": "scaled_par_bn"},
+        {"adapter": "double_seq_bn", "adapter_options": "ln_before=true,ln_after=true,scaling=channel"},
+    ],
+    ids=str,
+)
+def test_the_estimate_counts_the_weights_that_are_trained(job, changes, monkeypatch):
+    assert_adapters_are_counted(job, monkeypatch, **changes, train_untrained_tokens=False)
+
+
+@pytest.mark.parametrize("case", family_cases.CASES)
+def test_it_counts_them_in_every_family(case, job, tmp_path, monkeypatch):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    family_cases.write_model(folder, case)
+    tiny.write_tokenizer(folder)
+    job |= {"model_name_or_path": folder, "train_untrained_tokens": False}
+    assert_adapters_are_counted(job, monkeypatch, lora=True, trainable_token_indices=5)
+
+
+def test_it_counts_them_beside_a_head(job, tmp_path, monkeypatch):
+    job |= labelled_job(job, tmp_path)
+    assert_adapters_are_counted(job, monkeypatch, lora=True)
+    assert_adapters_are_counted(job, monkeypatch, adapter="seq_bn", adapter_options="use_gating=true")
+    runs.finetune(job, lora=True, modules_to_save="heads.default", dry_run=True)
+
+
+def test_it_counts_loaded_stacked_and_fused_adapters(job, tmp_path, monkeypatch):
+    job |= {"max_steps": 1, "train_untrained_tokens": False}
+    lora = runs.finetune(job, lora=True, lora_rank=3, modules_to_save="norm", output_dir=tmp_path / "lora")
+    first = runs.finetune(job, adapter="seq_bn", output_dir=tmp_path / "first")
+    second = runs.finetune(job, adapter="double_seq_bn", output_dir=tmp_path / "second")
+    assert_adapters_are_counted(job, monkeypatch, lora_path=lora)
+    assert_adapters_are_counted(job, monkeypatch, model_name_or_path=lora)
+    assert_adapters_are_counted(job, monkeypatch, model_name_or_path=first)
+    assert_adapters_are_counted(job, monkeypatch, model_name_or_path=first, adapter="par_bn", adapter_name="top")
+    assert_adapters_are_counted(job, monkeypatch, fuse_adapters=[str(first), str(second)])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lora": True, "weight_quantize_algo": "nf4", "modules_to_save": "down_proj"}, "whose weights are quantized"),
+        ({"lora": True, "lora_target_modules": "nope"}, "No linear layer matches"),
+        ({"lora": True, "modules_to_save": "nope"}, "No layer matches"),
+        ({"lora": True, "rank_pattern": "nope=4"}, "No layer with LoRA matches"),
+        ({"lora": True, "continue_training": False}, "random weights"),
+        ({"adapter": "seq_bn", "adapter_options": "use_gating=true"}, "later tokens"),
+    ],
+)
+def test_a_dry_run_refuses_the_adapters_that_the_real_run_does(job, changes, message, capsys):
+    runs.finetune(job, **changes, check_memory=False, status=2)
+    real = capsys.readouterr().err
+    runs.finetune(job, **changes, dry_run=True, status=2)
+    assert capsys.readouterr().err == real
+    assert message in real
+
+
+def test_the_check_changes_no_random_number(job, tmp_path):
+    job |= labelled_job(job, tmp_path) | {"lora": True, "lora_dropout": 0.1, "modules_to_save": "heads.default"}
+    unchecked = runs.finetune(job, check_memory=False, output_dir=tmp_path / "unchecked")
+    assert runs.curve(runs.finetune(job), "loss") == runs.curve(unchecked, "loss")
 
 
 def labelled_job(job, root):
@@ -122,7 +209,31 @@ def test_ulimit_is_a_limit(large_job):
     assert done.returncode == 2
     assert re.fullmatch(r"error: This run needs about 1\d,\d+ MiB, and .*\n", done.stderr)
     if limits.host_limit().size > 12 * 2**30:
-        assert "ulimit -v allows" in done.stderr
+        found = re.search(r"ulimit -v \(12,288 MiB, less ([\d,]+) MiB that .*\) allows ([\d,]+) MiB", done.stderr)
+        assert sum(int(size.replace(",", "")) for size in found.groups()) == pytest.approx(12288, abs=1)
+
+
+RESERVED = """
+import resource, psutil, paddle_trainers.parallel.process, numpy
+resource.setrlimit(resource.RLIMIT_DATA, (2**44, 2**44))
+before = psutil.Process().memory_info().data
+import pyarrow
+pyarrow.allocate_buffer(1000)
+paddle_trainers.parallel.process.keep_freed_memory()
+print((psutil.Process().memory_info().data - before) // 2**20)
+"""
+
+
+@pytest.mark.parametrize(("own", "least", "most"), [({}, 0, 200), ({"MIMALLOC_ARENA_RESERVE": "512MiB"}, 512, 712)])
+def test_no_allocator_reserves_a_ulimit_away_unless_the_user_says(own, least, most):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MIMALLOC_")}
+    assert least < int(subprocess.check_output([sys.executable, "-c", RESERVED], env=environment | own)) < most
+
+
+def test_a_run_that_nothing_makes_fit_is_told_the_least_it_takes(large_job, monkeypatch, capsys):
+    monkeypatch.setattr(check._Budget, "here", lambda: check._Budget(Limit(2**30, "the limit"), 600 * MIB))
+    runs.finetune(large_job, status=2)
+    assert re.search(r"only to about 6,\d+ MiB. Choose a smaller model, lower max_length, or", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +249,7 @@ def test_the_limit_of_a_control_group_above_is_shared_by_the_ranks(line, folder,
     monkeypatch.setattr(limits, "_GROUPS", tmp_path)
     monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(free=0))
     monkeypatch.setenv("PADDLE_LOCAL_SIZE", "2")
-    assert limits.host_limit() == (50 * MIB, "the cgroup's limit")
+    assert limits.host_limit() == (50 * MIB, "a rank's share of the cgroup's limit")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +268,7 @@ def test_a_control_group_has_only_the_swap_that_it_is_allowed(line, files, expec
     monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(limits, "_GROUPS", tmp_path)
     monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(free=50 * MIB))
-    assert limits.host_limit() == (expected * MIB, "the cgroup's limit")
+    assert limits.host_limit() == (expected * MIB, "the cgroup's limit with its swap")
 
 
 def test_a_model_that_only_the_stock_path_runs_trains_without_an_estimate(job, tmp_path, capsys):
@@ -222,3 +333,41 @@ def test_running_out_of_memory_later_is_one_message(job, allocate, capsys):
     with during_step(2, allocate):
         runs.finetune(job, status=2)
     assert re.fullmatch("error: Out of memory.*\n", capsys.readouterr().err)
+
+
+def failing_with(error):
+    def fail(*args, **kwargs):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("libmklml_intel.so: cannot make segment writable for relocation: Cannot allocate memory)"),
+        RuntimeError("(error code is libmklml_intel.so: failed to map segment from shared object)"),
+        ImportError("libarrow.so: failed to map segment from shared object"),
+    ],
+)
+def test_so_is_a_library_for_which_there_is_no_room(job, error, monkeypatch, capsys):
+    monkeypatch.setattr(paddle.base.core, "set_num_threads", failing_with(error))
+    runs.finetune(job, status=2)
+    assert re.fullmatch("error: Out of memory.*\n", capsys.readouterr().err)
+
+
+def test_a_library_that_is_missing_is_not_called_out_of_memory(job, monkeypatch):
+    monkeypatch.setattr(paddle.base.core, "set_num_threads", failing_with(RuntimeError("No such file")))
+    with pytest.raises(RuntimeError, match="No such file"):
+        runs.finetune(job)
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "advice"), [("generate", "--prompt", "--batch_size"), ("export", "--to", "--adapter")]
+)
+def test_each_command_has_its_own_advice(command, flag, advice, tiny_llama, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("paddle_trainers.checkpoint.loading._load", failing_with(MemoryError()))
+    assert main([command, str(tiny_llama), flag, str(tmp_path / "new")]) == 2
+    error = capsys.readouterr().err
+    assert advice in error
+    assert "recompute" not in error

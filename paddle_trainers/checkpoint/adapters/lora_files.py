@@ -70,13 +70,7 @@ def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
 
 def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     """Puts the folder's adapter on the model, ready to be trained further; returns the model."""
-    if not lora_folder.is_lora_folder(folder):
-        raise UserError(
-            f"{folder} is not a LoRA folder: it has neither {lora_folder.CONFIG_FILE} nor "
-            f"{lora_folder.PEFT_CONFIG_FILE}."
-        )
-    check_weights(folder)
-    settings = lora_folder.read_settings(folder)
+    settings = _checked_settings(folder)
     digest = getattr(model, "base_digest", None)
     if digest and settings.get("base_digest") not in (None, digest):
         raise UserError(
@@ -104,6 +98,24 @@ def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     if unused:
         raise _no_lora_weight(folder, unused[0])
     return model
+
+
+def stored_lora_size(model: paddle.nn.Layer, folder: Path) -> int:
+    """How many weights `load_lora` would train, without those of heads. It reads only the model's shapes."""
+    settings = _checked_settings(folder)
+    arrays = lora_folder.read_arrays(folder, model, mapped=True)
+    added = [name for name in arrays if not is_base_weight(name) and not name.startswith("heads.")]
+    return sum(arrays[name].size for name in (*added, *_trained_whole(model, settings, arrays)))
+
+
+def _checked_settings(folder: Path) -> Mapping[str, object]:
+    if not lora_folder.is_lora_folder(folder):
+        raise UserError(
+            f"{folder} is not a LoRA folder: it has neither {lora_folder.CONFIG_FILE} nor "
+            f"{lora_folder.PEFT_CONFIG_FILE}."
+        )
+    check_weights(folder)
+    return lora_folder.read_settings(folder)
 
 
 def _base_in(settings: Mapping[str, Any]) -> str:

@@ -149,13 +149,13 @@ def layer_names(folder: Path, model: Layer, arrays: Iterable[str]) -> dict[str, 
     return {path: path for path in paths}
 
 
-def read_arrays(folder: Path, model: Layer) -> dict[str, np.ndarray]:
+def read_arrays(folder: Path, model: Layer, *, mapped: bool = False) -> dict[str, np.ndarray]:
     """By their paths in the model. A head's matrix is [width, tokens]."""
     _refuse_variants(_config_path(folder), read_settings(folder))
     if not is_from_peft(folder):
-        return dict(read_weights(weight_files(folder, (WEIGHTS_FILE, "lora_model_state.pdparams"))))
+        return dict(read_weights(weight_files(folder, (WEIGHTS_FILE, "lora_model_state.pdparams")), mapped=mapped))
     family = family_of_model(model)
-    stored = read_weights(weight_files(folder, (PEFT_WEIGHTS_FILE,)))
+    stored = read_weights(weight_files(folder, (PEFT_WEIGHTS_FILE,)), mapped=mapped)
     return dict(
         _from_peft(family, name.removeprefix(PEFT_PREFIX), array)
         for name, array in stored

@@ -1,6 +1,5 @@
 """Refuses a run that cannot fit, and describes one for `dry_run`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress, product
 from typing import Any
@@ -11,20 +10,18 @@ from paddle_trainers.checkpoint.model_folders import find_model
 from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
 from paddle_trainers.config.quantization import NF4, Quantization
 from paddle_trainers.console import say
-from paddle_trainers.data.batching.loaders import IndexedDataset
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
-from paddle_trainers.jobs.inputs import model_name
+from paddle_trainers.jobs.inputs import JobInputs, model_name
 from paddle_trainers.jobs.memory.estimate import ACTIVATIONS, Setup
-from paddle_trainers.jobs.memory.limits import Limit, host_limit
+from paddle_trainers.jobs.memory.limits import Limit, host_limit, in_words
 from paddle_trainers.jobs.memory.model_size import ModelSize
 from paddle_trainers.jobs.memory.workload import Workload
-from paddle_trainers.jobs.model import is_base_frozen, run_quantization, weight_dtype
+from paddle_trainers.jobs.model import check_adapter_use, is_base_frozen, run_quantization, weight_dtype
+from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.parallel import ranks
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.inherited import on_cpu
-
-Datasets = Mapping[str, IndexedDataset]
 
 _GROWTH = 80 * 2**20  # what the program itself takes beyond its size at the time of the estimate
 _DOUBT = 1.1  # a run is refused only if the estimate is this much above the limit
@@ -50,16 +47,16 @@ class _Budget:
         return self.peak(setup) - unsure > _DOUBT * self.limit.size
 
 
-def check_memory(args: FinetuneArguments, datasets: Datasets) -> None:
+def check_memory(args: FinetuneArguments, inputs: JobInputs) -> None:
     """Every rank calls it."""
     if args.check_memory:
-        setup = _setup(args, Workload.of(args, datasets))
+        setup = _setup(args, Workload.of(args, inputs.datasets), inputs.head)
         ranks.together(lambda: _require_fit(args, setup, _Budget.here()))
 
 
-def describe_run(args: FinetuneArguments, datasets: Datasets) -> None:
-    workload = Workload.of(args, datasets)
-    setup = _setup(args, workload)
+def describe_run(args: FinetuneArguments, inputs: JobInputs) -> None:
+    workload = Workload.of(args, inputs.datasets)
+    setup = _setup(args, workload, inputs.head)
     if args.do_train:
         say(f"steps: {workload.steps:,}")
         say(f"tokens: about {workload.tokens:,}, and up to {workload.training.tokens:,} in a micro-batch")
@@ -68,24 +65,22 @@ def describe_run(args: FinetuneArguments, datasets: Datasets) -> None:
         return
     budget = _Budget.here()
     parts = {**setup.parts(), "program": budget.program}
-    say(f"peak memory: about {_in_words(budget.peak(setup))} a rank")
+    say(f"peak memory: about {in_words(budget.peak(setup))} a rank")
     for name, size in parts.items():
-        say(f"  {name:<12}{_in_words(size):>12}")
-    say(f"limit: {_in_words(budget.limit.size)}, by {budget.limit.name}")
+        say(f"  {name:<12}{in_words(size):>12}")
+    say(f"limit: {in_words(budget.limit.size)}, by {budget.limit.name}")
     if args.check_memory:
         _require_fit(args, setup, budget)
 
 
-def _in_words(size: float) -> str:
-    return f"{size / 2**20:,.0f} MiB"
-
-
-def _setup(args: FinetuneArguments, workload: Workload) -> Setup | None:
+def _setup(args: FinetuneArguments, workload: Workload, head: HeadSpec | None) -> Setup | None:
     """None for a model that we cannot describe."""
+    quantization = run_quantization(args)
+    check_adapter_use(args)
     folder, base_name = find_model(model_name(args))
     if base_name is not None:
         folder, _ = find_model(base_name)
-    model = ModelSize.of(folder, args)
+    model = ModelSize.of(folder, args, head)
     if model is None:
         return None
     fast = args.fast_path and not model_parallel_mode(args)
@@ -105,7 +100,7 @@ def _setup(args: FinetuneArguments, workload: Workload) -> Setup | None:
         half_weights=weight_dtype(args) != "float32",
         float32_gradients=args.amp_master_grad,
         frozen=is_base_frozen(args),
-        quantization=run_quantization(args),
+        quantization=quantization,
         adafactor=args.adafactor or "offload" in stages,  # either leaves next to no state on the device
         recompute=args.recompute,
         new_tokens=args.tgt_length if args.eval_with_do_generation else 0,
@@ -121,23 +116,30 @@ def _require_fit(args: FinetuneArguments, setup: Setup | None, budget: _Budget) 
     if setup is None or not budget.refuses(setup):
         return
     raise UserError(
-        f"This run needs about {_in_words(budget.peak(setup))}, and {budget.limit.name} allows "
-        f"{_in_words(budget.limit.size)}. {_advice(args, setup, budget)} To try it as it is, set check_memory=false."
+        f"This run needs about {in_words(budget.peak(setup))}, and {budget.limit.name} allows "
+        f"{in_words(budget.limit.size)}. {_advice(args, setup, budget)} To try it as it is, set check_memory=false."
     )
 
 
 def _advice(args: FinetuneArguments, setup: Setup, budget: _Budget) -> str:
     """Tries every set of remedies, and takes a later remedy only if all the earlier ones together are not enough."""
     remedies = _remedies(args, setup)
+    least = budget.peak(setup)
     for picks in product((False, True), repeat=len(remedies)):
         chosen = dict(compress(remedies.items(), reversed(picks)))
         changed = setup
         for changes in chosen.values():
             changed = replace(changed, **changes)
-        is_valid = changed.frozen or not changed.quantization
-        if is_valid and budget.peak(changed) <= budget.limit.size:
-            return f"It would take about {_in_words(budget.peak(changed))} with {', '.join(chosen)}."
-    return "No setting makes it fit: choose a smaller model, or lower max_length or the batch size."
+        if changed.quantization and not changed.frozen:
+            continue
+        least = min(least, budget.peak(changed))
+        if budget.peak(changed) <= budget.limit.size:
+            return f"It would take about {in_words(budget.peak(changed))} with {', '.join(chosen)}."
+    sizes = "max_length or the batch size" if setup.compares_rows else "max_length"
+    return (
+        f"The settings that save memory bring it down only to about {in_words(least)}. Choose a smaller model, lower "
+        f"{sizes}, or give it more memory."
+    )
 
 
 def _remedies(args: FinetuneArguments, setup: Setup) -> dict[str, dict[str, Any]]:

@@ -58,14 +58,14 @@ class Setup:
     def _trained_parameters(self) -> int:
         if not self.training.tokens:
             return 0
-        return self.model.lora_parameters if self.frozen else self.model.parameters
+        return self.model.adapters.trained if self.frozen else self.model.parameters
 
     def _weight_bytes(self) -> float:
         model = self.model
         usual = _HALF if self.half_weights else _FLOAT
         if not self.frozen:
             return model.parameters * usual
-        size = (model.parameters + self._trained_parameters()) * usual - model.narrow_parameters * (usual - _HALF)
+        size = (model.parameters + sum(model.adapters)) * usual - model.narrow_parameters * (usual - _HALF)
         if self.quantization:
             unquantized = _HALF if model.narrow_parameters else usual
             size += sum(

@@ -1,19 +1,22 @@
 """The sizes of a model that decide its memory, from its config alone."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddle_trainers.adapters.layer_names import modules_named
 from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.checkpoint.loading import empty_model
-from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.framework import nn, paddle
+from paddle_trainers.jobs.memory.adapter_size import AdapterSize, adapter_size
+from paddle_trainers.jobs.model import run_quantization
 from paddle_trainers.models.block import AttentionSpec, MLPSpec, StackSpec
-from paddle_trainers.models.config import declared_dtype, read_model_config
+from paddle_trainers.models.config import declared_dtype, read_model_config, stored_quantization
 from paddle_trainers.models.families import family_of, family_of_model
-from paddle_trainers.models.frozen.store import bfloat16_weights, block_linears
+from paddle_trainers.models.frozen.store import bfloat16_weights, block_linears, mark_quantized
+from paddle_trainers.models.head_spec import HeadSpec
+from paddle_trainers.models.tensors import weight_count
 from paddle_trainers.runners.choice import choose_path
+from paddle_trainers.runners.task_model import as_task_model
+from paddle_trainers.trainers.arguments import FinetuneArguments
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,14 @@ class ModelSize:
     parameters: int
     linears: list[tuple[int, int]]  # the shapes of the matrices that can be quantized
     narrow_parameters: int  # how many stay in bfloat16 on a CPU while they are frozen
-    lora_parameters: int  # how many LoRA trains, if it is on every linear layer
+    adapters: AdapterSize  # what is trained in their place then
     vocabulary: int
     layers: int  # that one token passes
     block: BlockSize
 
     @classmethod
-    def of(cls, folder: Path, lora: LoraSettings) -> "ModelSize | None":
+    @paddle.utils.unique_name.guard()  # PaddleNLP's checkpoints know the next model's weights by their numbers
+    def of(cls, folder: Path, args: FinetuneArguments, head: HeadSpec | None) -> "ModelSize | None":
         """Of the config in `folder`. None if the fast path, which knows the layers, does not describe that model."""
         if not family_of(read_model_config(folder)).is_supported:
             return None
@@ -54,21 +58,30 @@ class ModelSize:
         assert stack is not None, "the backbone has no stack"
 
         linears = [(layer.weight.shape[0], layer.weight.shape[1]) for layer in block_linears(model).values()]
-        whole_layers = nn.LayerList(modules_named(model, lora.modules_to_save or (), required=False))
+        parameters = weight_count(model.parameters())
+        narrow_parameters = weight_count(bfloat16_weights(model)) if declared_dtype(folder) == "bfloat16" else 0
         return cls(
-            parameters=_count(model.parameters()),
+            parameters=parameters,
             linears=linears,
-            narrow_parameters=_count(bfloat16_weights(model)) if declared_dtype(folder) == "bfloat16" else 0,
-            lora_parameters=lora.lora_rank * sum(map(sum, linears)) + _count(whole_layers.parameters()),
+            narrow_parameters=narrow_parameters,
+            adapters=adapter_size(_as_loaded(model, folder, args, head), args),
             vocabulary=stack.embedding.tokens.shape[0],
             layers=len(stack.blocks),
             block=_block_size(stack),
         )
 
 
-def _count(weights: list[paddle.Tensor]) -> int:
-    """A tied weight counts once."""
-    return sum({id(weight): math.prod(weight.shape) for weight in weights}.values())
+def _as_loaded(model: nn.Layer, folder: Path, args: FinetuneArguments, head: HeadSpec | None) -> nn.Layer:
+    """Gives the empty model the layers that LoRA's names will find in the real one."""
+    quantization = run_quantization(args)
+    if quantization and not stored_quantization(folder):  # or else only the files know which layers are quantized
+        mark_quantized(model, quantization)
+    if head is None:
+        return model
+    task_model = as_task_model(model, keep_lm_head=head.kind == "yes_no")
+    if args.modules_to_save:  # which alone can name a head. This one has memory.
+        task_model.set_head(head, task_model.active_head)
+    return task_model
 
 
 def _block_size(stack: StackSpec) -> BlockSize:

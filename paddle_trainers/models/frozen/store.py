@@ -5,6 +5,7 @@ import numpy as np
 
 from paddle_trainers.config.quantization import Quantization
 from paddle_trainers.framework import nn, paddle
+from paddle_trainers.kernels.projection import Projection
 from paddle_trainers.models.families import family_of_model
 from paddle_trainers.models.frozen.layers import Bfloat16Linear, QuantizedLinear, widen_embedding, widen_head
 from paddle_trainers.models.frozen.quantize import NF4Matrix, quantized_projection
@@ -34,6 +35,14 @@ def bfloat16_weights(model: nn.Layer) -> list[paddle.Tensor]:
     if family.is_decoder and model.lm_head is not None:
         layers.append(model.lm_head)
     return [layer.weight for layer in layers]
+
+
+def mark_quantized(model: nn.Layer, quantization: Quantization) -> None:
+    """Gives a model with no memory for its weights the layers that it will have. They have shapes, and no codes."""
+    layers = dict(model.named_sublayers())
+    for path, linear in block_linears(model).items():
+        parent, _, name = path.rpartition(".")
+        setattr(layers[parent], name, QuantizedLinear(Projection(linear.weight), linear.bias, quantization))
 
 
 class WeightStore:
