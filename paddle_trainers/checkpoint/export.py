@@ -10,7 +10,7 @@ from paddle_trainers.adapters.manage import keep_only_lora
 from paddle_trainers.adapters.merge import merge_lora
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.adapters.peft_files import write_peft
-from paddle_trainers.checkpoint.loading import load_model
+from paddle_trainers.checkpoint.loading import load_expanded, load_model
 from paddle_trainers.checkpoint.model_folders import (
     base_model_of,
     config_of,
@@ -20,7 +20,7 @@ from paddle_trainers.checkpoint.model_folders import (
 )
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, torch_class_name, torch_head_layers, torch_head_names
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.config.quantization import UNQUANTIZED
+from paddle_trainers.config.quantization import Quantization
 from paddle_trainers.config.tasks import PROBLEM_TYPES
 from paddle_trainers.console import notice, printable
 from paddle_trainers.data.text.prompts import stop_ids
@@ -30,6 +30,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.models.config import stored_quantization
 from paddle_trainers.models.families import family_of, family_of_model
 from paddle_trainers.models.family import LM_HEAD_WEIGHT, ExportedWeight
+from paddle_trainers.models.frozen.layers import quantization_of
 from paddle_trainers.models.head_spec import describe_heads, write_pooling
 from paddle_trainers.models.hub import at_revision
 from paddle_trainers.models.tensors import peek, to_array, unique_weights
@@ -63,7 +64,7 @@ def export_run(
         model = load_model(name, frozen=True)  # in no more memory than it was trained in
     else:
         # In half precision, the sum of a weight and its LoRA term would lose the term's small values.
-        model = load_model(name, dtype="float32" if has_base_model else _stored_dtype(run), quantization=UNQUANTIZED)
+        model = load_expanded(name, "float32" if has_base_model else _stored_dtype(run))
     keep_only_lora(model)
     tokenizer.save_pretrained(folder)
     if is_causal_lm:
@@ -76,6 +77,7 @@ def export_run(
     if adapter:
         write_peft(model, folder)
         _mention_base_run(str(model.base_name))
+        _mention_base_format(quantization_of(model))
     else:
         merge_lora(model)
         _mention_quantization(name)
@@ -87,6 +89,14 @@ def export_run(
 def _mention_base_run(base_name: str) -> None:
     if (Path(base_name) / manifest.MANIFEST).exists():
         notice(f"The adapter's base model is the run {printable(base_name)}. Export that too, for peft to load.")
+
+
+def _mention_base_format(quantization: Quantization | None) -> None:
+    if quantization:
+        notice(
+            f"The run trained on a quantized base ({quantization}), which peft's files do not record. Load the base "
+            "in that format to get the run's own outputs."
+        )
 
 
 def _mention_quantization(name: str) -> None:

@@ -68,15 +68,26 @@ def load_model(
     A `frozen` model is for LoRA, adapters, evaluation and generation. It computes the same, and on a CPU its matrices
     stay in bfloat16 if the files have them so. `quantization` freezes it too, and holds its linear layers in 4 or 8
     bits: "nf4", "weight_only_int8" or a `Quantization`. By default that is as the folder was trained or stored, and
-    "none" gives the unquantized base of such a folder.
+    "none" gives the unquantized base of such a folder, which a QLoRA run keeps frozen.
     """
     if dtype not in ("float32", "float16", "bfloat16"):
         raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
+    if not isinstance(quantization, Quantization | str | None):
+        raise UserError(
+            f'quantization must be "nf4", "weight_only_int8", "none" or a Quantization, not {quantization!r}.'
+        )
+    name = at_revision(name_or_path, revision)
     expand = quantization == UNQUANTIZED
     if isinstance(quantization, str):
         quantization = None if expand else Quantization(quantization)
-    request = _Request(pretrained, frozen, quantization, expand, {**overrides, "dtype": dtype})
-    return _load(at_revision(name_or_path, revision), request)
+    is_frozen = frozen or (expand and recorded_quantization(find_model(name)[0]) is not None)
+    return _load(name, _Request(pretrained, is_frozen, quantization, expand, {**overrides, "dtype": dtype}))
+
+
+def load_expanded(name: str, dtype: str) -> paddle.nn.Layer:
+    """With every weight in `dtype`, however the folder was trained or stored."""
+    request = _Request(pretrained=True, frozen=False, quantization=None, expand=True, overrides={"dtype": dtype})
+    return _load(name, request)
 
 
 @dataclass(frozen=True)
@@ -166,8 +177,7 @@ def checked_weights(folder: Path) -> StoredWeights:
 def empty_model(folder: Path) -> paddle.nn.Layer:
     """The model of a folder's config, with its layers and their shapes, and with no memory for its weights."""
     settings = read_model_config(folder)
-    with paddle.utils.unique_name.guard():  # PaddleNLP's checkpoints know the next model's weights by their numbers
-        return _build(settings, _config(settings, folder, {"dtype": "float32"}), folder, lazy=True, random=False)
+    return _build(settings, _config(settings, folder, {"dtype": "float32"}), folder, lazy=True, random=False)
 
 
 def choose_quantization(folder: Path, wanted: Quantization | None) -> Quantization | None:

@@ -17,8 +17,12 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.storage import read_json_object
 
-_QUANTIZATION_KEYS = [name for name in keys_of(QuantizationSettings) if name.startswith("weight_")]
-_KEYS = ["columns", *keys_with(DataSettings, Effect.TOKENIZING), *keys_of(GenerationSettings), *_QUANTIZATION_KEYS]
+_KEYS = [
+    "columns",
+    *keys_with(DataSettings, Effect.TOKENIZING),
+    *keys_of(GenerationSettings),
+    *keys_of(QuantizationSettings),
+]
 
 
 def main(argv: list[str]) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.config.checks import must_be, one_of
+from paddle_trainers.config.checks import one_of, require
 from paddle_trainers.config.keys import Settings, key
 from paddle_trainers.errors import UserError
 
@@ -16,7 +16,10 @@ _BLOCK_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 _NF4_KEYS = ("weight_blocksize", "weight_double_quant", "weight_double_quant_block_size")
 
 _known_algorithm = one_of((NF4, INT8), "No other is offered.")
-_valid_block_size = must_be("a power of two from 32 to 4096", lambda size: size in _BLOCK_SIZES)
+
+
+def _valid_block_size(name: str, size: object) -> None:
+    require(name, size, type(size) is int and size in _BLOCK_SIZES, "a power of two from 32 to 4096, as an int")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Quantization:
         _known_algorithm("The quantization", self.algorithm)
         _valid_block_size("block_size", self.block_size)
         _valid_block_size("double_quant_block_size", self.double_quant_block_size)
+        require("double_quant", self.double_quant, isinstance(self.double_quant, bool), "True or False")
+        if not self.double_quant and self.double_quant_block_size != Quantization.double_quant_block_size:
+            raise UserError("double_quant_block_size is set, but double_quant is not. Set that to True, or remove it.")
         if self.algorithm != NF4 and (self.double_quant or self.block_size != Quantization.block_size):
             raise UserError(f"{self.algorithm} has one scale for each output, and no blocks. Remove their settings.")
 
@@ -115,6 +121,20 @@ class QuantizationSettings(Settings):
     @property
     def wants_unquantized(self) -> bool:
         return self.weight_quantize_algo == UNQUANTIZED
+
+    def describes(self, held: Quantization | None) -> bool:
+        """Whether the keys that are set are true of a model that is held so."""
+        if self.weight_quantize_algo is None:
+            return True
+        if held is None:
+            return self.wants_unquantized
+        values = {
+            "weight_quantize_algo": held.algorithm,
+            "weight_blocksize": held.block_size,
+            "weight_double_quant": held.double_quant,
+            "weight_double_quant_block_size": held.double_quant_block_size,
+        }
+        return all(getattr(self, name) == value for name, value in values.items() if self.is_set(name))
 
     def quantization(self) -> Quantization | None:
         if self.weight_quantize_algo is None or self.wants_unquantized:

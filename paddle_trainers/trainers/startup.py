@@ -11,6 +11,7 @@ from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.reporters import prepare_reporters
 from paddle_trainers.checkpoint import manifest
+from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode, sharding_options
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
@@ -24,6 +25,8 @@ from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     """Refuses or changes what this machine would not honour. `args` may be stock ones, which nothing has checked."""
     check_inherited(args)
+    if isinstance(args, FinetuneSettings):
+        _check_keys_of_the_command(args, model)
     prepare_reporters(args)
     fall_back_on_cpu(args)
     if on_cpu():
@@ -38,6 +41,20 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
         args.paddlenlp_checkpoints = True
         args.unified_checkpoint = args.unified_checkpoint or manifest.is_unified(resumed)
     args.unified_checkpoint = args.unified_checkpoint and has_paddlenlp_checkpoints(args)
+
+
+def _check_keys_of_the_command(args: FinetuneSettings, model: paddle.nn.Layer) -> None:
+    """The command acts on these before it loads a model, and a trainer is given one that is loaded."""
+    if args.dry_run:
+        raise UserError("A trainer has no dry_run. Remove it, or run the command: paddle-trainers finetune --dry_run.")
+    held = quantization_of(model)
+    if not args.describes(held):
+        wanted = args.quantization()
+        raise UserError(
+            f"weight_quantize_algo asks for {wanted or 'no quantization'}, and the model has {held or 'none'}. A "
+            "trainer takes its model as it is. Use load_model(name, quantization=...) or the command "
+            "paddle-trainers finetune, or remove the quantization keys."
+        )
 
 
 def _paddlenlp_checkpoint(args: TrainingArguments) -> Path | None:

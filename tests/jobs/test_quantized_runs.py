@@ -1,6 +1,7 @@
 """Whole runs on a base model that is held in bfloat16, in NF4 or in int8."""
 
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -73,6 +74,49 @@ def test_export_merges_into_the_unquantized_base_and_says_so(job, tmp_path, caps
     assert abs(merged - logits(load_model(run))).max() > 1e-3
 
 
+def test_an_unquantized_base_stays_in_bfloat16_and_is_merged_in_float32(job, tmp_path):
+    run = finetune(job, **QLORA, model_name_or_path=in_bfloat16(tiny.write_model(tmp_path / "base")))
+    model = load_model(run, quantization="none")
+    assert all("lora_" in name for name in wide_matrices(model))
+    assert main(["export", str(run), "--to", str(tmp_path / "merged")]) == 0
+    np.testing.assert_allclose(logits(load_model(tmp_path / "merged")), logits(model), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("held", "keys", "message"),
+    [
+        (None, {"weight_quantize_algo": "nf4"}, r"load_model\(name, quantization="),
+        ("nf4", {"weight_quantize_algo": "none"}, "asks for no quantization"),
+        ("nf4", {"weight_quantize_algo": "weight_only_int8"}, "the model has nf4"),
+        ("nf4", {"weight_quantize_algo": "nf4", "qlora_weight_blocksize": 32}, "asks for nf4 in blocks of 32"),
+        ("nf4", {"weight_quantize_algo": "nf4", "weight_double_quant": True}, "with 8-bit scales"),
+        (None, {"dry_run": True}, "finetune --dry_run"),
+        (None, {"weight_quantize_algo": "none"}, None),
+        (Quantization("nf4", 32, True), {"weight_quantize_algo": "nf4", "weight_blocksize": 32}, None),
+    ],
+)
+def test_a_trainer_refuses_keys_that_are_not_true_of_its_model(held, keys, message, tiny_llama, tmp_path):
+    args = FinetuneArguments(output_dir=str(tmp_path), report_to="none", **keys)
+    model = add_lora(load_model(tiny_llama, quantization=held))
+    with pytest.raises(UserError, match=message) if message else nullcontext():
+        LlamaTrainer(model=model, args=args)
+
+
+@pytest.mark.parametrize("quantization", [True, False, 4, {"algorithm": "nf4"}], ids=str)
+def test_a_quantization_of_another_type_is_refused(quantization, tiny_llama):
+    with pytest.raises(UserError, match="or a Quantization, not"):
+        load_model(tiny_llama, quantization=quantization)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("block_size", 64.0), ("block_size", None), ("double_quant", "false"), ("double_quant_block_size", 32)],
+)
+def test_so_is_a_field_that_cannot_be_used(name, value):
+    with pytest.raises(UserError, match=f"^{name} "):
+        Quantization("nf4", **{name: value})
+
+
 def test_a_folder_of_bitsandbytes_trains_as_its_original_does_and_is_exported(job, tmp_path, capsys):
     base = shutil.copytree(job["model_name_or_path"], tmp_path / "base")
     shutil.copytree(record_nf4.FOLDER / "double", base, dirs_exist_ok=True)
@@ -119,13 +163,14 @@ def test_a_run_is_evaluated_on_its_unquantized_base(off, job, tmp_path):
     assert results(unquantized)["eval_loss"] != pytest.approx(results(run)["eval_loss"], rel=1e-5)
 
 
-def test_an_adapter_is_exported_without_expanding_its_base(job, tmp_path, monkeypatch):
+def test_an_adapter_is_exported_without_expanding_its_base(job, tmp_path, monkeypatch, capsys):
     base = in_bfloat16(tiny.write_model(tmp_path / "base"))
     run = finetune(job, **QLORA, model_name_or_path=base, use_dora=True, trainable_token_indices=5)
     written = []
     write_peft = export.write_peft
     monkeypatch.setattr(export, "write_peft", lambda model, to: written.append(model) or write_peft(model, to))
     assert main(["export", str(run), "--adapter", "--to", str(tmp_path / "peft")]) == 0
+    assert "quantized base (nf4 in blocks of 64, with 8-bit scales" in capsys.readouterr().err
     assert quantization_of(written[0]) == Quantization("nf4", double_quant=True)
     exported = load_model(tmp_path / "peft", quantization=quantization_of(written[0]))
     np.testing.assert_array_equal(logits(exported), logits(load_model(run)))
@@ -141,4 +186,6 @@ def test_generate_takes_the_formats_and_bf16(tiny_llama, monkeypatch):
     assert main([*command, "--weight_quantize_algo", "nf4", "--weight_blocksize", "32"]) == 0
     assert quantization_of(generators[0].model) == Quantization("nf4", 32)
     assert generators[0].dtype == "bfloat16"
+    assert main([*command, "--weight_quantize_algo", "nf4", "--qlora_weight_blocksize", "128"]) == 0
+    assert quantization_of(generators[1].model) == Quantization("nf4", 128)
     assert main([*command, "--fast_path", "false"]) == 2
