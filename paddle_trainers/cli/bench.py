@@ -9,17 +9,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from paddle_trainers.bench.gate.ab import SIDES, alternate
+from paddle_trainers.bench.gate.ab import SIDES
 from paddle_trainers.bench.gate.compare import Rules, compare
 from paddle_trainers.bench.gate.counts import WorkBaseline, baseline_of, compare_counts, read_baseline
 from paddle_trainers.bench.gate.verdict import EXIT_STATUS, Comparison
+from paddle_trainers.bench.launch.ab import Budget, compare_jobs
 from paddle_trainers.bench.launch.base_tree import check_out_base
 from paddle_trainers.bench.launch.builtin import write_builtin_job
 from paddle_trainers.bench.launch.finetune_command import check_settings, finetune_command
 from paddle_trainers.bench.launch.process import JobCommand, run_job
 from paddle_trainers.bench.launch.sweep import run_sweep, sweep_variants
-from paddle_trainers.bench.records.folders import find_runs, run_folder_name
-from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.records.folders import find_runs
+from paddle_trainers.bench.records.runs import RunGroup
 from paddle_trainers.bench.reports.results import new_results_folder, read_results, write_results
 from paddle_trainers.bench.reports.summaries import terminal_summary
 from paddle_trainers.cli.bench_options import parse
@@ -65,16 +66,8 @@ def _run(options: argparse.Namespace) -> int:
 def _ab(options: argparse.Namespace) -> int:
     with _ab_jobs(options.base, options.candidate, options.base_ref) as jobs:
         output = new_results_folder(options.output, "ab")
-
-        def run_side(side: str, number: int) -> MeasuredRun:
-            run = run_job(jobs[side], output / side / run_folder_name(number), options.timeout)
-            run = run.with_warmup(options.skip_steps)
-            say(f"run {number} {side}: {run.rate('rows') or 0:.2f} samples/s")
-            return run
-
-        comparison, runs = alternate(
-            run_side, _rules(options), max_runs=options.max_runs, max_seconds=options.max_seconds
-        )
+        budget = Budget(options.max_runs, options.max_seconds, options.timeout, options.skip_steps)
+        comparison, runs = compare_jobs(jobs, output, _rules(options), budget)
     _present([RunGroup(side, runs[side]) for side in SIDES], comparison, output)
     return EXIT_STATUS[comparison.verdict]
 

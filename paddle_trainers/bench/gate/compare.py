@@ -7,6 +7,7 @@ import numpy as np
 
 from paddle_trainers.bench.gate.comparable import check_comparable
 from paddle_trainers.bench.gate.intervals import ERROR_RATE
+from paddle_trainers.bench.gate.job_name import job_name
 from paddle_trainers.bench.gate.loss_curve import judge_loss
 from paddle_trainers.bench.gate.ratio import judge_ratio
 from paddle_trainers.bench.gate.stalls import phase_times
@@ -69,7 +70,13 @@ def compare(
         notes.append("Peak memory was not judged: not every run reports it.")
 
     findings.append(judge_loss(base, candidate, tolerance=rules.loss_tolerance, paired=paired, error_rate=error_rate))
-    return Comparison(findings, _describe_evidence(base, candidate, looks), phases, list(moved), notes)
+    evidence = _describe_evidence(base, candidate, looks)
+    commits = {"base": _commit_of(base[0]), "candidate": _commit_of(candidate[0])}
+    return Comparison(findings, evidence, phases, list(moved), notes, job_name(candidate[0]), commits)
+
+
+def _commit_of(run: MeasuredRun) -> str | None:
+    return run.record.get("commit") if run.record else None
 
 
 def _moved_phases(phases: dict[str, list[float]], step_time: Finding) -> dict[str, float]:

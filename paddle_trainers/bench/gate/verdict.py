@@ -34,6 +34,8 @@ class Comparison:
     phases: dict[str, list[float]] = field(default_factory=dict)  # seconds per step: [base, candidate]
     moved_phases: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    job: str = ""  # what was measured; release 0.1.0 did not say
+    commits: dict[str, str | None] = field(default_factory=dict)  # of "base" and "candidate"
 
     @property
     def verdict(self) -> Verdict:

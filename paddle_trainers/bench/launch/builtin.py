@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from paddle_trainers.bench.gate.job_name import BUILTIN_MODEL
 from paddle_trainers.storage import write_json, write_text
 
 _SPECIAL_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -42,7 +43,7 @@ _SETTINGS = {
 
 def write_builtin_job(folder: Path) -> Path:
     """Write the job's files under `folder`, the same bytes every time, and return the path of its config."""
-    model = folder.absolute() / "builtin-llama"
+    model = folder.absolute() / BUILTIN_MODEL
     write_json(model / "config.json", _MODEL_CONFIG)
     write_text(model / "tokenizer.json", _build_tokenizer().to_str())
     write_json(model / "tokenizer_config.json", _SPECIAL_TOKENS)

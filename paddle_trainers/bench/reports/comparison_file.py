@@ -42,6 +42,8 @@ def read_comparison(folder: Path) -> tuple[list[RunGroup], Comparison]:
             phases=stored["phases"],
             moved_phases=stored["moved_phases"],
             notes=stored["notes"],
+            job=stored.get("job", ""),
+            commits=stored.get("commits", {}),
         )
         run_files = {label: [folder / name for name in names] for label, names in stored["runs"].items()}
         warmup_steps = stored["warmup_steps"]

@@ -21,6 +21,8 @@ def terminal_summary(groups: Sequence[RunGroup], comparison: Comparison | None) 
         blocks.append(_terminal_table(figures_table(groups)))
     if comparison:
         lines = [f"{comparison.headline} ({comparison.evidence})"]
+        if comparison.job:
+            lines.append(_plain(f"  job: {comparison.job}"))
         for finding in comparison.findings:
             lines.append(_plain(f"  {finding.status:<10}  {finding.name}: {finding.text}"))
         for note in comparison.notes:
