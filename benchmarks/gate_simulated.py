@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.bench.gate.ab import alternate
+from paddle_trainers.bench.gate.ab import SIDES, sample_pairs
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.records.runs import MeasuredRun
 
@@ -70,12 +70,15 @@ def trial(rng: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
     """The verdict, and the runs a side that it took."""
     machine_factor = 1.0
 
-    def run_side(side: str, number: int) -> MeasuredRun:
+    def run_pair(number: int) -> dict[str, MeasuredRun]:
         nonlocal machine_factor
-        machine_factor *= 1 + scenario.drift
-        return simulated_run(rng, scenario, side, machine_factor)
+        pair = {}
+        for side in SIDES if number % 2 else reversed(SIDES):
+            machine_factor *= 1 + scenario.drift
+            pair[side] = simulated_run(rng, scenario, side, machine_factor)
+        return pair
 
-    comparison, runs = alternate(run_side, Rules())
+    comparison, runs = sample_pairs(run_pair, Rules())
     return comparison.verdict, len(runs["base"])
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,13 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from paddle_trainers.bench.records.schema import RECORD_NAME, RECORD_VARIABLE, BenchmarkRecord
+from paddle_trainers.bench.records.schema import (
+    COUNT_VARIABLE,
+    LOCKSTEP_VARIABLE,
+    RECORD_NAME,
+    RECORD_VARIABLE,
+    BenchmarkRecord,
+)
 from paddle_trainers.bench.records.writer import write_benchmark
 from paddle_trainers.callbacks.counted_work import CountedWorkCallback
 from paddle_trainers.callbacks.profiler import StepProfiler
@@ -27,6 +34,7 @@ from paddle_trainers.timing import HostMoment, Moment, StepClock, StepSample
 from paddle_trainers.totals import Totals, perplexity
 
 _BYTES_PER_MB = 2**20
+_HANDOVER_SECONDS = 0.01
 
 
 class BenchmarkCallback(TrainerCallback):
@@ -51,7 +59,7 @@ class BenchmarkCallback(TrainerCallback):
     def attach(self, trainer: BenchmarkedTrainer) -> None:
         """One of our trainers gives exact counts, and marks the phases within a micro-batch on `clock`."""
         self._trainer = trainer
-        if trainer.settings.count_work:
+        if trainer.settings.count_work or os.environ.get(COUNT_VARIABLE):
             self._work_counter = CountedWorkCallback()
             trainer.add_callback(self._work_counter)
 
@@ -132,6 +140,7 @@ class BenchmarkCallback(TrainerCallback):
                 logs["max_mem_reserved_mb"] = paddle.device.cuda.max_memory_reserved() / _BYTES_PER_MB
             if self.benchmark:
                 say(step_line(state.global_step, state.max_steps, logs))
+                _hand_over()
         self._restart_step()
 
     def on_evaluate(
@@ -229,6 +238,17 @@ class BenchmarkCallback(TrainerCallback):
                 matmul_flops_per_second=peak_flop_rate,
                 counted_work=self._work_counter.counts if self._work_counter else None,
             )
+
+
+def _hand_over() -> None:
+    """In lockstep, the gate pauses a job that has printed a step line. This gives it the time to do so between steps.
+
+    It spins, since the gate pauses no job that sleeps. The time runs out during the pause.
+    """
+    if os.environ.get(LOCKSTEP_VARIABLE):
+        deadline = time.monotonic() + _HANDOVER_SECONDS
+        while time.monotonic() < deadline:
+            os.sched_yield()
 
 
 def _count_inputs(inputs: dict[str, Any], num_replicas: int) -> Totals:

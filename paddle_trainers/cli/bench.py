@@ -5,13 +5,15 @@ import shlex
 import signal
 import tempfile
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from paddle_trainers.bench.gate.ab import SIDES
 from paddle_trainers.bench.gate.compare import Rules, compare
-from paddle_trainers.bench.gate.counts import WorkBaseline, baseline_of, compare_counts, read_baseline
+from paddle_trainers.bench.gate.counts import baseline_of, compare_counts, read_baseline, require_counts
+from paddle_trainers.bench.gate.job_name import job_name
 from paddle_trainers.bench.gate.verdict import EXIT_STATUS, Comparison
 from paddle_trainers.bench.launch.ab import Budget, compare_jobs
 from paddle_trainers.bench.launch.base_tree import check_out_base
@@ -20,7 +22,8 @@ from paddle_trainers.bench.launch.finetune_command import check_settings, finetu
 from paddle_trainers.bench.launch.process import JobCommand, run_job
 from paddle_trainers.bench.launch.sweep import run_sweep, sweep_variants
 from paddle_trainers.bench.records.folders import find_runs
-from paddle_trainers.bench.records.runs import RunGroup
+from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.records.schema import COUNT_VARIABLE
 from paddle_trainers.bench.reports.results import new_results_folder, read_results, write_results
 from paddle_trainers.bench.reports.summaries import terminal_summary
 from paddle_trainers.cli.bench_options import parse
@@ -35,8 +38,9 @@ _COUNTED_BUILTIN_STEPS = 6
 def main(argv: Sequence[str]) -> int:
     options = parse(argv)
     commands = {"run": _run, "ab": _ab, "compare": _compare, "count": _count, "report": _report}
-    # A cancelled CI job sends SIGTERM. Treated as Ctrl-C, it stops the running job and removes the worktree.
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled CI job or a closed terminal is treated as Ctrl-C, which stops the jobs and removes the worktree.
+    endings = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
+    previous_handlers = {number: signal.signal(number, signal.default_int_handler) for number in endings}
     try:
         return commands[options.command](options)
     except (UserError, BrokenPipeError):
@@ -45,7 +49,8 @@ def main(argv: Sequence[str]) -> int:
         traceback.print_exc()
         return 2  # Python's own status, 1, would read as a regression.
     finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -53,7 +58,13 @@ def _run(options: argparse.Namespace) -> int:
     with _job_config(options.config) as config:
         output = new_results_folder(options.output, "run")
         groups, failed = run_sweep(
-            config, variants, output, num_runs=options.runs, warmup_steps=options.skip_steps, timeout=options.timeout
+            config,
+            variants,
+            output,
+            num_runs=options.runs,
+            warmup_steps=options.skip_steps,
+            timeout=options.timeout,
+            lockstep=not options.in_turns,
         )
     if groups:
         _present(groups, None, output)
@@ -66,7 +77,9 @@ def _run(options: argparse.Namespace) -> int:
 def _ab(options: argparse.Namespace) -> int:
     with _ab_jobs(options.base, options.candidate, options.base_ref) as jobs:
         output = new_results_folder(options.output, "ab")
-        budget = Budget(options.max_runs, options.max_seconds, options.timeout, options.skip_steps)
+        budget = Budget(
+            options.max_runs, options.max_seconds, options.timeout, options.skip_steps, not options.in_turns
+        )
         comparison, runs = compare_jobs(jobs, output, _rules(options), budget)
     _present([RunGroup(side, runs[side]) for side in SIDES], comparison, output)
     return EXIT_STATUS[comparison.verdict]
@@ -85,7 +98,8 @@ def _count(options: argparse.Namespace) -> int:
     # Read even when accepting, so that a mistyped path never overwrites some other file.
     if options.baseline.exists() or not options.accept:
         baseline = read_baseline(options.baseline)
-    counted = _count_work(options.config, options.settings, options.timeout)
+    run = _count_work(options)
+    counted = baseline_of(run)
 
     if baseline is None or options.accept:
         write_json(options.baseline, counted)
@@ -93,7 +107,7 @@ def _count(options: argparse.Namespace) -> int:
         if options.output is None:
             return 0
         baseline = counted
-    comparison = compare_counts(baseline, counted, options.tolerance)
+    comparison = replace(compare_counts(baseline, counted, options.tolerance), job=job_name(run, options.job_command))
     _present([], comparison, options.output)
     return EXIT_STATUS[comparison.verdict]
 
@@ -123,16 +137,19 @@ def _rules(options: argparse.Namespace) -> Rules:
     return Rules(options.tolerance, options.memory_tolerance, options.loss_tolerance, tuple(options.allow))
 
 
-def _count_work(config_path: Path | None, given: Mapping[str, str], timeout: float | None) -> WorkBaseline:
-    defaults = {} if config_path else {"max_steps": str(_COUNTED_BUILTIN_STEPS)}
-    settings = {**defaults, **given, "count_work": "true"}
+def _count_work(options: argparse.Namespace) -> MeasuredRun:
+    if options.job_command and (options.config or options.settings):
+        raise UserError("--command is the whole job. Put its config and its settings inside that command.")
+    defaults = {} if options.config else {"max_steps": str(_COUNTED_BUILTIN_STEPS)}
+    settings = {**defaults, **options.settings, "count_work": "true"}
     check_settings(settings)
-    with _job_config(config_path) as config:
+    with _job_config(options.config) as config:
         folder = Path(tempfile.mkdtemp(prefix="paddle-trainers-count-"))
-        run = run_job(JobCommand(finetune_command(config, settings, folder)), folder, timeout)
-    counted = baseline_of(run)
+        command = options.job_command or finetune_command(config, settings, folder)
+        run = run_job(JobCommand(command, environment={COUNT_VARIABLE: "1"}), folder, options.timeout)
+    require_counts(run)
     remove(folder)  # only now: the message of a failed job points to its log
-    return counted
+    return run
 
 
 @contextmanager

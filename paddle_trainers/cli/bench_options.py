@@ -33,7 +33,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
 
     run = _add_run(command("run", "repeat a job in fresh processes", _SETTINGS))
-    _add_ab(command("ab", "alternate two commands until the verdict is clear", _STATUSES))
+    _add_ab(command("ab", "run two commands in lockstep until the verdict is clear", _STATUSES))
     _add_compare(command("compare", "judge stored results or plain logs", _STATUSES))
     count = _add_count(command("count", "judge a job's counted work against a baseline", _SETTINGS))
     _add_report(command("report", "draw one or many runs"))
@@ -62,6 +62,7 @@ def _add_run(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         ),
         _add_timeout(parser),
         _add_skip_steps(parser),
+        _add_in_turns(parser),
     ]
 
 
@@ -80,6 +81,7 @@ def _add_ab(parser: argparse.ArgumentParser) -> None:
     )
     _add_timeout(parser)
     _add_skip_steps(parser)
+    _add_in_turns(parser)
     _add_rules(parser)
 
 
@@ -95,6 +97,9 @@ def _add_count(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     return [
         _add_config(parser),
         _add_output(parser, "write nothing"),
+        parser.add_argument(
+            "--command", dest="job_command", metavar="CMD", help="in place of CONFIG: any command with our trainers"
+        ),
         parser.add_argument("--baseline", type=Path, required=True, metavar="FILE", help="the committed counts"),
         parser.add_argument("--accept", action="store_true", help="write this job's counts as the new baseline"),
         parser.add_argument(
@@ -127,6 +132,10 @@ def _add_skip_steps(parser: argparse.ArgumentParser) -> argparse.Action:
     return parser.add_argument(
         "--skip-steps", type=_at_least(0), metavar="N", help="warm-up steps left out (default: 2)"
     )
+
+
+def _add_in_turns(parser: argparse.ArgumentParser) -> argparse.Action:
+    return parser.add_argument("--in-turns", action="store_true", help="one whole run after the other, not in lockstep")
 
 
 def _add_rules(parser: argparse.ArgumentParser) -> None:

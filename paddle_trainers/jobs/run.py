@@ -21,6 +21,7 @@ from paddle_trainers.jobs.summary import print_records, print_scores
 from paddle_trainers.parallel import process, ranks
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
+from paddle_trainers.trainers.startup import use_scratch_folder
 
 
 class ConfigFile(NamedTuple):
@@ -31,6 +32,7 @@ class ConfigFile(NamedTuple):
 def run(args: FinetuneArguments, config: ConfigFile | None = None) -> None:
     process.use_threads(args.threads)
     _check_before_loading(args)
+    use_scratch_folder(args)
     with ownership.sparing_finished_run(args):
         pin_revision(args)
         ranks.on_first_rank(lambda: ownership.check_inputs(args, config.path if config else None))

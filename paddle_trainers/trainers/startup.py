@@ -1,5 +1,6 @@
 """What a trainer checks and says before it runs anything."""
 
+import os
 from pathlib import Path
 
 from paddle_trainers.framework import paddle
@@ -9,6 +10,7 @@ from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.adapters.lora import lora_layers
 from paddle_trainers.adapters.modules import adapters_of
+from paddle_trainers.bench.records.schema import SCRATCH_VARIABLE
 from paddle_trainers.callbacks.reporters import prepare_reporters
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.config.finetune import FinetuneSettings
@@ -25,6 +27,7 @@ from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu
 def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     """Refuses or changes what this machine would not honour. `args` may be stock ones, which nothing has checked."""
     check_inherited(args)
+    use_scratch_folder(args)
     if isinstance(args, FinetuneSettings):
         _check_keys_of_the_command(args, model)
     prepare_reporters(args)
@@ -41,6 +44,16 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
         args.paddlenlp_checkpoints = True
         args.unified_checkpoint = args.unified_checkpoint or manifest.is_unified(resumed)
     args.unified_checkpoint = args.unified_checkpoint and has_paddlenlp_checkpoints(args)
+
+
+def use_scratch_folder(args: TrainingArguments) -> None:
+    """The gate names one for a run that it only measures, and removes it afterwards."""
+    scratch = os.environ.get(SCRATCH_VARIABLE)
+    if scratch:
+        args.output_dir = scratch
+        args.logging_dir = os.path.join(scratch, "runs")
+        if isinstance(args, FinetuneSettings):
+            args.upload_to = None
 
 
 def _check_keys_of_the_command(args: FinetuneSettings, model: paddle.nn.Layer) -> None:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from paddle_trainers import cgroups
 from paddle_trainers.cli.finetune import parse
 from paddle_trainers.cli.main import main
 from paddle_trainers.framework import paddle
@@ -245,8 +246,8 @@ def test_the_limit_of_a_control_group_above_is_shared_by_the_ranks(line, folder,
     (tmp_path / folder / "mine").mkdir(parents=True)
     (tmp_path / folder / "mine" / file).write_text("max\n")
     (tmp_path / folder / file).write_text(f"{100 * MIB}\n")
-    monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "_GROUPS", tmp_path)
     monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(free=0))
     monkeypatch.setenv("PADDLE_LOCAL_SIZE", "2")
     assert limits.host_limit() == (50 * MIB, "a rank's share of the cgroup's limit")
@@ -265,8 +266,8 @@ def test_a_control_group_has_only_the_swap_that_it_is_allowed(line, files, expec
     (tmp_path / "memory").mkdir()
     for name, size in files.items():
         (tmp_path / name).write_text(f"{size * MIB}\n")
-    monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "_GROUPS", tmp_path)
     monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(free=50 * MIB))
     assert limits.host_limit() == (expected * MIB, "the cgroup's limit with its swap")
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from paddle_trainers import FinetuneArguments, LlamaTrainer, load_model
-from paddle_trainers.bench.records.schema import RECORD_VARIABLE
+from paddle_trainers.bench.records.schema import RECORD_VARIABLE, SCRATCH_VARIABLE
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify, weight_entries
 from paddle_trainers.cli.main import main
 from paddle_trainers.config.generation import GenerationSettings
@@ -118,6 +118,15 @@ def test_a_benchmark_and_the_gate_write_beside_a_run(job, run, capsys, tmp_path,
     finetune(job, do_eval=False, do_predict=False)
     assert json.loads((tmp_path / "record.json").read_text())["steps"]["step"] == [1, 2, 3, 4, 5]
     assert {name: data for name, data in contents(run).items() if not name.startswith("benchmark/")} == before
+
+
+def test_a_run_in_lockstep_touches_neither_output_dir_nor_its_copy(job, run, tmp_path, monkeypatch):
+    before = contents(run)
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path / "scratch"))
+    finetune(job, overwrite_output_dir=True, max_steps=2, upload_to=tmp_path / "copy")
+    assert json.loads((tmp_path / "scratch/benchmark.json").read_text())["steps"]["step"] == [1, 2]
+    assert contents(run) == before
+    assert not (tmp_path / "copy").exists()
 
 
 def test_a_run_is_evaluated_in_its_own_folder_and_its_scores_change_only_when_asked(job, run, capsys):

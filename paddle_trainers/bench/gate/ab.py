@@ -1,8 +1,8 @@
-"""Samples a base and a candidate in turns until the verdict is clear or the budget is spent."""
+"""Samples a base and a candidate in pairs until the verdict is clear or the budget is spent."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from paddle_trainers.bench.gate.comparable import check_comparable
@@ -15,14 +15,14 @@ SIDES = ("base", "candidate")
 MAX_RUNS = 40
 
 
-def alternate(
-    run_side: Callable[[str, int], MeasuredRun],
+def sample_pairs(
+    run_pair: Callable[[int], Mapping[str, MeasuredRun]],
     rules: Rules,
     *,
     max_runs: int = MAX_RUNS,
     max_seconds: float | None = None,
 ) -> tuple[Comparison, dict[str, list[MeasuredRun]]]:
-    """`run_side(side, number)` makes one run. The order is AB BA AB ..., so that neither side always goes first.
+    """`run_pair(number)` makes one run of each side.
 
     The clock ends sampling before a pair that would not fit; that last look uses the next planned look's part of
     the error rate. The first three pairs always run.
@@ -33,9 +33,8 @@ def alternate(
     pairs = 0
     while True:
         pairs += 1
-        order = SIDES if pairs % 2 == 1 else reversed(SIDES)
-        for side in order:
-            runs[side].append(run_side(side, pairs))
+        for side, run in run_pair(pairs).items():
+            runs[side].append(run)
         if pairs == 1:
             check_comparable(runs["base"], runs["candidate"], rules.allowed)
 

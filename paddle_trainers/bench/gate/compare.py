@@ -98,7 +98,7 @@ def _moved_phases(phases: dict[str, list[float]], step_time: Finding) -> dict[st
 def _describe_evidence(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], looks: int | None) -> str:
     runs = f"{len(base)} base and {len(candidate)} candidate runs"
     if looks is not None:
-        runs = f"{len(base)} alternating pairs"
+        runs = f"{len(base)} pairs of runs"
     evidence = f"{runs}, {base[0].num_measured_steps} steps each after warm-up; {1 - ERROR_RATE:.0%} intervals"
     if looks is not None and looks > 1:
         evidence += f" over {looks} planned looks"

@@ -7,6 +7,7 @@ from typing import Any, Final, TypedDict, cast
 from paddle_trainers.bench.gate.differences import differences, join_differences
 from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, Comparison, Finding, Verdict
 from paddle_trainers.bench.records.runs import MeasuredRun
+from paddle_trainers.bench.records.schema import CountedWork, RecordHeader
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import read_json_object
 
@@ -24,11 +25,19 @@ class WorkBaseline(TypedDict):
     operators: dict[str, int]  # calls, by the operator's name
 
 
-def baseline_of(run: MeasuredRun) -> WorkBaseline:
+def require_counts(run: MeasuredRun) -> tuple[RecordHeader, CountedWork]:
     record = run.record
     counts = record.get("counted_work") if record else None
     if not record or not counts or not counts["steps"]:
-        raise UserError(f"{run.source} holds no counted work. The job must train at least one step, with count_work.")
+        raise UserError(
+            f"{run.source} holds no counted work. The job must train at least one step, with a trainer of "
+            "paddle_trainers. Time any other job with `bench ab`."
+        )
+    return record, counts
+
+
+def baseline_of(run: MeasuredRun) -> WorkBaseline:
+    record, counts = require_counts(run)
     return WorkBaseline(
         format_version=FORMAT_VERSION,
         workload={**record["workload"], "ranks": record["ranks"], "device": record["device"], "steps": counts["steps"]},

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from paddle_trainers.bench.formatting import format_number
-from paddle_trainers.bench.gate.intervals import Estimate, advise_runs, estimate_difference, runs_needed
+from paddle_trainers.bench.gate.intervals import MIN_RUNS, Estimate, advise_runs, estimate_difference, runs_needed
 from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, UNCLEAR, Finding, Verdict
 
 ASSUMED_SPREAD = 0.03  # between runs; used only to say how many runs to make when each side has one
+PLAIN_FACTOR = 1.4  # when every pair is this far beyond the limit, an interval that few pairs leave wide is no doubt
 _MAX_LOG_RATIO = 50.0
 
 
@@ -28,6 +29,8 @@ def judge_ratio(
     log_low, log_high = log_ratio.bounds(error_rate)
     log_limit = math.log1p(tolerance)
     status = _status(log_low, log_high, log_limit)
+    least_ratio = float((candidate / base).min()) if paired and len(base) >= MIN_RUNS else 0.0
+    is_plain = status == UNCLEAR and least_ratio > PLAIN_FACTOR * (1 + tolerance)
 
     low = None
     high = None
@@ -43,7 +46,10 @@ def judge_ratio(
     text = f"{change}, ratio {ratio:.3f} ({interval}), limit {1 + tolerance:.3f}."
 
     needed = None
-    if status == UNCLEAR:
+    if is_plain:
+        status = REGRESSION
+        text = f"{text} In every pair the ratio is at least {least_ratio:.2f}."
+    elif status == UNCLEAR:
         needed, advice = _runs_to_settle(log_ratio, log_limit, error_rate)
         text = f"{text} {advice}"
     finite_tolerance = tolerance if tolerance < math.inf else None

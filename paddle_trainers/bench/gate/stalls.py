@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paddle_trainers.bench.gate.intervals import estimate_difference
-from paddle_trainers.bench.records.runs import MeasuredRun
+from paddle_trainers.bench.records.runs import MeasuredRun, shared_phases
 
 STALL_FACTOR = 1.5
 MAX_STALLED_FRACTION = 0.25  # of a run's steps
@@ -25,10 +25,10 @@ class PhaseTimes:
 
 def phase_times(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *, paired: bool) -> PhaseTimes:
     """Stalls are kept when the candidate clearly has more of them, since they are then its own doing."""
-    detailed = all(run.record for run in (*base, *candidate))
-    names = list(base[0].phase_seconds(detailed=detailed))
-    base_steps = _step_times(base, detailed=detailed)
-    candidate_steps = _step_times(candidate, detailed=detailed)
+    phases = shared_phases([*base, *candidate])
+    names = list(base[0].phase_seconds(phases))
+    base_steps = _step_times(base, phases)
+    candidate_steps = _step_times(candidate, phases)
 
     raw = PhaseTimes(names, base_steps.mean(axis=2), candidate_steps.mean(axis=2))
     if len(base) < 2 or len(candidate) < 2:
@@ -41,9 +41,9 @@ def phase_times(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *
     return raw if least_extra_loss > 0 else steady
 
 
-def _step_times(runs: Sequence[MeasuredRun], *, detailed: bool) -> np.ndarray:
+def _step_times(runs: Sequence[MeasuredRun], phases: Sequence[str]) -> np.ndarray:
     """[run, phase, step]"""
-    return np.array([list(run.phase_seconds(detailed=detailed).values()) for run in runs])
+    return np.array([list(run.phase_seconds(phases).values()) for run in runs])
 
 
 def _without_stalls(times: np.ndarray) -> np.ndarray:

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from paddle_trainers.bench.gate.ab import MAX_RUNS, alternate
+from paddle_trainers.bench.gate.ab import MAX_RUNS, SIDES, sample_pairs
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.job_name import job_name
 from paddle_trainers.bench.gate.verdict import Comparison
 from paddle_trainers.bench.git import run_git
-from paddle_trainers.bench.launch.process import JobCommand, run_job
+from paddle_trainers.bench.launch.lockstep import PlannedRun
+from paddle_trainers.bench.launch.process import JobCommand
+from paddle_trainers.bench.launch.rounds import Rounds
+from paddle_trainers.bench.launch.watchdog import watched_mark
 from paddle_trainers.bench.records.folders import run_folder_name
 from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.console import say
@@ -24,24 +27,31 @@ class Budget:
     max_seconds: float | None = None
     timeout: float | None = None
     warmup_steps: int | None = None
+    lockstep: bool = True
 
 
 def compare_jobs(
     jobs: Mapping[str, JobCommand], output: Path, rules: Rules, budget: Budget
 ) -> tuple[Comparison, dict[str, list[MeasuredRun]]]:
     """`jobs` has a "base" and a "candidate". Their runs are kept under `output`. Raises JobFailed if one fails."""
+    with watched_mark() as mark:
+        rounds = Rounds(mark, budget.timeout, lockstep=budget.lockstep)
 
-    def run_side(side: str, number: int) -> MeasuredRun:
-        run = run_job(jobs[side], output / side / run_folder_name(number), budget.timeout)
-        run = run.with_warmup(budget.warmup_steps)
-        say(f"run {number} {side}: {run.rate('rows') or 0:.2f} samples/s")
-        return run
+        def run_pair(number: int) -> dict[str, MeasuredRun]:
+            planned = {side: PlannedRun(jobs[side], output / side / run_folder_name(number)) for side in SIDES}
+            pair = {side: run.with_warmup(budget.warmup_steps) for side, run in rounds.run(planned).items()}
+            rates = ", ".join(f"{side} {pair[side].rate('rows') or 0:.2f}" for side in SIDES)
+            say(f"pair {number}: {rates} samples/s")
+            return pair
 
-    comparison, runs = alternate(run_side, rules, max_runs=budget.max_runs, max_seconds=budget.max_seconds)
+        comparison, runs = sample_pairs(run_pair, rules, max_runs=budget.max_runs, max_seconds=budget.max_seconds)
+
     command = jobs["candidate"].command
     name = job_name(runs["candidate"][0], command if isinstance(command, str) else shlex.join(command))
     commits = {side: comparison.commits[side] or _commit_of(job) for side, job in jobs.items()}
-    return replace(comparison, job=name, commits=commits), runs
+    evidence = f"{'in lockstep' if rounds.lockstep else 'in turns'}, {comparison.evidence}"
+    notes = rounds.notes + comparison.notes
+    return replace(comparison, evidence=evidence, notes=notes, job=name, commits=commits), runs
 
 
 def _commit_of(job: JobCommand) -> str | None:

@@ -1,17 +1,14 @@
 """Runs one job in a fresh process and reads what it measured."""
 
 import os
-import signal
 import subprocess
-import time
+import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
 
-import psutil
-
+from paddle_trainers.bench.launch.process_tree import MARK_VARIABLE, ProcessTree
+from paddle_trainers.bench.launch.watchdog import watched_mark
 from paddle_trainers.bench.records.logs import FAILURE_MARK, JobFailed, read_log
 from paddle_trainers.bench.records.reader import read_record
 from paddle_trainers.bench.records.runs import MeasuredRun
@@ -23,10 +20,10 @@ from paddle_trainers.storage import remove, writing
 
 LOG_NAME = "job.log"
 RANK_LOGS = "ranks"  # the launcher's log folder
+SCRATCH_NAME = ".scratch"
+_INTERRUPTED = "was interrupted"
 _TAIL_LINES = 12
 _MAX_LINE_LENGTH = 500
-_GRACE_SECONDS = 10
-_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,100 +33,129 @@ class JobCommand:
     environment: Mapping[str, str] = field(default_factory=dict)  # added to this process's
 
 
-def run_job(job: JobCommand, folder: Path, timeout: float | None) -> MeasuredRun:
-    """Run the job with its output in `folder`/job.log. Its own benchmark.json is preferred to that log."""
-    log = folder / LOG_NAME
-    record = folder / RECORD_NAME
-    try:
-        failure = _run_with_log(job, log, record, timeout)
-    finally:
-        _remove_secrets(folder)
+class Job:
+    """A started command, with its output in `folder`/job.log. `mark` comes from `watched_mark`."""
 
-    lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line.strip()]
-    lines = [printable(line[:_MAX_LINE_LENGTH]) for line in lines]
-    if failure:
-        raise JobFailed(_failure_message(failure, log, lines))
-    for line in lines:
-        if line.startswith("notice: "):
-            notice(line.removeprefix("notice: "))
+    def __init__(self, command: JobCommand, folder: Path, mark: str) -> None:
+        self.folder = folder
+        self.log = folder / LOG_NAME
+        self.failure: str | None = _INTERRUPTED  # until it is known how the job ended
+        self.timed_out = False
+        self._record = folder / RECORD_NAME
+        self._is_closed = False
 
-    if record.exists():
-        return read_record(record)
-    runs = read_log(log)
-    if len(runs) > 1:
-        raise UserError(f"{log} holds {len(runs)} runs: its step number starts again. Give a command that trains once.")
-    return runs[0]
+        own_mark = f"{mark}-{uuid.uuid4().hex}"
+        told = {RECORD_VARIABLE: str(self._record.absolute()), MARK_VARIABLE: own_mark}
+        with writing(self.log):
+            folder.mkdir(parents=True, exist_ok=True)
+            output = self.log.open("ab")
+        with output:
+            self._process = subprocess.Popen(
+                command.command,
+                shell=isinstance(command.command, str),
+                cwd=command.cwd,
+                env={**os.environ, **command.environment, **told},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.tree = ProcessTree(own_mark, self._process.pid)
 
+    @property
+    def has_failed(self) -> bool:
+        """By itself, and not because we ended it for another's sake."""
+        return self.failure not in (None, _INTERRUPTED)
 
-def _run_with_log(job: JobCommand, log: Path, record: Path, timeout: float | None) -> str | None:
-    """How the job failed, if it did. The files of a failed job are marked, so that it is never judged later."""
-    with writing(log):
-        log.parent.mkdir(parents=True, exist_ok=True)
-        output = log.open("ab")
-    failure: str | None = "was interrupted"  # stays if Ctrl-C ends the wait
-    with output:
+    def wait(self, timeout: float | None) -> None:
         try:
-            failure = _wait_for(_start(job, output, record), timeout)
-        finally:
-            if failure:
-                output.write(f"\n{FAILURE_MARK} {failure}\n".encode())
-                if record.exists():
-                    record.rename(record.with_suffix(".failed"))
-    return failure
+            self._process.wait(timeout)
+        except subprocess.TimeoutExpired as expired:
+            self.give_up(expired.timeout)
+        else:
+            self.has_ended()
+
+    def has_ended(self) -> bool:
+        """If so, the job is closed."""
+        if self._is_closed:
+            return True
+        status = self._process.poll()
+        if status is None:
+            return False
+        self.failure = _failure_of(status)
+        self.close()
+        return True
+
+    def give_up(self, timeout: float) -> None:
+        self.failure = f"was stopped after --timeout {timeout:g} seconds"
+        self.timed_out = True
+        self.close()
+
+    def close(self) -> None:
+        """No process stays behind to slow the next run. A failed job's files are marked, so that it is never judged."""
+        if self._is_closed:
+            return
+        self.tree.end()
+        self._process.poll()
+        self._is_closed = True
+        if self.failure:
+            with writing(self.log), self.log.open("a") as output:
+                output.write(f"\n{FAILURE_MARK} {self.failure}\n")
+            if self._record.exists():
+                self._record.rename(self._record.with_suffix(".failed"))
+        remove(self.folder / SCRATCH_NAME)
+        _remove_secrets(self.folder)
+
+    def read(self) -> MeasuredRun:
+        """Of a closed job. Its own benchmark.json is preferred to its log. Raises JobFailed."""
+        if self.failure:
+            raise self.error()
+        for line in self._lines():
+            if line.startswith("notice: "):
+                notice(line.removeprefix("notice: "))
+
+        if self._record.exists():
+            return read_record(self._record)
+        runs = read_log(self.log)
+        if len(runs) > 1:
+            raise UserError(
+                f"{self.log} holds {len(runs)} runs: its step number starts again. Give a command that trains once."
+            )
+        return runs[0]
+
+    def error(self) -> JobFailed:
+        own_lines = self._lines()[:-1]  # the last is FAILURE_MARK's
+        message = f"The job {self.failure}. Its output is in {self.log}"
+        if not own_lines:
+            return JobFailed(f"{message}.")
+        return JobFailed("\n  ".join([f"{message}, and ends:", *own_lines[-_TAIL_LINES:]]))
+
+    def _lines(self) -> list[str]:
+        lines = self.log.read_text("utf-8", "replace").splitlines()
+        return [printable(line[:_MAX_LINE_LENGTH]) for line in lines if line.strip()]
 
 
-def _start(job: JobCommand, output: BinaryIO, record: Path) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        job.command,
-        shell=isinstance(job.command, str),
-        cwd=job.cwd,
-        env={**os.environ, **job.environment, RECORD_VARIABLE: str(record.absolute())},
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-
-
-def _wait_for(process: subprocess.Popen[bytes], timeout: float | None) -> str | None:
+def run_alone(command: JobCommand, folder: Path, timeout: float | None, mark: str) -> Job:
+    """Returns the job, closed."""
+    job = Job(command, folder, mark)
     try:
-        status = process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        return f"was stopped after --timeout {timeout:g} seconds"
+        job.wait(timeout)
     finally:
-        _stop(process)
+        job.close()
+    return job
+
+
+def run_job(command: JobCommand, folder: Path, timeout: float | None) -> MeasuredRun:
+    with watched_mark() as mark:
+        return run_alone(command, folder, timeout, mark).read()
+
+
+def _failure_of(status: int) -> str | None:
     if status < 0:
         return f"was killed by signal {-status}"
     if status > 0:
         return f"failed with exit status {status}"
     return None
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """None of a job's processes stays behind to slow the next run. The launcher's ranks have groups of their own."""
-    members = [] if process.poll() is not None else _with_descendants(process.pid)
-    for request in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, request)
-        for member in members:
-            with suppress(psutil.Error):
-                member.send_signal(request)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while any(map(_is_running, members)) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-    process.poll()
-
-
-def _with_descendants(pid: int) -> list[psutil.Process]:
-    parent = psutil.Process(pid)
-    return [parent, *parent.children(recursive=True)]
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _remove_secrets(folder: Path) -> None:
@@ -142,11 +168,3 @@ def _remove_secrets(folder: Path) -> None:
         with writing(log):
             text = log.read_bytes().decode("utf-8", "surrogateescape")
             log.write_bytes(redact(text).encode("utf-8", "surrogateescape"))
-
-
-def _failure_message(failure: str, log: Path, lines: list[str]) -> str:
-    own_lines = lines[:-1]  # the last is FAILURE_MARK's
-    message = f"The job {failure}. Its output is in {log}"
-    if not own_lines:
-        return f"{message}."
-    return "\n  ".join([f"{message}, and ends:", *own_lines[-_TAIL_LINES:]])

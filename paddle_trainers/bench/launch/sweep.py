@@ -6,7 +6,10 @@ from pathlib import Path
 
 from paddle_trainers.bench.gate.comparable import check_enough_steps
 from paddle_trainers.bench.launch.finetune_command import check_settings, finetune_command
-from paddle_trainers.bench.launch.process import JobCommand, run_job
+from paddle_trainers.bench.launch.lockstep import PlannedRun
+from paddle_trainers.bench.launch.process import JobCommand
+from paddle_trainers.bench.launch.rounds import Rounds
+from paddle_trainers.bench.launch.watchdog import watched_mark
 from paddle_trainers.bench.records.folders import run_folder_name, variant_folder_name
 from paddle_trainers.bench.records.logs import JobFailed
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
@@ -37,29 +40,29 @@ def run_sweep(
     num_runs: int,
     warmup_steps: int | None,
     timeout: float | None,
+    lockstep: bool,
 ) -> tuple[list[RunGroup], dict[str, JobFailed]]:
-    """The runs of each variant, and the variants that failed, such as a batch too large for the device.
-
-    Variants take turns, so that a machine that drifts treats them alike.
-    """
+    """The runs of each variant, and the variants that failed, such as a batch too large for the device."""
+    folders = {label: output / variant_folder_name(number, label) for number, label in enumerate(variants, 1)}
+    folders[""] = output
     finished: dict[str, list[MeasuredRun]] = {label: [] for label in variants}
-    failed: dict[str, JobFailed] = {}
-    for run_number in range(1, num_runs + 1):
-        for variant_number, (label, settings) in enumerate(variants.items(), 1):
-            if label in failed:
-                continue
-            variant_folder = output / variant_folder_name(variant_number, label) if label else output
-            folder = variant_folder / run_folder_name(run_number)
-            try:
-                run = run_job(JobCommand(finetune_command(config, settings, folder)), folder, timeout)
-            except JobFailed as error:
-                failed[label] = error
-                continue
-            run = run.with_warmup(warmup_steps)
-            check_enough_steps(run)
-            finished[label].append(run)
-            title = f"run {run_number} of {num_runs} {label}".strip()
-            say(f"{printable(title)}: {run.rate('rows'):.2f} samples/s")
+
+    def plan(label: str, number: int) -> PlannedRun:
+        folder = folders[label] / run_folder_name(number)
+        return PlannedRun(JobCommand(finetune_command(config, variants[label], folder)), folder)
+
+    with watched_mark() as mark:
+        rounds = Rounds(mark, timeout, lockstep=lockstep, is_sweep=True)
+        for number in range(1, num_runs + 1):
+            planned = {label: plan(label, number) for label in variants if label not in rounds.failed}
+            if not planned:
+                break
+            for label, whole_run in rounds.run(planned).items():
+                run = whole_run.with_warmup(warmup_steps)
+                check_enough_steps(run)
+                finished[label].append(run)
+                title = f"run {number} of {num_runs} {label}".strip()
+                say(f"{printable(title)}: {run.rate('rows'):.2f} samples/s")
 
     groups = [RunGroup(label or output.resolve().name, runs) for label, runs in finished.items() if runs]
-    return groups, failed
+    return groups, rounds.failed

@@ -114,6 +114,7 @@ def _run_files(folder: Path) -> list[Path]:
 def _begins_like_a_run(path: Path) -> bool:
     if path.suffix not in (".json", ".txt", ".out", "") or not path.is_file():
         return False
-    sign = b'"step_seconds"' if path.suffix == ".json" else b"global step"
+    signs = [b'"step_seconds"'] if path.suffix == ".json" else [b"global step", b"interval_runtime"]
     with path.open("rb") as file:
-        return sign in file.read(_BYTES_SEARCHED)
+        start = file.read(_BYTES_SEARCHED)
+    return any(sign in start for sign in signs)

@@ -1,4 +1,4 @@
-"""Reads runs from the log of any program that prints the step line."""
+"""Reads runs from the log of any program that prints the step line, or the line of PaddleNLP's own Trainer."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paddle_trainers.bench.records.pauses import stored_pauses, without_pauses
 from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.errors import UserError
 
@@ -18,6 +19,8 @@ StepLine = dict[str, float]  # the numbers of one line, by their printed names
 _STEP = re.compile(r"global step (\d{1,15}) */ *(\d{1,15})")
 _FIELD = re.compile(r"\b(\w+): *([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))", re.IGNORECASE)
 _REQUIRED_FIELDS = ("loss", "avg_reader_cost", "avg_batch_cost", "avg_samples", "ips")
+_STOCK_FIELDS = ("global_step", "interval_runtime", "interval_samples_per_second", "interval_steps_per_second")
+_MB_PER_GB = 1024
 
 
 class JobFailed(UserError):
@@ -33,10 +36,19 @@ def read_log(path: Path) -> list[MeasuredRun]:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if not step_lines:
         raise UserError(
-            f"{path} has no step line (global step N / M, loss: ..., avg_batch_cost: ..., ips: ...). "
-            "Check that the job trains, with logging_steps=1."
+            f"{path} has no step line (global step N / M, loss: ..., avg_batch_cost: ..., ips: ...), and no line of "
+            "PaddleNLP's Trainer (loss: ..., global_step: ..., interval_runtime: ...). Check that the job trains, "
+            "with logging_steps=1."
         )
-    return [_to_run(path, lines) for lines in _split_into_runs(step_lines)]
+    # A job may print both kinds, and PaddleNLP's says less.
+    step_lines = [line for line in step_lines if "avg_reader_cost" in line] or step_lines
+    pauses = stored_pauses(path)
+    return [without_pauses(_to_run(path, lines), pauses) for lines in _split_into_runs(step_lines)]
+
+
+def parse_line(line: str) -> StepLine | None:
+    """Of either kind, under the step line's names."""
+    return _parse_step_line(line) or _parse_stock_line(line)
 
 
 def _read_step_lines(path: Path, lines: Iterable[str]) -> list[StepLine]:
@@ -49,10 +61,10 @@ def _read_step_lines(path: Path, lines: Iterable[str]) -> list[StepLine]:
             crashed_at = number
         previous = line
 
-        values = _parse_step_line(line)
+        values = parse_line(line)
         if values is None:
             continue
-        if not 0 < values["avg_batch_cost"] < math.inf or not 0 <= values["avg_reader_cost"] < math.inf:
+        if not 0 < values["avg_batch_cost"] < math.inf or not 0 <= values.get("avg_reader_cost", 0) < math.inf:
             raise UserError(f"{path}, line {number}: the step's cost is not a positive time. Fix the job.")
         step_lines.append(values)
         crashed_at = None
@@ -80,6 +92,26 @@ def _parse_step_line(line: str) -> StepLine | None:
     return values if all(name in values for name in _REQUIRED_FIELDS) else None
 
 
+def _parse_stock_line(line: str) -> StepLine | None:
+    """It has the time and the rates since the line before it. Its rows are those of all devices."""
+    if "interval_runtime" not in line:
+        return None
+    printed = {name: float(value) for name, value in _FIELD.findall(line)}
+    if "loss" not in printed or not all(math.isfinite(printed.get(name, math.nan)) for name in _STOCK_FIELDS):
+        return None
+    seconds = printed["interval_runtime"]
+    steps = max(round(seconds * printed["interval_steps_per_second"]), 1)
+    values = {
+        "step": printed["global_step"],
+        "loss": printed["loss"],
+        "avg_batch_cost": seconds / steps,
+        "avg_samples": round(printed["interval_samples_per_second"] / (printed["interval_steps_per_second"] or 1)),
+    }
+    if "max_memory_allocated" in printed:
+        values["max_mem_allocated"] = printed["max_memory_allocated"] * _MB_PER_GB
+    return values
+
+
 def _split_into_runs(step_lines: list[StepLine]) -> list[list[StepLine]]:
     """A step that goes back starts another run. A step that repeats is another rank's line, and is dropped."""
     runs: list[list[StepLine]] = []
@@ -100,9 +132,10 @@ def _to_run(path: Path, lines: list[StepLine]) -> MeasuredRun:
         "step": printed["step"],
         "loss": printed["loss"],
         "seconds": printed["avg_batch_cost"],
-        "reader": printed["avg_reader_cost"],
         "rows": printed["avg_samples"],
     }
+    if "avg_reader_cost" in printed:
+        columns["reader"] = printed["avg_reader_cost"]
     if "ppl" in printed:
         columns["ppl"] = printed["ppl"]
     if "tokens_per_second" in printed:

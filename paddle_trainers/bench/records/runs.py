@@ -1,5 +1,6 @@
 """A run as the gate and the reports see it, whether it was read from a benchmark.json or from a log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,17 +43,17 @@ class MeasuredRun:
         rate = float(self.measured(name).sum() / self.measured("seconds").sum())
         return rate if np.isfinite(rate) else None
 
-    def phase_seconds(self, *, detailed: bool = True) -> dict[str, np.ndarray]:
-        """Each phase's time per step, after warm-up. A log can tell only the reader from the rest."""
-        phases: dict[str, np.ndarray]
-        if detailed and self.record:
-            phases = {name: self.measured(name) for name in PHASES}
-            rest = "other"
-        else:
-            phases = {"reader": self.measured("reader")}
-            rest = "compute"
-        phases[rest] = np.maximum(self.measured("seconds") - sum(phases.values()), 0)
-        return phases
+    def phase_seconds(self, phases: Sequence[str]) -> dict[str, np.ndarray]:
+        """The time per step after warm-up of each of `shared_phases`, and then of the rest of the step."""
+        seconds = {name: self.measured(name) for name in phases}
+        rest = {0: "whole step", 1: "compute"}.get(len(phases), "other")
+        seconds[rest] = np.maximum(self.measured("seconds") - sum(seconds.values()), 0)
+        return seconds
+
+
+def shared_phases(runs: Sequence[MeasuredRun]) -> list[str]:
+    """Those that all the runs tell apart. A step line has only the reader, and PaddleNLP's own line has none."""
+    return [name for name in PHASES if all(name in run.columns for run in runs)]
 
 
 @dataclass(frozen=True)

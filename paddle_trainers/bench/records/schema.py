@@ -6,6 +6,10 @@ FORMAT_VERSION = 1
 RECORD_NAME = "benchmark.json"
 # A job also writes its record to the path in this variable, which is how `bench ab` finds it.
 RECORD_VARIABLE = "PADDLE_TRAINERS_BENCHMARK_FILE"
+# By these, `bench` tells our trainers how they are being measured, whatever command or script runs them.
+COUNT_VARIABLE = "PADDLE_TRAINERS_COUNT_WORK"
+LOCKSTEP_VARIABLE = "PADDLE_TRAINERS_IN_LOCKSTEP"
+SCRATCH_VARIABLE = "PADDLE_TRAINERS_SCRATCH_DIR"  # takes the place of output_dir, which two live runs cannot share
 
 
 class SpeedSummary(TypedDict):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from paddle_trainers.bench.records.environment import describe_git_state, describe_machine, describe_versions
+from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.bench.records.schema import (
     FORMAT_VERSION,
     BenchmarkRecord,
@@ -18,7 +19,7 @@ from paddle_trainers.bench.records.schema import (
     SpeedSummary,
     WorkCounts,
 )
-from paddle_trainers.storage import write_text
+from paddle_trainers.storage import read_json_object, write_text
 from paddle_trainers.timing import PHASES, StepSample
 
 
@@ -62,6 +63,18 @@ def write_benchmark(
     columns = {field.name: _column(steps, field.name) for field in fields(StepSample)}
     write_text(path, _to_json(header, columns))
     return {**header, "steps": columns}
+
+
+def rewrite_times(run: MeasuredRun) -> None:
+    """Gives the run's benchmark.json the times that `run` has, and the summaries that follow from them."""
+    stored = read_json_object(run.source)
+    columns = stored.pop("steps")
+    for name in ("seconds", *PHASES):
+        columns[name] = run.columns[name].round(7).tolist()
+    names = [field.name for field in fields(StepSample)]
+    steps = [StepSample(*values) for values in zip(*(columns[name] for name in names), strict=True)]
+    summary = _summarise(steps[stored["warmup_steps"] :], stored["ranks"], stored["matmul_flops_per_second"])
+    write_text(run.source, _to_json(cast(RecordHeader, {**stored, **summary}), columns))
 
 
 def _summarise(steps: Sequence[StepSample], ranks: int, matmul_rate: float | None) -> SpeedSummary:

@@ -11,7 +11,7 @@ from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.verdict import Comparison
 from paddle_trainers.bench.records.folders import read_output_dir
 from paddle_trainers.bench.records.outputs import read_final_results, read_fusion_attention
-from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup, shared_phases
 from paddle_trainers.bench.reports.curves import report_charts
 from paddle_trainers.bench.reports.figures import MEASURES, figures_of, model_name
 from paddle_trainers.bench.reports.interval_plot import interval_plot
@@ -119,10 +119,10 @@ def _tiles(group: RunGroup, results: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _phase_bars(groups: Sequence[RunGroup]) -> list[PhaseBar]:
-    detailed = all(run.record for group in groups for run in group.runs)
+    shared = shared_phases([run for group in groups for run in group.runs])
     bars = []
     for group in groups:
-        run_phases = [run.phase_seconds(detailed=detailed) for run in group.runs if run.num_measured_steps]
+        run_phases = [run.phase_seconds(shared) for run in group.runs if run.num_measured_steps]
         parts = {}
         for name in run_phases[0]:
             run_means = [phases[name].mean() for phases in run_phases]

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.gate_simulated import Scenario, trial
-from paddle_trainers.bench.gate.ab import alternate
+from paddle_trainers.bench.gate.ab import sample_pairs
 from paddle_trainers.bench.gate.compare import Rules, compare
 from paddle_trainers.bench.gate.intervals import estimate_difference, runs_needed
 from tests.bench.fakes import run_of
@@ -91,15 +91,21 @@ def test_a_loss_that_only_varies_between_runs_rarely_raises_an_alarm():
 
 
 @pytest.mark.parametrize(("budget", "pairs"), [({"max_runs": 6}, 6), ({"max_seconds": 95}, 4), ({"max_seconds": 1}, 3)])
-def test_sides_take_turns_until_the_budget_is_spent(monkeypatch, budget, pairs):
-    order = []
-    monkeypatch.setattr("paddle_trainers.bench.gate.ab.time.monotonic", lambda: 10.0 * len(order))
+def test_pairs_are_sampled_until_the_budget_is_spent(monkeypatch, budget, pairs):
+    numbers = []
+    monkeypatch.setattr("paddle_trainers.bench.gate.ab.time.monotonic", lambda: 20.0 * len(numbers))
 
-    def run_side(side, number):
-        order.append(side[0])
-        return run_of([0.1 if side == "base" else 0.07 + 0.07 * (number % 2)] * 8)
+    def run_pair(number):
+        numbers.append(number)
+        return {"base": run_of([0.1] * 8), "candidate": run_of([0.07 + 0.07 * (number % 2)] * 8)}
 
-    comparison, _ = alternate(run_side, Rules(), **budget)
-    assert "".join(order) == ("bccb" * 3)[: 2 * pairs]
+    comparison, _ = sample_pairs(run_pair, Rules(), **budget)
+    assert numbers == list(range(1, pairs + 1))
     assert comparison.verdict == "unclear"
     assert "Sampling stopped at --max-" in comparison.notes[0]
+
+
+@pytest.mark.parametrize(("ratios", "verdict"), [((1.6, 2.0, 9.0), "regression"), ((1.2, 2.0, 9.0), "unclear")])
+def test_a_plain_slowdown_is_called_at_the_first_look(ratios, verdict):
+    candidate = [run_of([0.1 * ratio] * 8) for ratio in ratios]
+    assert compare([run_of([0.1] * 8)] * 3, candidate, Rules(), looks=8).verdict == verdict

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from paddle_trainers.bench.launch import process
+from paddle_trainers.bench.launch import process_tree
 from paddle_trainers.cli.main import main
 from tests import planted
 from tests.bench.fakes import log_text, step_line, write_runs
@@ -71,7 +71,7 @@ def test_a_failed_job_is_not_judged_later_either():
     "child", ["sleep 60", "setsid sh -c 'trap \"\" TERM; exec sleep 60'"], ids=["a child", "a rank in mid-step"]
 )
 def test_a_job_that_hangs_is_stopped_with_its_children(capsys, monkeypatch, child):
-    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(process_tree, "_GRACE_SECONDS", 0.5)
     assert ab(f"{child} & echo $! > child; wait", "true", "--timeout", "1") == 2
     assert "--timeout 1" in capsys.readouterr().err
     child = int(Path("child").read_text())
@@ -81,7 +81,8 @@ def test_a_job_that_hangs_is_stopped_with_its_children(capsys, monkeypatch, chil
 @pytest.mark.parametrize(("ending", "status"), [("true", 0), ("false", 2)])
 def test_secrets_that_a_job_prints_are_not_kept(capsys, monkeypatch, ending, status):
     planted.plant_variables(monkeypatch)
-    command = f"cat fast.log; env | grep {planted.MARK}; echo --wandb_api_key {planted.WANDB_KEY}; {ending}"
+    Path("mark").write_text(planted.MARK)
+    command = f"cat fast.log; env | grep -f mark; echo --wandb_api_key {planted.WANDB_KEY} && {ending}"
     assert ab(command, command) == status
     assert "HF_TOKEN=***" in Path("out/base/run-01/job.log").read_text()
     assert planted.files_with_secrets(Path("out")) == []

@@ -1,9 +1,12 @@
 """`bench run` and `bench count` on the built-in Llama, in real processes."""
 
 import json
+import shlex
+import sys
 
 import pytest
 
+from paddle_trainers.bench.launch.builtin import write_builtin_job
 from paddle_trainers.cli.main import main
 from tests import planted
 
@@ -19,7 +22,9 @@ def test_a_sweep_over_ranks_gives_one_table_and_no_secret(tmp_path, capsys, monk
     flags = ["--runs", "1", "--sweep", "ranks=1,2", "--max_steps", "7", "--per_device_train_batch_size=2"]
     flags += ["--wandb_api_key", planted.WANDB_KEY, "--wandb_http_proxy", planted.proxy()]
     assert main(["bench", "run", *flags, "--precision", "fp32", "--output", "out"]) == 0
-    assert capsys.readouterr().err == ""
+    printed = capsys.readouterr()
+    assert printed.err == ""
+    assert "Not in lockstep" not in printed.out
     records = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("out/*/run-01/benchmark.json"))]
     assert [(record["ranks"], record["steps"]["rows"]) for record in records] == [(1, [2] * 7), (2, [4] * 7)]
     table = (tmp_path / "out/summary.md").read_text()
@@ -44,8 +49,12 @@ def test_counts_repeat_on_other_threads_and_catch_the_stock_path(tmp_path, capsy
 
     assert count("one.json", "--threads", "1", "--accept") == count("three.json", "--threads", "3", "--accept") == 0
     assert (tmp_path / "one.json").read_text() == (tmp_path / "three.json").read_text()
-    assert count("one.json", "--fast_path", "false") == 1
-    headline = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("Regression"))
+    config = write_builtin_job(tmp_path / "job")
+    stock = shlex.join([sys.executable, "-m", "paddle_trainers", "finetune", str(config), "--max_steps=2"])
+    assert main(["bench", "count", "--baseline", "one.json", "--command", f"{stock} --fast_path false"]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert any(line.startswith("  job: the built-in job") for line in lines)
+    headline = next(line for line in lines if line.startswith("Regression"))
     assert all(name in headline for name in ("operator calls", "matmul flops", "bytes allocated", "padded tokens"))
 
 
@@ -60,6 +69,7 @@ def test_counts_repeat_on_other_threads_and_catch_the_stock_path(tmp_path, capsy
         (["run", "--runs", "0"], "whole number from 1"),
         (["run", "missing.json"], "missing.json"),
         (["count", "--baseline", "missing.json"], "--accept"),
+        (["count", "--baseline", "new.json", "--accept", "--command", "true", "--seed", "1"], "the whole job"),
         (["ab", "--base", "true"], "Give both"),
         (["compare", "a", "b"], "Cannot read a"),
         (["report", "."], "no finished run"),

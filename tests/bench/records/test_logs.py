@@ -3,6 +3,7 @@ import random
 import pytest
 
 from paddle_trainers.bench.records.logs import read_log
+from paddle_trainers.cli.main import main
 from paddle_trainers.errors import UserError
 from tests.bench.fakes import log_text, step_line
 
@@ -28,6 +29,28 @@ def test_the_original_trainers_line_with_its_loggers_colours(tmp_path):
         "rows": 8,
         "peak_memory_mb": 8344,
     }
+
+
+def stock_line(step, seconds, steps=1):
+    """As PaddleNLP's Trainer prints it, after `steps` steps of 4 rows."""
+    return (
+        f"[2025-01-01 10:00:01,000] [    INFO] - loss: 3.00000000, learning_rate: 3e-05, global_step: {step}, "
+        f"max_memory_allocated: 1.5, interval_runtime: {seconds:.4f}, interval_samples_per_second: "
+        f"{4 * steps / seconds:.4f}, interval_steps_per_second: {steps / seconds:.4f}, progress_or_epoch: 0.1000\n"
+    )
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(0.505, 1), (412.3, 10)])
+def test_the_line_of_paddlenlps_own_trainer(tmp_path, seconds, steps):
+    text = "".join(stock_line(number * steps, seconds, steps) for number in range(1, 9))
+    [run] = read(tmp_path, text + "eval_loss: 2.0, eval_runtime: 9.0\ntrain_runtime: 4.1, train_loss: 3.0\n")
+    assert (run.rate("rows"), run.peak_memory_mb) == (pytest.approx(4 * steps / seconds), 1536)
+    assert main(["bench", "report", str(tmp_path), "--output", str(tmp_path / "out")]) == 0
+
+
+def test_of_both_kinds_of_line_the_step_line_counts(tmp_path):
+    [run] = read(tmp_path, "".join(stock_line(step, 0.5) + step_line(step) + "\n" for step in range(1, 9)))
+    assert run.rate("rows") == pytest.approx(80)
 
 
 def test_our_extra_fields(tmp_path):

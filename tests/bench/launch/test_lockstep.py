@@ -1,0 +1,118 @@
+"""Lockstep on real processes. Their times are held only to what must be true on a busy machine too."""
+
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from paddle_trainers.bench.launch import lockstep
+from paddle_trainers.bench.launch.lockstep import PlannedRun
+from paddle_trainers.bench.launch.process import JobCommand
+from paddle_trainers.bench.launch.rounds import Rounds
+from paddle_trainers.bench.launch.watchdog import watched_mark
+from paddle_trainers.bench.records.folders import find_runs
+
+STEPPER = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("stepper.py"))])
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def play(commands, count=1, timeout=60):
+    """The last round's runs, and the notes."""
+    with watched_mark() as mark:
+        rounds = Rounds(mark, timeout, lockstep=True)
+        for number in range(count):
+            planned = {
+                name: PlannedRun(JobCommand(f"{STEPPER} {name} {rest}"), Path(f"{name}{number}"))
+                for name, rest in commands.items()
+            }
+            runs = rounds.run(planned)
+    return runs, rounds.notes
+
+
+def survivors():
+    processes = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split() if psutil.pid_exists(int(pid))]
+    return [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("way", ["", "launcher", "stock", "| cat"])
+def test_jobs_take_steps_in_turns_and_no_pause_is_charged(way):
+    """If pauses were charged, the two jobs' times would add up to twice the time that passed."""
+    start = time.monotonic()
+    runs, notes = play({"a": f"0.05 {way}", "b": f"0.05 {way}"})
+    passed = time.monotonic() - start
+    assert notes == []
+    assert Path("steps.txt").read_text().count("ab") >= 8
+    assert sum(run.columns["seconds"].sum() for run in runs.values()) < passed
+    for name, run in runs.items():
+        assert run.columns["seconds"].min() >= 0.05
+        (stored,) = find_runs(Path(f"{name}0/job.log"))
+        assert stored.columns["seconds"] == pytest.approx(run.columns["seconds"])
+
+
+def test_the_next_round_starts_with_the_other_job():
+    play({"a": "0.04", "b": "0.04"}, count=2)
+    order = Path("steps.txt").read_text()
+    assert (order[2:4], order[22:24]) == ("ab", "ba")
+
+
+def test_a_sleep_is_not_hidden_in_a_pause():
+    runs, notes = play({"a": "0.05", "b": "0.05 slow-reader"})
+    assert notes == []
+    assert sorted(runs["b"].columns["reader"])[2] >= 0.04
+    assert sorted(runs["b"].columns["seconds"])[2] >= 0.09
+
+
+@pytest.mark.parametrize(
+    ("way", "reason"),
+    [
+        ("| tail -n 100", "buffers its step lines"),
+        ("made-up", "not those for which it ran"),
+        ("lock", "fails in lockstep and not alone"),
+        ("lock waits", "did not reach its first step"),
+        (">> both.log; tail -n 10 both.log", "print to the same file"),
+    ],
+)
+def test_what_cannot_run_in_lockstep_runs_in_turns(way, reason, monkeypatch, capsys):
+    monkeypatch.setattr(lockstep, "_LEAST_START_SECONDS", 1 if "waits" in way else 60)
+    runs, (note,) = play({"a": f"0.02 {way}", "b": f"0.02 {way}"})
+    assert reason in note and note in capsys.readouterr().out
+    assert Path("steps.txt").read_text().endswith("a" * 10 + "b" * 10)
+    assert [run.columns["step"].size for run in runs.values()] == [10, 10]
+    assert survivors() == []
+
+
+def test_a_job_that_does_not_fit_twice_is_not_started_twice(monkeypatch):
+    monkeypatch.setattr(lockstep, "group_limit", lambda free_swap: 2**20)
+    _, (note,) = play({"a": "0.02", "b": "0.02"})
+    assert "MiB together, and 1 MiB are free" in note
+    assert Path("steps.txt").read_text().lstrip("a") == "b" * 10
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_no_process_outlives_the_gate(ending):
+    def as_in_a_terminal():
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
+    sides = ["--base", f"{STEPPER} a 0.3 daemon", "--candidate", f"{STEPPER} b 0.3 daemon"]
+    command = [sys.executable, "-m", "paddle_trainers", "bench", "ab", *sides]
+    with subprocess.Popen(command, preexec_fn=as_in_a_terminal) as gate:
+        while not Path("steps.txt").exists() or "b" not in Path("steps.txt").read_text():
+            assert gate.poll() is None
+            time.sleep(0.02)
+        assert len(survivors()) == 4
+        gate.send_signal(ending)
+    assert gate.returncode == (-ending if ending == signal.SIGKILL else 130)
+    deadline = time.monotonic() + 30
+    while survivors() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert survivors() == []
