@@ -6,11 +6,11 @@ import numpy as np
 
 from paddle_trainers.bench.gate.differences import differences, join_differences
 from paddle_trainers.bench.records.runs import MeasuredRun
+from paddle_trainers.bench.settings import telling_settings
 from paddle_trainers.errors import UserError
 
 MIN_STEPS = 5
 _MACHINE_KEYS = ("cpu", "cores", "gpu", "system")
-_PATH_KEYS = ("output_dir", "logging_dir", "run_name", "model_name_or_path", "dataset_name_or_path")
 
 
 def check_enough_steps(run: MeasuredRun) -> None:
@@ -78,9 +78,11 @@ def _waiver_notes(allowed: Collection[str], waived: Mapping[str, str]) -> list[s
 def _setting_notes(base: MeasuredRun, candidate: MeasuredRun, waived: Collection[str]) -> list[str]:
     if base.record is None or candidate.record is None:
         return ["A log names no machine or workload, so only the steps and rows were checked to match."]
-    skipped = (*_PATH_KEYS, *waived)
-    settings = differences(base.record["config"], candidate.record["config"], skipped)
-    versions = differences(base.record["versions"], candidate.record["versions"], skipped)
+    base_settings = telling_settings(base.record["config"])
+    settings = differences(base_settings, telling_settings(candidate.record["config"]), waived)
+    versions = differences(base.record["versions"], candidate.record["versions"], waived)
+    if "paddle" in versions:
+        versions.pop("paddle_commit", None)
 
     notes = []
     if settings:

@@ -8,21 +8,30 @@ import numpy as np
 
 from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.intervals import ERROR_RATE, estimate_mean
-from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.records.runs import MeasuredRun
+
+_WIDEST_INTERVAL = 0.1  # as a share of the mean
+SPREAD_LEGEND = "± is a 95% interval over runs; where that is over 10%, brackets give the lowest and the highest run"
 
 
 @dataclass(frozen=True)
 class Figure:
-    """The mean over runs, and the half-width of its 95% interval if there are several."""
+    """The mean over runs, the half-width of its 95% interval if there are several, and their extremes."""
 
     value: float
     half_width: float | None
+    lowest: float
+    highest: float
 
     def __str__(self) -> str:
+        """The interval of two or three runs can be wider than their mean, and then says less than the runs do."""
         text = format_number(self.value)
         if not self.half_width or not self.value:
             return text
-        percentage = f"{self.half_width / self.value:.1%}"
+        share = abs(self.half_width / self.value)
+        if share > _WIDEST_INTERVAL:
+            return f"{text} ({format_number(self.lowest)} to {format_number(self.highest)})"
+        percentage = f"{share:.1%}"
         return text if percentage == "0.0%" else f"{text} ± {percentage}"
 
 
@@ -92,16 +101,8 @@ def model_name(run: MeasuredRun) -> str:
     return path.rstrip("/").rpartition("/")[2]
 
 
-def job_name(group: RunGroup) -> str:
-    """A name that is the same from one commit to the next: the model's, and a sweep's settings."""
-    model = model_name(group.runs[0])
-    is_sweep_variant = "=" in group.label
-    return f"{model} {group.label}" if is_sweep_variant else model
-
-
 def _mean_figure(values: np.ndarray) -> Figure:
     mean = estimate_mean(values)
-    if mean.standard_error is None:
-        return Figure(mean.value, None)
     _, high = mean.bounds(ERROR_RATE)
-    return Figure(mean.value, high - mean.value)
+    half_width = None if mean.standard_error is None else high - mean.value
+    return Figure(mean.value, half_width, float(values.min()), float(values.max()))

@@ -1,28 +1,42 @@
 """report.html: one self-contained page, with no script, for one run, many runs or a comparison."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.verdict import Comparison
 from paddle_trainers.bench.records.folders import read_output_dir
-from paddle_trainers.bench.records.outputs import read_final_results, read_fusion_attention
+from paddle_trainers.bench.records.outputs import read_fusion_attention
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup, shared_phases
 from paddle_trainers.bench.reports.curves import report_charts
-from paddle_trainers.bench.reports.figures import MEASURES, figures_of, model_name
+from paddle_trainers.bench.reports.figures import MEASURES, SPREAD_LEGEND, figures_of, model_name
 from paddle_trainers.bench.reports.interval_plot import interval_plot
+from paddle_trainers.bench.reports.opening import opening_sentence
 from paddle_trainers.bench.reports.page import TEMPLATE_FOLDER, render_page
 from paddle_trainers.bench.reports.samples import BestAndWorst, best_and_worst
-from paddle_trainers.bench.reports.tables import Table, figures_table, fusion_table, phase_table, side_by_side
+from paddle_trainers.bench.reports.scores import final_results, output_folders
+from paddle_trainers.bench.reports.summaries import describe_commits
+from paddle_trainers.bench.reports.tables import (
+    Table,
+    changes_table,
+    figures_table,
+    fusion_table,
+    pair_table,
+    phase_table,
+    scores_table,
+    side_by_side,
+)
 from paddle_trainers.storage import write_text
 
 REPORT_NAME = "report.html"
 
-_GENERATED_FILES = {"generated_output.json": "Evaluation rows", "test_output.json": "Test rows"}
+_TITLE_END = " · paddle-trainers</title>".encode()
+_HEAD_BYTES = 4096
+# Each split's file of generated rows, and its heading.
+_GENERATED_FILES = {"eval": ("generated_output.json", "Evaluation rows"), "test": ("test_output.json", "Test rows")}
 _TILE_SCORES = {
     "eval_loss": "eval loss",
     "eval_ppl": "eval perplexity",
@@ -34,8 +48,9 @@ _TILE_MEASURES = ("tokens_per_second", "ips", "peak_memory_mb", "matmul_percent"
 _MAX_SCORE_TILES = 4
 _MAX_TILES = 8
 # The folded tables at the end of the page, and the fields of benchmark.json in each.
-_DETAILS = {
-    "Machine and versions": ("machine", "device", "ranks", "threads", "versions", "commit", "dirty"),
+_MACHINE_DETAILS = {"Machine and versions": ("machine", "device", "ranks", "threads", "versions", "commit", "dirty")}
+_RUN_DETAILS = {
+    **_MACHINE_DETAILS,
     "Workload": ("workload", "tokens", "warmup_steps", "slowest_rank", "counted_work"),
     "Settings": ("config",),
 }
@@ -52,65 +67,125 @@ class PhaseBar:
         return sum(self.parts.values())
 
 
-def write_run_report(output_dir: Path) -> Path:
-    """Write report.html from whichever of a run's result files are in `output_dir`."""
+def write_run_report(
+    output_dir: Path, *, title: str | None = None, results: Mapping[str, object] | None = None
+) -> Path:
+    """Write report.html from whichever of a run's result files are in `output_dir`.
+
+    A trainer gives the `results` of its present weights. Rows of a split that they do not score are then left out.
+    """
+    group = read_output_dir(output_dir)
     path = output_dir / REPORT_NAME
-    write_text(path, render_report([read_output_dir(output_dir)]))
+    write_text(path, _render_one(replace(group, label=title or group.label), results))
     return path
 
 
+def is_report(path: Path) -> bool:
+    """Whether we wrote this page."""
+    with path.open("rb") as page:
+        return _TITLE_END in page.read(_HEAD_BYTES)
+
+
 def render_report(groups: Sequence[RunGroup], comparison: Comparison | None = None) -> str:
-    alone = len(groups) == 1
-    timed = [group for group in groups if group.runs and group.runs[0].num_measured_steps]
-    results = [read_final_results(group.folder) for group in groups]
+    if len(groups) == 1 and comparison is None:
+        return _render_one(groups[0], None)
+    return _render_comparison(groups, comparison)
+
+
+def _render_one(group: RunGroup, results: Mapping[str, object] | None) -> str:
+    splits = list(_GENERATED_FILES)
+    if results is None:
+        results = final_results(group.folder) if group.folder else {}
+    else:
+        splits = [split for split in splits if any(name.startswith(f"{split}_") for name in results)]
+    timed = _timed([group])
     return render_page(
         TEMPLATE_FOLDER / "report.html.jinja",
-        alone=alone,
-        title=_title(groups, comparison),
-        subtitle=_subtitle(timed[-1].runs[0]) if timed else "",
+        alone=True,
+        title=group.label,
+        subtitle=_subtitle(timed),
+        tiles=_tiles(group, results),
+        charts=report_charts([group]),
+        phases=_phase_bars(timed),
+        fusions=_fusion_sections([group]),
+        samples=_generated_rows(group.folder, splits, results) if group.folder else [],
+        speeds=figures_table(timed) if timed else None,
+        speed_remark=_speed_remark(timed),
+        scores=side_by_side("score", [group], [results]),
+        details={heading: _details_table(timed, fields) for heading, fields in _RUN_DETAILS.items()},
+    )
+
+
+def _render_comparison(groups: Sequence[RunGroup], comparison: Comparison | None) -> str:
+    timed = _timed(groups)
+    speeds = figures_table(timed) if timed else None
+    if len(timed) == 2:
+        speeds = pair_table(timed, with_change=comparison is None)  # a verdict has its own ratios, without stalls
+    return render_page(
+        TEMPLATE_FOLDER / "comparison.html.jinja",
+        alone=False,
+        title=comparison.headline if comparison else "Comparison",
+        sentence=opening_sentence(groups, comparison),
+        subtitle=_subtitle(timed, with_commit=not (comparison and comparison.commits)),
         comparison=comparison,
+        commits=describe_commits(comparison) if comparison else "",
         interval_plot=interval_plot,
-        tiles=_tiles(groups[0], results[0]) if alone else [],
-        legend=[] if alone else [group.label for group in groups],
+        scores=scores_table(groups),
+        speeds=speeds,
+        speed_remark=_speed_remark(timed),
+        changes=None if comparison else changes_table(groups),  # a verdict's notes list them
+        legend=[group.label for group in groups],
         charts=report_charts(groups),
         phases=_phase_bars(timed),
         phase_table=phase_table(comparison) if comparison and comparison.phases else None,
         fusions=_fusion_sections(groups),
-        samples=_sample_sections(groups, results),
-        table=figures_table(timed) if timed else None,
-        scores=side_by_side("score", groups, results),
-        details={heading: _details_table(timed, fields) for heading, fields in _DETAILS.items()},
+        details={heading: _details_table(timed, fields) for heading, fields in _MACHINE_DETAILS.items()},
+        samples=_sample_sections(groups),
     )
 
 
-def _title(groups: Sequence[RunGroup], comparison: Comparison | None) -> str:
-    if len(groups) == 1:
-        return groups[0].label
-    return "Comparison" if comparison else "Benchmark"
+def _timed(groups: Sequence[RunGroup]) -> list[RunGroup]:
+    return [group for group in groups if group.runs and group.runs[0].num_measured_steps]
 
 
-def _subtitle(run: MeasuredRun) -> str:
+def _speed_remark(groups: Sequence[RunGroup]) -> str:
+    if any(len(group.runs) > 1 for group in groups):
+        return f"warm-up left out; {SPREAD_LEGEND}"
+    if len(groups) > 1:
+        return "warm-up left out; one run each, so a small difference may be noise"
+    return "warm-up left out"
+
+
+def _subtitle(groups: Sequence[RunGroup], *, with_commit: bool = True) -> str:
+    """What is true of every one of the groups."""
+    facts = [_facts(group.runs[0], with_commit) for group in groups]
+    shared = [fact for fact in facts[0] if all(fact in others for others in facts)] if facts else []
+    return " · ".join(fact for fact in shared if fact)
+
+
+def _facts(run: MeasuredRun, with_commit: bool) -> list[str]:
     record = run.record
     if record is None:
-        return "Read from step lines"
+        return ["Read from step lines"]
     cpu_name = str(record["machine"].get("cpu")).partition(" (family")[0]
     commit = record.get("commit")
-    date = str(record.get("created", ""))[:10]
-    parts = [
-        model_name(run),
+    return [
+        model_name(run) if record["config"].get("model_name_or_path") else "",
         record["machine"].get("gpu") or cpu_name,
         f"ranks {record['ranks']}, threads {record.get('threads')}",
         f"Paddle {record['versions'].get('paddle')}",
-        f"commit {commit[:9]}" if commit else "",
-        date,
+        f"commit {commit[:9]}" if commit and with_commit else "",
+        str(record.get("created", ""))[:10],
     ]
-    return " · ".join(part for part in parts if part)
 
 
-def _tiles(group: RunGroup, results: dict[str, Any]) -> list[tuple[str, str]]:
+def _tiles(group: RunGroup, results: Mapping[str, object]) -> list[tuple[str, str]]:
     """The label and value of each large number at the top of a single run's page."""
-    scores = [key for key in _TILE_SCORES if isinstance(results.get(key), int | float)]
-    tiles = [(_TILE_SCORES[key], format_number(results[key])) for key in scores[:_MAX_SCORE_TILES]]
+    tiles = []
+    for key, label in _TILE_SCORES.items():
+        value = results.get(key)
+        if isinstance(value, int | float) and len(tiles) < _MAX_SCORE_TILES:
+            tiles.append((label, format_number(value)))
     figures = figures_of(group.runs)
     for name in _TILE_MEASURES:
         if name in figures:
@@ -139,15 +214,25 @@ def _fusion_sections(groups: Sequence[RunGroup]) -> list[tuple[str, Table]]:
     return sections
 
 
-def _sample_sections(groups: Sequence[RunGroup], results: Sequence[dict[str, Any]]) -> list[tuple[str, BestAndWorst]]:
+def _sample_sections(groups: Sequence[RunGroup]) -> list[tuple[str, BestAndWorst]]:
+    """Of each group's first run."""
     sections = []
-    for group, group_results in zip(groups, results, strict=True):
-        if group.folder is None:
-            continue
-        for file_name, title in _GENERATED_FILES.items():
-            rows = best_and_worst(group.folder / file_name, group_results)
-            if rows is not None:
+    for group in groups:
+        for folder in output_folders(group)[:1]:
+            for title, rows in _generated_rows(folder, list(_GENERATED_FILES), final_results(folder)):
                 sections.append((_section_title(title, group, groups), rows))
+    return sections
+
+
+def _generated_rows(
+    folder: Path, splits: Sequence[str], results: Mapping[str, object]
+) -> list[tuple[str, BestAndWorst]]:
+    sections = []
+    for split in splits:
+        file_name, title = _GENERATED_FILES[split]
+        rows = best_and_worst(folder / file_name, results)
+        if rows is not None:
+            sections.append((title, rows))
     return sections
 
 

@@ -31,15 +31,19 @@ def write_results(folder: Path, groups: Sequence[RunGroup], comparison: Comparis
     """Write every format and return the report's path. Of a comparison, the trackers get the candidate alone."""
     timed = [group for group in groups if group.runs]
     write_text(folder / REPORT_NAME, render_report(groups, comparison))
-    write_text(folder / "summary.md", markdown_summary(timed, comparison))
+    write_text(folder / "summary.md", markdown_summary(groups, comparison))
     write_text(folder / "junit.xml", junit_summary(timed, comparison))
     if comparison:
         _write_ascii_json(folder / COMPARISON_NAME, comparison_content(folder, groups, comparison))
 
     tracked = timed[1:] if comparison else timed
     if tracked:
-        for name, content in tracker_files(tracked).items():
-            _write_ascii_json(folder / name, content)
+        for name, content in tracker_files(tracked, comparison.job if comparison else "").items():
+            if content:
+                _write_ascii_json(folder / name, content)
+            else:  # github-action-benchmark fails on an empty list
+                with writing(folder / name):
+                    (folder / name).unlink(missing_ok=True)
     return folder / REPORT_NAME
 
 

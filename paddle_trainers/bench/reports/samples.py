@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,12 +52,12 @@ class _RougeL:
         return scores["rougel"]
 
 
-def best_and_worst(path: Path, results: dict[str, Any]) -> BestAndWorst | None:
+def best_and_worst(path: Path, results: Mapping[str, object]) -> BestAndWorst | None:
     """The rows with the highest and lowest ROUGE-L, of at most MAX_SCORED_ROWS evenly spaced ones.
 
     `results` is the run's all_results.json, which says how it scored text. None if there is no row.
     """
-    metric = _RougeL(results.get("metric_tokenizer") or "auto", results.get("metric_lowercase", False))
+    metric = _RougeL(str(results.get("metric_tokenizer") or "auto"), bool(results.get("metric_lowercase")))
     total = count_json_lines(path)
     stride = max(math.ceil(total / MAX_SCORED_ROWS), 1)
     rows = [_score_row(row, metric) for row in read_json_lines(path, stride)]

@@ -4,10 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from paddle_trainers.bench.formatting import format_number
+from paddle_trainers.bench.formatting import format_change, format_number
 from paddle_trainers.bench.gate.verdict import Comparison
 from paddle_trainers.bench.records.runs import RunGroup
+from paddle_trainers.bench.reports.changes import find_changes
 from paddle_trainers.bench.reports.figures import MEASURES, figures_of
+from paddle_trainers.bench.reports.scores import group_scores, score_title
 
 Table = list[list[str]]  # the first row holds the headings
 
@@ -25,6 +27,55 @@ def figures_table(groups: Sequence[RunGroup]) -> Table:
         cells = [str(figures.get(name, "")) for name in names]
         table.append([group.label, str(len(group.runs)), *cells])
     return table
+
+
+def pair_table(pair: Sequence[RunGroup], *, with_change: bool) -> Table:
+    """The figures of two groups, with a row for each measure, which fits a narrow page."""
+    table = [list(row) for row in zip(*figures_table(pair), strict=True)]
+    table[0][0] = ""
+    if with_change:
+        old, new = (figures_of(group.runs) for group in pair)
+        shared = old.keys() & new.keys()
+        changes = {MEASURES[name].unit: _change(old[name].value, new[name].value) for name in shared}
+        table[0].append("change")
+        for row in table[1:]:
+            row.append(changes.get(row[0], ""))
+    return table
+
+
+def scores_table(groups: Sequence[RunGroup]) -> Table | None:
+    """A column for each group, and of two groups their difference. None unless one was evaluated."""
+    scores = [group_scores(group) for group in groups]
+    names = list(dict.fromkeys(name for each in scores for name in each))
+    if set(names) <= {"train_loss"}:
+        return None
+    is_pair = len(groups) == 2
+    table = [["score", *(group.label for group in groups)]]
+    if is_pair:
+        table[0].append("change")
+    for name in names:
+        row = [score_title(name), *(cell_text(each.get(name, "")) for each in scores)]
+        if is_pair:
+            row.append(_difference(scores[0].get(name), scores[1].get(name)))
+        table.append(row)
+    return table
+
+
+def changes_table(groups: Sequence[RunGroup]) -> Table | None:
+    rows = [[key, *map(cell_text, values)] for key, values in find_changes(groups).items()]
+    return [["setting", *(group.label for group in groups)], *rows] if rows else None
+
+
+def _change(old: float, new: float) -> str:
+    return format_change(new / old) if old > 0 and new >= 0 else ""
+
+
+def _difference(old: float | None, new: float | None) -> str:
+    if old is None or new is None:
+        return ""
+    if format_number(old) == format_number(new):
+        return "same"
+    return f"{'+' if new > old else '-'}{format_number(abs(new - old))}"
 
 
 def phase_table(comparison: Comparison) -> Table:
@@ -52,13 +103,13 @@ def side_by_side(corner: str, groups: Sequence[RunGroup], columns: Sequence[Mapp
     labels = [group.label for group in groups]
     table = [[corner, *labels]]
     for key in keys:
-        cells = [_cell(column.get(key, "")) for column in columns]
+        cells = [cell_text(column.get(key, "")) for column in columns]
         table.append([key, *cells])
     return table
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if isinstance(value, float):
         return format_number(value)
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return text[:_MAX_CELL_LENGTH]

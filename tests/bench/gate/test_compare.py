@@ -92,7 +92,7 @@ def test_files_for_other_tools(judge, tmp_path):
 
     [suite] = ElementTree.parse(out / "junit.xml").getroot()
     assert (suite.get("tests"), suite.get("failures")) == ("3", "1")
-    assert [case.get("name") for case in suite if case.find("failure") is not None] == ["step time"]
+    assert [case.get("name") for case in suite.iter("testcase") if case.find("failure") is not None] == ["step time"]
     assert (out / "summary.md").read_text().startswith("### Regression: step time")
     assert read("comparison.json")["verdict"] == "regression"
     speed = {entry["name"]: entry["value"] for entry in read("github-speed.json")}

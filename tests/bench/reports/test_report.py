@@ -108,6 +108,6 @@ def test_many_runs_share_one_table(tmp_path, capsys):
     (tmp_path / "old.log").write_text(log_text(0.4))
     paths = [str(tmp_path / "sweep"), str(tmp_path / "old.log")]
     assert main(["bench", "report", *paths, "--output", str(tmp_path / "out")]) == 0
-    rows = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()[1:4]]
+    rows = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()[3:6]]
     assert [row[:2] for row in rows] == [["ranks=1", "4"], ["ranks=2", "2"], ["old.log", "1"]]
     assert rows[1][2:5] == ["2,000", "40", "200"]
