@@ -128,6 +128,7 @@ class ATCTrainer(BaseTrainer):
         self.lr_scheduler.step(self._earlier_steps)
         for parameter in self.model.parameters():  # AdamW would go on moving the parts that this task does not use
             parameter.clear_gradient(False)
+        self.run_report.enabled = False  # a round is no whole run
         self.interruption.enabled = False  # part of a round is of no use, so a signal does not wait for a checkpoint
         try:
             self.train()

@@ -47,6 +47,7 @@ def run(args: FinetuneArguments, config: ConfigFile | None = None) -> None:
 def _run_job(job: FinetuneJob, uploader: UploaderCallback | None) -> None:
     trainer = job.trainer
     args = trainer.args
+    trainer.run_report.enabled = False  # `_report` writes it, once
     trainer.choose_path()  # which may still change a setting
     if uploader:
         ranks.on_first_rank(lambda: uploads.check_destination(trainer))

@@ -23,7 +23,7 @@ from paddlenlp.trainer import (
     TrainerState,
     TrainingArguments,
 )
-from paddlenlp.trainer.trainer_utils import EvalLoopOutput, TrainOutput
+from paddlenlp.trainer.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOutput
 
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.progress import TerminalProgress
@@ -53,6 +53,7 @@ from paddle_trainers.trainers import events, feeding, selection, split, startup
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
 from paddle_trainers.trainers.inherited import on_cpu
 from paddle_trainers.trainers.interruption import Abandoned, Interruption, exit_for
+from paddle_trainers.trainers.report import RunReport
 from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 from paddle_trainers.trainers.step import Steps, WholeModelSteps
 
@@ -97,6 +98,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.quiet = bool(args.disable_tqdm)
         self.progress = Progress()
         self.checkpointer = Checkpointer(self)
+        self.run_report = RunReport(self.checkpointer, self.settings)
         self.interruption = Interruption()
         self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
         self._made_up_state: TrainerState | None = None
@@ -141,6 +143,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             events.OnEvent(on_train_begin=self._keep_made_up_evaluation),
             events.OnEvent(on_optimizer_end=lambda: self.steps.after_update()),  # part of the step, and timed with it
             self.benchmark,  # before the reporters, so that they find the speed in each log
+            events.OnEvent(on_train_end=lambda: self.run_report.write()),  # before an upload
             *events.users_callbacks(callbacks, self.benchmark),
             events.OnEvent(on_epoch_begin=self._begin_epoch, on_optimizer_begin=lambda: self.before_update()),
             self.run_log,
@@ -314,6 +317,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             self.progress = Progress.read(resumed) if resumed else self.fresh_progress()
             ranks.on_first_rank(lambda: self._begin_log(resumed))
             self.last_evaluation = None
+            self.run_report.begin_training()
             self._saved_step = -1
             result = super().train(resumed and str(resumed), ignore_keys_for_eval)
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
@@ -544,9 +548,18 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
                 self.last_evaluation = None
         elif self.args.load_best_model_at_end:  # PaddleNLP may have loaded other weights
             self.last_evaluation = None
+        self.run_report.close_training({**results, **self._closing_scores()})
         callbacks = self.callback_handler.callbacks
         if any(isinstance(callback, UploaderCallback) and callback.at_train_end for callback in callbacks):
             self.save_model()  # the upload comes next, and should hold the result
+
+    def _closing_scores(self) -> dict[str, object]:
+        """What the evaluations during training say of the weights that it ends with."""
+        scores: dict[str, object] = dict(self.metrics_at(self.state.global_step) or {})
+        if self.progress.best_step is not None:
+            scores["best_step"] = self.progress.best_step
+            scores[f"best_{self.args.metric_for_best_model}"] = self.state.best_metric
+        return scores
 
     # Saving and resuming
 
@@ -593,6 +606,22 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             super()._load_rng_state(checkpoint)
 
     # Evaluation
+
+    def evaluate(
+        self, eval_dataset: Dataset | None = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """After `train`, the scores also go into report.html."""
+        metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
+        self.run_report.add_scores(metrics)
+        return metrics
+
+    def predict(
+        self, test_dataset: Dataset, ignore_keys: list[str] | None = None, metric_key_prefix: str = "test"
+    ) -> PredictionOutput:
+        """After `train`, the scores also go into report.html."""
+        output = super().predict(test_dataset, ignore_keys, metric_key_prefix)
+        self.run_report.add_scores(output.metrics)
+        return output
 
     def get_eval_dataloader(self, eval_dataset: Dataset | None = None) -> EvaluationBatches:
         dataset = self.usable_dataset(self.eval_dataset if eval_dataset is None else eval_dataset, "evaluation")
