@@ -19,6 +19,7 @@ lint: $(VENV)/.ready-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/mypy .github/actions/performance-gate
 
 gate: $(VENV)/.ready
 	$(BIN)/paddle-trainers bench count --baseline .ci/counted-work.json $(ARGS)
