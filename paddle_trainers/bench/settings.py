@@ -48,4 +48,6 @@ def telling_settings(config: Mapping[str, object]) -> dict[str, object]:
         if key in _PATHS and isinstance(value, str):
             value = PurePath(value).name
         settings[key] = value
+    if "lr_scheduler_type" in config:  # PaddleNLP's own arguments have only that name
+        settings["lr_scheduler"] = config.get("lr_scheduler") or config["lr_scheduler_type"]
     return settings

@@ -9,6 +9,7 @@ import numpy as np
 from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.intervals import ERROR_RATE, estimate_mean
 from paddle_trainers.bench.records.runs import MeasuredRun
+from paddle_trainers.bench.records.schema import RecordHeader
 
 _WIDEST_INTERVAL = 0.1  # as a share of the mean
 SPREAD_LEGEND = "± is a 95% interval over runs; where that is over 10%, brackets give the lowest and the highest run"
@@ -99,6 +100,11 @@ def model_name(run: MeasuredRun) -> str:
     config = run.record["config"] if run.record else {}
     path = str(config.get("model_name_or_path") or "training")
     return path.rstrip("/").rpartition("/")[2]
+
+
+def has_lora(record: RecordHeader) -> bool:
+    """From Python, LoRA is added to the model, and no setting says so."""
+    return bool(record["config"].get("lora")) or record["workload"].get("lora", "off") != "off"
 
 
 def _mean_figure(values: np.ndarray) -> Figure:

@@ -59,7 +59,7 @@ def _finding_clause(finding: Finding, comparison: Comparison) -> str:
 
 def _time_clause(finding: Finding, ratio: float, moved_phases: Sequence[str]) -> str:
     if finding.low is None or finding.high is None:
-        return f"took {_time_change(ratio)} per step in a single run, which cannot rule out noise"
+        return f"took {_time_change(ratio)} per step (in a single run, which cannot rule out noise)"
     if finding.status == UNCLEAR:
         return f"takes anywhere from {_time_change(finding.low)} to {_time_change(finding.high)} per step"
     if finding.status == PASS and (not _is_clear(finding) or abs(ratio - 1) < _NEGLIGIBLE):

@@ -64,7 +64,7 @@ def markdown_summary(groups: Sequence[RunGroup], comparison: Comparison | None) 
 def _markdown_verdict(comparison: Comparison) -> list[str]:
     facts = []
     if comparison.job:
-        facts.append(f"- Job: {_markdown_code(comparison.job)}")
+        facts.append(f"- Job: {_escape_markdown(comparison.job)}")
     commits = describe_commits(comparison)
     if commits:
         facts.append(f"- Commits: {_escape_markdown(commits)}")
@@ -143,13 +143,6 @@ def _markdown_table(table: Table, alignment: str) -> str:
     headings, *body = [[_escape_markdown(cell) for cell in row] for row in table]
     rule = [_ALIGN_LEFT] + [alignment] * (len(headings) - 1)
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *body))
-
-
-def _markdown_code(text: str) -> str:
-    """A code span, in which a command stays as it was typed, and nothing becomes a link."""
-    longest = max((len(run) for run in re.findall("`+", text)), default=0)
-    fence = "`" * (longest + 1)
-    return f"{fence} {_plain(text)} {fence}"
 
 
 def _escape_markdown(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.records.runs import RunGroup
-from paddle_trainers.bench.reports.figures import MEASURES, figures_of, model_name
+from paddle_trainers.bench.reports.figures import MEASURES, figures_of, has_lora, model_name
 from paddle_trainers.bench.reports.tipc import tipc_result
 
 _SPEED_MEASURES = ("tokens_per_second", "ips")
@@ -40,7 +40,7 @@ def _by_series_name(groups: Sequence[RunGroup]) -> dict[str, RunGroup]:
 def _series_name(group: RunGroup) -> str:
     """The same from one commit to the next: the model, what is trained unless that is all of it, a sweep's settings."""
     run = group.runs[0]
-    config = run.record["config"] if run.record else {}
+    config = {**run.record["config"], "lora": has_lora(run.record)} if run.record else {}
     variant = group.label if "=" in group.label else ""
     swept = {setting.partition("=")[0] for setting in variant.split(",")}
     methods = {

@@ -48,6 +48,15 @@ def test_two_runs_open_with_a_sentence_and_end_with_samples(tmp_path):
     assert not re.search("signal|save.steps|runtime|/b/tiny", page + summary)
 
 
+def test_runs_from_python_differ_in_what_no_setting_names(tmp_path):
+    for name, lora, schedule in (("a", "off", "linear"), ("b", "rank 8", "cosine")):
+        workload = {"lora": lora, "model_starting_weights": name * 16}
+        config = {"lr_scheduler": None, "lr_scheduler_type": schedule}
+        write_runs(tmp_path / name, record={"config": config, "workload": workload})
+    sentence = opening_sentence(find_groups([tmp_path / "a", tmp_path / "b"]), None)
+    assert "b (model_name_or_path=bbbbbbbb, lora=true and lr_scheduler=cosine)" in sentence
+
+
 def test_many_runs_name_the_best_and_the_fastest(tmp_path):
     runs = [write_run(tmp_path / "a", 0.2), write_run(tmp_path / "b", 0.5, {"lora": True}, speed=2)]
     runs.append(write_run(tmp_path / "c", 0.3, speed=0.5))
@@ -98,7 +107,7 @@ def test_every_file_of_a_verdict_names_its_job_and_commits_and_no_incidental_set
     page = write_results(tmp_path / "out", groups, comparison).read_text()
     summary = (tmp_path / "out/summary.md").read_text()
     assert "python `x` &lt;b&gt; @team" in page
-    assert f"- Job: `` {job} ``\n" in summary
+    assert "- Job: python \\`x\\` \\<b\\> @\u200bteam\n" in summary
     assert all("base aaaaaaaaa, candidate bbbbbbbbb" in text for text in (page, summary))
     junit = ElementTree.parse(tmp_path / "out/junit.xml")
     properties = {each.get("name"): each.get("value") for each in junit.iter("property")}
