@@ -152,7 +152,7 @@ def _speed_remark(groups: Sequence[RunGroup]) -> str:
     if any(len(group.runs) > 1 for group in groups):
         return f"warm-up left out; {SPREAD_LEGEND}"
     if len(groups) > 1:
-        return "warm-up left out; one run each, so a small difference may be noise"
+        return "one run each, so a small difference may be noise"
     return "warm-up left out"
 
 
@@ -181,7 +181,7 @@ def _facts(run: MeasuredRun, with_commit: bool) -> list[str]:
 
 def _tiles(group: RunGroup, results: Mapping[str, object]) -> list[tuple[str, str]]:
     """The label and value of each large number at the top of a single run's page."""
-    tiles = []
+    tiles: list[tuple[str, str]] = []
     for key, label in _TILE_SCORES.items():
         value = results.get(key)
         if isinstance(value, int | float) and len(tiles) < _MAX_SCORE_TILES:

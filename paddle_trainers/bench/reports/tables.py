@@ -67,6 +67,8 @@ def changes_table(groups: Sequence[RunGroup]) -> Table | None:
 
 
 def _change(old: float, new: float) -> str:
+    if old == new:
+        return "same"
     return format_change(new / old) if old > 0 and new >= 0 else ""
 
 
