@@ -12,6 +12,7 @@ from paddle_trainers.bench.reports.changes import find_changes
 from paddle_trainers.bench.reports.figures import MEASURES, figures_of
 from paddle_trainers.bench.reports.scores import group_scores, score_title
 from paddle_trainers.bench.reports.tables import cell_text
+from paddle_trainers.timing import PHASES
 
 _MAX_SETTINGS = 3
 _MAX_VALUE_LENGTH = 40
@@ -65,7 +66,10 @@ def _time_clause(finding: Finding, ratio: float, moved_phases: Sequence[str]) ->
     if finding.status == PASS and (not _is_clear(finding) or abs(ratio - 1) < _NEGLIGIBLE):
         margin = max(finding.high - 1, 1 - finding.low, 0.001)
         return f"is as fast to within {format_percent(margin)}"
-    where = f" (mostly in the {moved_phases[0]} phase)" if moved_phases else ""
+    named = [name for name in moved_phases if name in PHASES]  # the others stand for the rest of a step
+    where = ""
+    if named and named[0] == moved_phases[0]:
+        where = f" (mostly in the {join_words(named)} {'phase' if len(named) == 1 else 'phases'})"
     return f"takes {_time_change(ratio)} per step{where}"
 
 
