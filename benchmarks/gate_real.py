@@ -1,180 +1,119 @@
-"""The gate on real runs of the built-in Llama job, and what measuring costs.
+"""How often `bench ab`, with its defaults, is right about real runs.
 
-    python benchmarks/gate_real.py [CASE ...] [--max-runs 5] [--output DIR]
+    python benchmarks/gate_real.py [CASE ...] [--loaded] [--trials 10] [--config FILE] [--ranks N] [--output DIR]
 
-Unchanged code must raise no alarm. A reader and an optimizer that each waste half a step, and the stock path,
-must be caught and attributed. Measuring must cost under 1% of a real model's step. Exits with 1 if a goal is missed.
+The job is the built-in one, unless a config is named. With `--loaded`, another process takes one core in random
+bursts. Exits with 1 unless nine in ten of each case get the right verdict, and none gets the opposite one.
 """
 
 import argparse
 import json
+import multiprocessing
+import random
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from functools import wraps
 from pathlib import Path
+from typing import NamedTuple
 
 from paddle_trainers.bench.launch.builtin import write_builtin_job
 from paddle_trainers.cli.main import main as paddle_trainers
 
-# Each case, and the phases that a correct verdict may name; none where it must raise no alarm.
-CASES = {
-    **{f"unchanged-{number}": set() for number in range(1, 6)},
-    "slow-reader": {"reader"},
-    "slow-optimizer": {"optimizer"},
-    "stock-path": {"forward", "backward"},
-}
-WASTED_SHARE = 0.5
-# The layers of SmolLM2-135M, a small model of the kind that people do fine-tune.
-REAL_SIZE = {
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-}
+SLOWDOWNS = {"unchanged": 0.0, "10%": 0.1, "twofold": 1.0}
+BURST_SECONDS = (0.1, 2.0)  # the shortest and the longest, of work and of rest
 
 
-def slow_down(owner: type, name: str, seconds: float) -> None:
-    original = getattr(owner, name)
-
-    @wraps(original)
-    def slow(*args, **kwargs):
-        until = time.perf_counter() + seconds
-        while time.perf_counter() < until:
-            pass
-        return original(*args, **kwargs)
-
-    setattr(owner, name, slow)
+class Trial(NamedTuple):
+    verdict: str
+    pairs: int
+    ratio: float
+    seconds: float
 
 
-def time_the_measuring() -> list[float]:
-    """Returns a list that collects the seconds of each call of the benchmark's hooks and clock while steps run."""
+def spin(seconds: float) -> None:
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
+
+
+def load_in_bursts() -> None:
+    draw = random.Random(0)
+    while True:
+        spin(draw.uniform(*BURST_SECONDS))
+        time.sleep(draw.uniform(*BURST_SECONDS))
+
+
+def train(slowdown: str, *arguments: str) -> int:
+    """One run, whose optimizer wastes that share of each step's time, however busy the machine is."""
     from paddle_trainers.callbacks.benchmark import BenchmarkCallback
-    from paddle_trainers.timing import StepClock
 
-    durations = []
-    open_calls = []  # their start times; only the outermost call is counted
+    original = BenchmarkCallback.on_optimizer_end
 
-    def timed(original):
-        @wraps(original)
-        def call(*args, **kwargs):
-            open_calls.append(time.perf_counter())
-            result = original(*args, **kwargs)
-            start = open_calls.pop()
-            if not open_calls:
-                durations.append(time.perf_counter() - start)
-            return result
+    def on_optimizer_end(callback, *args, **kwargs):
+        spin(float(slowdown) * sum(callback.clock.read().values()))
+        original(callback, *args, **kwargs)
 
-        return call
-
-    hooks = [name for name in vars(BenchmarkCallback) if name.startswith("on_") and "train" not in name]
-    for name in hooks:
-        setattr(BenchmarkCallback, name, timed(getattr(BenchmarkCallback, name)))
-    StepClock.restart = timed(StepClock.restart)
-    StepClock.switch = timed(StepClock.switch)
-    return durations
+    BenchmarkCallback.on_optimizer_end = on_optimizer_end
+    return paddle_trainers(["finetune", *arguments])
 
 
-def train(case: str, seconds: str, *arguments: str) -> int:
-    """One run, in a process of its own, with the case's fault."""
-    from paddle_trainers.data.batching.batches import Collator
-    from paddle_trainers.optim.adamw import FusedAdamW
-
-    if case == "slow-reader":
-        slow_down(Collator, "__call__", float(seconds))
-    if case == "slow-optimizer":
-        slow_down(FusedAdamW, "step", float(seconds))
-    if case == "stock-path":
-        arguments = (*arguments, "--fast_path", "false")
-    measuring_durations = time_the_measuring() if case == "overhead" else None
-    status = paddle_trainers(["finetune", *arguments])
-    if measuring_durations:
-        print(sum(measuring_durations))
-    return status
+def train_command(slowdown: float, config: Path, ranks: int) -> str:
+    launcher = ["-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--nproc_per_node", str(ranks)]
+    script = [__file__, "train", str(slowdown), str(config), "--benchmark=true"]
+    return shlex.join([sys.executable, *(launcher if ranks > 1 else []), *script])
 
 
-def train_command(case: str, seconds: float, config: Path) -> list[str]:
-    return [sys.executable, __file__, "train", case, str(seconds), str(config)]
-
-
-def measure_overhead(label: str, config: Path, *flags: str) -> tuple[float, float]:
-    """Seconds per step: in all, and in the measuring, which includes printing the step line."""
-    log = config.with_name("overhead.log")
-    with log.open("w") as output:
-        subprocess.run([*train_command("overhead", 0, config), *flags], check=True, stdout=output)
-    record = json.loads((config.parent / "output/benchmark.json").read_text())
-    step_seconds = record["step_seconds"]
-    measuring_seconds = float(log.read_text().split()[-1]) / len(record["steps"]["step"])
-    print(
-        f"{label}: a step takes {step_seconds * 1000:.0f} ms, "
-        f"measuring {measuring_seconds * 1000:.2f} ms ({measuring_seconds / step_seconds:.2%})"
-    )
-    return step_seconds, measuring_seconds
-
-
-def measuring_is_cheap(folder: Path) -> bool:
-    config = write_builtin_job(folder)
-    model_config = Path(json.loads(config.read_text())["model_name_or_path"]) / "config.json"
-    model_config.write_text(json.dumps(json.loads(model_config.read_text()) | REAL_SIZE))
-    step_seconds, measuring_seconds = measure_overhead("real size", config, "--max_steps", "8")
-    return measuring_seconds < 0.01 * step_seconds
-
-
-def gate_is_right(case: str, wasted_seconds: float, config: Path, output: Path, max_runs: int) -> bool:
-    """Runs `bench ab` on the case, and prints its row of the table."""
-    base = shlex.join(train_command("base", wasted_seconds, config))
-    candidate = shlex.join(train_command(case, wasted_seconds, config))
-    flags = ["--base", base, "--candidate", candidate, "--max-runs", str(max_runs), "--output", str(output)]
-    command = [sys.executable, "-m", "paddle_trainers", "bench", "ab", *flags]
-    status = subprocess.run(command, stdout=subprocess.DEVNULL).returncode
-    if status == 2:
-        return False
-
+def compare(base: str, candidate: str, output: Path) -> Trial:
+    flags = ["--base", base, "--candidate", candidate, "--output", output]
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "paddle_trainers", "bench", "ab", *flags], stdout=subprocess.DEVNULL)
+    seconds = time.monotonic() - start
     comparison = json.loads((output / "comparison.json").read_text())
-    speed = comparison["findings"][0]
-    moved_phases = comparison["moved_phases"]
-    pairs = len(comparison["runs"]["base"])
-    interval = f"{speed['ratio']:.3f} ({speed['low']:.3f} to {speed['high']:.3f})"
-    print(f"| {case} | {status} | {pairs} | {interval} | {', '.join(moved_phases)} |", flush=True)
-    if not CASES[case]:
-        return status != 1
-    return speed["status"] == "regression" and set(moved_phases) <= CASES[case]
+    trial = Trial(comparison["verdict"], len(comparison["runs"]["base"]), comparison["findings"][0]["ratio"], seconds)
+    print(f"  {output.name}: {trial.verdict}, {trial.ratio:.3f}, {seconds:.0f} s; {comparison['evidence']}", flush=True)
+    return trial
+
+
+def report(case: str, trials: list[Trial]) -> bool:
+    """Prints the case's row, and returns whether the gate met its goal."""
+    verdicts, pairs, ratios, seconds = zip(*trials, strict=True)
+    counts = [verdicts.count(verdict) for verdict in ("pass", "regression", "unclear")]
+    medians = f"{statistics.median(pairs):.0f} | {statistics.median(seconds):.0f} s"
+    print(f"| {case} | {' | '.join(map(str, counts))} | {min(ratios):.3f} to {max(ratios):.3f} | {medians} |")
+    right, wrong = counts[1::-1] if SLOWDOWNS[case] else counts[:2]
+    return right >= 0.9 * len(trials) and not wrong
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}, overhead; by default all")
-    parser.add_argument("--max-runs", type=int, default=5)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="unchanged, 10%% or twofold; by default the first two")
+    parser.add_argument("--loaded", action="store_true")
+    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("--config", type=Path)
+    parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--output", type=Path, help="keep each comparison's results here")
     args = parser.parse_args()
-    unknown = set(args.cases) - {*CASES, "overhead"}
-    if unknown:
-        parser.error(f"there is no case {unknown.pop()}")
-    chosen = args.cases or [*CASES, "overhead"]
+    if not set(args.cases) <= set(SLOWDOWNS):
+        parser.error(f"the cases are {', '.join(SLOWDOWNS)}")
+    if args.loaded:
+        multiprocessing.Process(target=load_in_bursts, daemon=True).start()
 
-    missed = []
+    trials: dict[str, list[Trial]] = {case: [] for case in args.cases or ["unchanged", "10%"]}
     with tempfile.TemporaryDirectory() as scratch:
-        config = write_builtin_job(Path(scratch))
-        step_seconds, _ = measure_overhead("built-in job", config)
-        if "overhead" in chosen and not measuring_is_cheap(Path(scratch) / "large"):
-            missed.append("overhead")
-        print("| Case | Exit status | Pairs | Ratio of step times | Phases named |")
-        print("|---|---:|---:|---|---|", flush=True)
-        for case in CASES:
-            if case not in chosen:
-                continue
-            output = (args.output or Path(scratch)) / case
-            if not gate_is_right(case, WASTED_SHARE * step_seconds, config, output, args.max_runs):
-                missed.append(case)
-    if missed:
-        print(f"Goals missed: {', '.join(missed)}")
-    return 1 if missed else 0
+        config = args.config or write_builtin_job(Path(scratch))
+        base = train_command(0.0, config, args.ranks)
+        for number in range(1, args.trials + 1):
+            for case, finished in trials.items():
+                output = (args.output or Path(scratch)) / f"{case}-{number}"
+                finished.append(compare(base, train_command(SLOWDOWNS[case], config, args.ranks), output))
+    print("| Candidate | Pass | Regression | Too noisy | Ratios | Median pairs | Median time |")
+    print("|---|---:|---:|---:|---|---:|---:|")
+    goals_met = [report(case, finished) for case, finished in trials.items()]
+    return 0 if all(goals_met) else 1
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["train"]:
-        sys.exit(train(*sys.argv[2:]))
-    sys.exit(main())
+    sys.exit(train(*sys.argv[2:]) if sys.argv[1:2] == ["train"] else main())
