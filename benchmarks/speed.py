@@ -42,7 +42,7 @@ WORKS = {
     "1.7b-lora": Work(Training(LARGE, "e2e", True, 1, 2), ["ours+bf16", "ours+bf16+nf4"], "trl", TRL_TRAINING),
     "8b-qlora": Work(RandomLlama8B(), ["ours+bf16+nf4+recompute"]),
     "one-row": Work(OneRow(), ["ours", "ours+int8"], "llamacpp", [["flash"]]),
-    "evaluation": Work(Evaluation(), ["ours+bf16"], "trl", TRL_DECODING),
+    "evaluation": Work(Evaluation(), ["ours+bf16", "ours"], "trl", TRL_DECODING),
 }
 
 

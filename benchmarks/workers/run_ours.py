@@ -62,9 +62,12 @@ def train():
 
 
 def decode():
-    model = load_model(SPEC["model"], frozen=True, quantization=CHOSEN.get("weight_quantize_algo"))
-    eos_id = model.config.eos_token_id if SPEC["stops"] else -1
+    """With the model and the generator that `generate` makes."""
     dtype = "bfloat16" if "bf16" in CHOSEN else None
+    model = load_model(
+        SPEC["model"], dtype=dtype or "float32", frozen=True, quantization=CHOSEN.get("weight_quantize_algo")
+    )
+    eos_id = model.config.eos_token_id if SPEC["stops"] else -1
 
     def generate(prompts, new_tokens):
         settings = TrainerSettings(tgt_length=new_tokens)

@@ -66,9 +66,11 @@ def load_model(
     `overrides` are set on the config, as `use_flash_attention=True`.
 
     A `frozen` model is for LoRA, adapters, evaluation and generation. It computes the same, and on a CPU its matrices
-    stay in bfloat16 if the files have them so. `quantization` freezes it too, and holds its linear layers in 4 or 8
-    bits: "nf4", "weight_only_int8" or a `Quantization`. By default that is as the folder was trained or stored, and
-    "none" gives the unquantized base of such a folder, which a QLoRA run keeps frozen.
+    stay in bfloat16 if the files have them so; with `dtype="bfloat16"`, they are rounded to that in any case.
+
+    `quantization` freezes it too, and holds its linear layers in 4 or 8 bits: "nf4", "weight_only_int8" or a
+    `Quantization`. By default that is as the folder was trained or stored, and "none" gives the unquantized base of
+    such a folder, which a QLoRA run keeps frozen.
     """
     if dtype not in ("float32", "float16", "bfloat16"):
         raise UserError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
@@ -81,7 +83,9 @@ def load_model(
     if isinstance(quantization, str):
         quantization = None if expand else Quantization(quantization)
     is_frozen = frozen or (expand and recorded_quantization(find_model(name)[0]) is not None)
-    return _load(name, _Request(pretrained, is_frozen, quantization, expand, {**overrides, "dtype": dtype}))
+    rounds = frozen and dtype == "bfloat16" and paddle.get_device() == "cpu"  # whose activations stay float32
+    overrides["dtype"] = "float32" if rounds else dtype
+    return _load(name, _Request(pretrained, is_frozen, quantization, expand, overrides, rounds))
 
 
 def load_expanded(name: str, dtype: str) -> paddle.nn.Layer:
@@ -99,6 +103,7 @@ class _Request:
     quantization: Quantization | None
     expand: bool  # whether to disregard the quantization that a folder records or has
     overrides: Mapping[str, object]
+    rounds: bool = False  # whether a float32 model's frozen matrices are rounded to bfloat16
 
 
 def _load(name_or_path: str | os.PathLike[str], request: _Request) -> paddle.nn.Layer:
@@ -157,7 +162,9 @@ def _load_whole_model(folder: Path, request: _Request) -> paddle.nn.Layer:
         arrays = _with_head_weights(model, arrays, stored, saved_by_us=bool(settings.get("task_head")))
 
     is_prequantized = stored is not None and stored_quantization(folder) is not None
-    store = WeightStore(model, frozen=is_frozen, quantization=quantization, prequantized=is_prequantized)
+    store = WeightStore(
+        model, frozen=is_frozen, quantization=quantization, prequantized=is_prequantized, rounds=request.rounds
+    )
     # A run that took a stored head for the embedding, as its config said, has a digest without that head.
     undigested = [LM_HEAD_WEIGHT] if config_says_tied and family.is_decoder else []
     model.base_digest = _fill(store, arrays, folder, undigested) if stored else None

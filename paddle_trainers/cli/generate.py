@@ -65,7 +65,7 @@ def _parser() -> options.KeyParser:
     parser.add_argument(
         "--dtype",
         choices=("float32", "bfloat16", "float16"),
-        help="on a GPU, of the weights, by default half precision; on a CPU, of the products, by default float32",
+        help="of the weights and products; by default half precision on a GPU, and float32 on a CPU",
     )
     parser.add_keys(FinetuneSettings, _KEYS)
     for length in range(len("--c"), len("--chat_template")):

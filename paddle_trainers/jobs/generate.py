@@ -34,7 +34,7 @@ class GenerationRequest:
     trained_on_chat: bool | None  # whether a run trained through a chat template; None for any other model
     batch_size: int
     seed: int
-    dtype: str | None = None  # of the weights on a GPU, and of the products on a CPU
+    dtype: str | None = None  # of the weights and the products
     storage: QuantizationSettings = field(default_factory=QuantizationSettings)
 
 
@@ -66,8 +66,7 @@ def print_generations(request: GenerationRequest) -> None:
 def _generator(request: GenerationRequest) -> Generator:
     quantization = UNQUANTIZED if request.storage.wants_unquantized else request.storage.quantization()
     has_bf16_products = paddle.get_device() == "cpu" and request.dtype == "bfloat16"
-    dtype = "float32" if has_bf16_products else _weights_dtype(request.dtype)
-    model = load_model(request.model, dtype=dtype, frozen=True, quantization=quantization)
+    model = load_model(request.model, dtype=_weights_dtype(request.dtype), frozen=True, quantization=quantization)
     generator = Generator(model, request.settings, request.seed, "bfloat16" if has_bf16_products else None)
     if has_bf16_products and not generator.path.fast:
         raise UserError(
@@ -79,9 +78,10 @@ def _generator(request: GenerationRequest) -> Generator:
 def _weights_dtype(asked: str | None) -> str:
     """A GPU holds the weights in half precision. bfloat16 begins with compute capability 8."""
     if not paddle.get_device().startswith("gpu"):
-        if asked not in (None, "float32"):
+        is_possible = asked in (None, "float32") or (asked == "bfloat16" and paddle.get_device() == "cpu")
+        if not is_possible:
             raise UserError(f"--dtype {asked} is for a GPU, and this is a {paddle.get_device()}. Remove it.")
-        return "float32"
+        return asked or "float32"
     return asked or ("bfloat16" if paddle.device.cuda.get_device_capability()[0] >= 8 else "float16")
 
 

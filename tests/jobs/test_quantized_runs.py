@@ -176,6 +176,17 @@ def test_an_adapter_is_exported_without_expanding_its_base(job, tmp_path, monkey
     np.testing.assert_array_equal(logits(exported), logits(load_model(run)))
 
 
+def test_a_frozen_model_in_bfloat16_is_its_file_rounded(tiny_llama):
+    rounded = load_model(tiny_llama, frozen=True, dtype="bfloat16")
+    expected = load_model(tiny_llama)
+    for weight in expected.parameters():
+        if weight.ndim == 2:
+            weight.set_value(weight.astype("bfloat16").astype("float32"))
+    assert {weight.dtype for weight in rounded.parameters() if weight.ndim == 2} == {paddle.bfloat16}
+    np.testing.assert_allclose(logits(rounded), logits(expected), atol=1e-5)
+    assert abs(logits(rounded) - logits(load_model(tiny_llama))).max() > 1e-4
+
+
 def test_generate_takes_the_formats_and_bf16(tiny_llama, monkeypatch):
     generators = []
     generator_class = generate.Generator
@@ -186,6 +197,7 @@ def test_generate_takes_the_formats_and_bf16(tiny_llama, monkeypatch):
     assert main([*command, "--weight_quantize_algo", "nf4", "--weight_blocksize", "32"]) == 0
     assert quantization_of(generators[0].model) == Quantization("nf4", 32)
     assert generators[0].dtype == "bfloat16"
+    assert generators[0].model.get_input_embeddings().weight.dtype == paddle.bfloat16
     assert main([*command, "--weight_quantize_algo", "nf4", "--qlora_weight_blocksize", "128"]) == 0
     assert quantization_of(generators[1].model) == Quantization("nf4", 128)
     assert main([*command, "--fast_path", "false"]) == 2

@@ -48,16 +48,20 @@ def mark_quantized(model: nn.Layer, quantization: Quantization) -> None:
 class WeightStore:
     """`put` takes each weight of a model that has no memory for them yet.
 
-    Files that are `prequantized` have chosen which layers are. Without a `quantization`, those are expanded.
+    Files that are `prequantized` have chosen which layers are. Without a `quantization`, those are expanded. If it
+    `rounds`, a frozen matrix that could stay in bfloat16 is held so, whatever its file has.
     """
 
-    def __init__(self, model: nn.Layer, *, frozen: bool, quantization: Quantization | None, prequantized: bool) -> None:
+    def __init__(
+        self, model: nn.Layer, *, frozen: bool, quantization: Quantization | None, prequantized: bool, rounds: bool
+    ) -> None:
         self.model = model
         self.quantization = quantization
         self.layers = dict(model.named_sublayers())
         self.linear_paths = {id(layer.weight): path for path, layer in block_linears(model).items()}
         self.may_stay_bfloat16 = {id(weight) for weight in bfloat16_weights(model)} if frozen else set()
         self.prequantized = prequantized
+        self.rounds = rounds
 
     def put(self, weight: paddle.Tensor, stored: np.ndarray | NF4Matrix) -> None:
         path = self.linear_paths.get(id(weight))
@@ -71,7 +75,7 @@ class WeightStore:
             projection = quantized_projection(stored.T, self.quantization, weight.dtype)
             self._replace(path, QuantizedLinear(projection, self.layers[path].bias, self.quantization))
         else:
-            if stored.dtype == ml_dtypes.bfloat16 and id(weight) in self.may_stay_bfloat16:
+            if (self.rounds or stored.dtype == ml_dtypes.bfloat16) and id(weight) in self.may_stay_bfloat16:
                 self._narrow(weight, path)
             assign(weight, stored)
 
