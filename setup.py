@@ -45,6 +45,7 @@ setup(
         "rouge",
         "rouge-score",
         "ruamel.yaml",
+        "ruptures>=1.1.10",
         "sacrebleu",
         "safetensors>=0.4.1",  # the first to read bfloat16
         "scikit-learn",

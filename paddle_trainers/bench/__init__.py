@@ -4,6 +4,8 @@
     gate/      judges the runs of a candidate against those of a base
     launch/    runs jobs in fresh processes
     reports/   turns runs and verdicts into pages, tables and other tools' files
+    history/   keeps results over time, and finds drift in them
 
-`gate` builds on `records`. `launch` and `reports` build on both, and not on each other.
+`gate` builds on `records`. `launch` and `reports` build on both, and not on each other. `history` builds on
+`reports`.
 """

@@ -6,21 +6,26 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddle_trainers.bench.git import run_git
+from filelock import FileLock
+
+from paddle_trainers.bench.git import find_checkout, find_commit, run_git, short
 from paddle_trainers.bench.launch import base_tree_hook
 from paddle_trainers.bench.launch.process import JobCommand
 from paddle_trainers.errors import UserError
+from paddle_trainers.storage import remove
 
 _COMPILED = ("__pycache__", ".pyc", ".so", ".pyd")
+_SCRATCH_PREFIX = "paddle-trainers-base-"
+_LOCK_NAME = "in-use.lock"
 
 
 @dataclass(frozen=True)
 class BaseTree:
-    """The base's commit, checked out in `tree`, beside the candidate's `checkout`."""
+    """A commit, checked out in `tree`, beside the user's `checkout`."""
 
     commit: str
     checkout: Path
@@ -47,28 +52,51 @@ class BaseTree:
 @contextmanager
 def check_out_base(ref: str) -> Iterator[BaseTree]:
     """Check out `ref` of the working folder's repository, and remove the worktree afterwards."""
-    top_level = run_git(Path(), "rev-parse", "--show-toplevel")
-    if top_level is None:
-        raise UserError("--base-ref needs git, and a working folder inside a repository. Run it from your checkout.")
-    checkout = Path(top_level).resolve()
-    commit = run_git(checkout, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-    if commit is None:
-        raise UserError(f"--base-ref {ref!r} is not a commit of {checkout}. Check the name, or fetch it first.")
+    checkout = find_checkout("--base-ref")
+    with check_out(checkout, find_commit(checkout, ref, "--base-ref")) as tree:
+        yield tree
 
-    with tempfile.TemporaryDirectory(prefix="paddle-trainers-base-") as scratch:
+
+@contextmanager
+def check_out(checkout: Path, commit: str) -> Iterator[BaseTree]:
+    """A temporary worktree. The files and the index of `checkout` stay as they are."""
+    _remove_abandoned_trees(checkout)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX) as scratch, FileLock(Path(scratch) / _LOCK_NAME):
         tree = Path(scratch).resolve() / "tree"
         hook_folder = Path(scratch) / "hook"
-        command = ["git", "-C", top_level, "worktree", "add", "--detach", str(tree), commit]
-        added = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if added.returncode != 0:
-            raise UserError(f"git could not check out {ref!r}: {added.stderr.strip()}")
         try:
+            _add_tree(checkout, tree, commit)
             _link_untracked(checkout, tree)
             hook_folder.mkdir()
             shutil.copy(base_tree_hook.__file__, hook_folder / "sitecustomize.py")
             yield BaseTree(commit, checkout, tree, hook_folder)
         finally:
-            run_git(checkout, "worktree", "remove", "--force", str(tree))
+            _remove_tree(checkout, tree)
+
+
+def _add_tree(checkout: Path, tree: Path, commit: str) -> None:
+    # Git tells a hook where the user's index is, and would fill that one with the other commit.
+    environment = {name: value for name, value in os.environ.items() if name != "GIT_INDEX_FILE"}
+    command = ["git", "-C", str(checkout), "worktree", "add", "--detach", str(tree), commit]
+    added = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+    if added.returncode != 0:
+        raise UserError(f"git could not check out {short(commit)}: {added.stderr.strip()}")
+
+
+def _remove_tree(checkout: Path, tree: Path) -> None:
+    run_git(checkout, "worktree", "remove", "--force", "--force", str(tree))  # twice, for one that is half made
+
+
+def _remove_abandoned_trees(checkout: Path) -> None:
+    """Those of a command that was killed. One that still runs holds its lock."""
+    for line in (run_git(checkout, "worktree", "list", "--porcelain") or "").splitlines():
+        tree = Path(line.removeprefix("worktree "))
+        lock = tree.parent / _LOCK_NAME
+        if not tree.parent.name.startswith(_SCRATCH_PREFIX) or not os.path.isfile(lock):
+            continue
+        with suppress(OSError), FileLock(lock, blocking=False):  # its Timeout is an OSError
+            _remove_tree(checkout, tree)
+            remove(tree.parent)
 
 
 def _python_path(*folders: Path) -> str:

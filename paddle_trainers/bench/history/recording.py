@@ -1,0 +1,222 @@
+"""Turns the output of `bench ab`, `compare` or `run`, or a run's folder, into results for a history."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import numpy as np
+
+from paddle_trainers.bench.gate.comparable import check_enough_steps
+from paddle_trainers.bench.gate.intervals import estimate_difference, estimate_mean
+from paddle_trainers.bench.gate.job_name import job_name
+from paddle_trainers.bench.gate.stalls import phase_times
+from paddle_trainers.bench.gate.verdict import Comparison
+from paddle_trainers.bench.git import first_parents, run_git
+from paddle_trainers.bench.history.entries import Ancestor, Figure, Result, Side
+from paddle_trainers.bench.records.folders import find_groups
+from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
+from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
+from paddle_trainers.bench.reports.comparison_file import COMPARISON_NAME, read_comparison
+from paddle_trainers.errors import UserError
+
+_MAX_ANCESTORS = 2000
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user says of a result, in place of what the result says."""
+
+    job: str | None = None
+    commit: str | None = None
+    base_commit: str | None = None
+
+
+def read_results(path: Path, overrides: Overrides) -> list[Result]:
+    """One result for each comparison under `path` or, if it holds none, for each job."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Name the output of bench ab, compare or run, or a run's folder.")
+    comparisons = [path] if path.name == COMPARISON_NAME else sorted(path.rglob(COMPARISON_NAME))
+    if comparisons:
+        return [_comparison_result(file.parent, overrides) for file in comparisons]
+
+    if (path / "base").is_dir() and (path / "candidate").is_dir():
+        raise UserError(f"{path} holds a comparison that did not finish: it has no {COMPARISON_NAME}. Run it again.")
+    if overrides.base_commit:
+        raise UserError(f"--base-commit is for comparisons, and {path} holds only runs. Remove it.")
+    return [_runs_result(path, group, overrides) for group in find_groups([path])]
+
+
+def with_ancestry(result: Result, known: Sequence[Result]) -> Result:
+    """Adds what the working folder's repository can tell, so that reading the history needs no repository."""
+    if result.base is None or not result.base.commit:
+        return result
+    tree = None
+    if result.links_commits:
+        tree = run_git(Path(), "rev-parse", "--verify", "--end-of-options", f"{result.candidate.commit}^{{tree}}")
+    earlier = [other for other in known if other.series == result.series]
+    return result.model_copy(update={"tree": tree, "follows": _nearest_known(result.base.commit, earlier)})
+
+
+def _nearest_known(base: str, earlier: Sequence[Result]) -> Ancestor | None:
+    linked = [result for result in earlier if result.links_commits]
+    candidates = {result.candidate.commit for result in linked}
+    if base in candidates:
+        return None
+    bases = {result.base.commit for result in earlier if result.base}
+    commit_with_tree = {result.tree: result.candidate.commit for result in linked}
+    for distance, (commit, tree) in enumerate(first_parents(Path(), base, _MAX_ANCESTORS)):
+        same_files = commit if commit in candidates else commit_with_tree.get(tree)
+        if same_files:
+            return Ancestor(commit=same_files, distance=distance)
+        if commit in bases and commit != base:
+            return Ancestor(commit=commit, distance=distance)
+    return None
+
+
+def _comparison_result(folder: Path, overrides: Overrides) -> Result:
+    groups, comparison = read_comparison(folder)
+    if len(groups) != 2:
+        raise UserError(f"{folder} holds counted work, which has a baseline of its own. Record timed runs instead.")
+    base, candidate = (group.runs for group in groups)
+    job = overrides.job or comparison.job or job_name(candidate[0])
+    base_side = _side(base, overrides.base_commit, comparison.commits.get("base"))
+    candidate_side = _side(candidate, overrides.commit, comparison.commits.get("candidate"))
+    ran_in_pairs = len(base) == len(candidate) and base[0].source.resolve().is_relative_to(folder.resolve() / "base")
+    return Result(
+        id=_digest(job, base_side.commit, candidate_side.commit, _step_times(base), _step_times(candidate)),
+        time=_finished(candidate),
+        job=job,
+        workload=_workload(candidate[0]),
+        machine=_machine(candidate[0]),
+        setup=_setup(candidate[0]),
+        candidate=candidate_side,
+        base=base_side,
+        ratios=_ratios(comparison, base, candidate, paired=ran_in_pairs),
+        verdict=comparison.verdict,
+    )
+
+
+def _runs_result(path: Path, group: RunGroup, overrides: Overrides) -> Result:
+    runs = group.runs
+    if not runs:
+        raise UserError(f"{path} has no benchmark.json. Name the folder of a run that trained.")
+    for run in runs:
+        check_enough_steps(run)
+        if run.record and run.record.get("counted_work"):
+            raise UserError(f"{run.source} ran with count_work, which slows steps. Record a run without it.")
+    if len({(_setup(run), _commit(run)) for run in runs}) > 1:
+        raise UserError(f"{path} mixes runs of different workloads, machines or commits. Name each run's folder.")
+
+    job = overrides.job or job_name(runs[0])
+    is_sweep_variant = "=" in group.label and group.label != path.resolve().name
+    if is_sweep_variant:
+        job = f"{job}, {group.label}"
+    side = _side(runs, overrides.commit, None)
+    return Result(
+        id=_digest(job, side.commit, _step_times(runs)),
+        time=_finished(runs),
+        job=job,
+        workload=_workload(runs[0]),
+        machine=_machine(runs[0]),
+        setup=_setup(runs[0]),
+        candidate=side,
+    )
+
+
+def _side(runs: Sequence[MeasuredRun], given_commit: str | None, stored_commit: str | None) -> Side:
+    values = {
+        "step_ms": [1000 * run.measured("seconds").mean() for run in runs],
+        "ips": [run.rate("rows") for run in runs],
+        "tokens_per_second": [run.rate("real_tokens") for run in runs],
+        "peak_memory_mb": [run.peak_memory_mb for run in runs],
+    }
+    figures = {}
+    for name, of_runs in values.items():
+        if all(of_runs):
+            mean = estimate_mean(np.log(np.array(of_runs, dtype=float)))
+            figures[name] = _figure(np.exp(mean.value), mean.standard_error)
+    dirty = not given_commit and any(run.record and run.record.get("dirty") for run in runs)
+    return Side(commit=given_commit or stored_commit or _commit(runs[0]), dirty=dirty, runs=len(runs), figures=figures)
+
+
+def _ratios(
+    comparison: Comparison, base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *, paired: bool
+) -> dict[str, Figure]:
+    """The gate's ratios. Its intervals are widened for its repeated looks, so the errors come from the runs."""
+    times = phase_times(base, candidate, paired=paired)
+    costs = {
+        STEP_TIME: (times.base.sum(axis=1), times.candidate.sum(axis=1)),
+        PEAK_MEMORY: (_peak_memory(base), _peak_memory(candidate)),
+    }
+    ratios = {}
+    for finding in comparison.findings:
+        if finding.name in costs and finding.ratio:
+            base_costs, candidate_costs = costs[finding.name]
+            difference = estimate_difference(np.log(base_costs), np.log(candidate_costs), paired=paired)
+            ratios[finding.name] = _figure(finding.ratio, difference.standard_error)
+    return ratios
+
+
+def _figure(value: float, standard_error: float | None) -> Figure:
+    rounded_error = None if standard_error is None else round(standard_error, 6)
+    return Figure(value=float(f"{value:.6g}"), standard_error=rounded_error)
+
+
+def _peak_memory(runs: Sequence[MeasuredRun]) -> np.ndarray:
+    return np.array([run.peak_memory_mb for run in runs], dtype=float)
+
+
+def _step_times(runs: Sequence[MeasuredRun]) -> list[list[float]]:
+    return [run.columns["seconds"].tolist() for run in runs]
+
+
+def _commit(run: MeasuredRun) -> str | None:
+    return run.record.get("commit") if run.record else None
+
+
+def _finished(runs: Sequence[MeasuredRun]) -> datetime:
+    """When the last run ended. A log does not say, so its file's time stands in."""
+    times = []
+    for run in runs:
+        created = run.record.get("created") if run.record else None
+        time = datetime.fromisoformat(created) if created else datetime.fromtimestamp(run.source.stat().st_mtime)
+        times.append(time.astimezone(timezone.utc))
+    return max(times)
+
+
+def _workload(run: MeasuredRun) -> str:
+    """What tells two jobs of one name apart. It is coarse, so that an edit of the data does not end a series."""
+    if run.record is None:
+        return f"batch {run.measured('rows').max():.0f}"
+    workload = run.record["workload"]
+    parts = {
+        "batch": workload.get("per_device_train_batch_size"),
+        "accumulation": workload.get("gradient_accumulation_steps"),
+        "ranks": run.record["ranks"],
+        "precision": workload.get("dtype"),
+        "device": str(run.record.get("device", "")).partition(":")[0],
+    }
+    return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
+
+
+def _machine(run: MeasuredRun) -> str | None:
+    if run.record is None:
+        return None
+    machine = run.record["machine"]
+    return f"{machine.get('gpu') or machine.get('cpu')}, {machine.get('cores')} cores"
+
+
+def _setup(run: MeasuredRun) -> str:
+    steps = run.measured("step").tolist()
+    if run.record is None:
+        return _digest(steps)
+    machine = run.record["machine"]
+    kind_of_machine = [machine.get(key) for key in ("cpu", "cores", "gpu", "system")]
+    return _digest(steps, run.record["workload"], run.record["ranks"], run.record.get("threads"), kind_of_machine)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
