@@ -26,6 +26,7 @@ from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
 from paddle_trainers.bench.records.schema import COUNT_VARIABLE
 from paddle_trainers.bench.reports.results import new_results_folder, read_results, write_results
 from paddle_trainers.bench.reports.summaries import terminal_summary
+from paddle_trainers.cli import bench_bisect, bench_history
 from paddle_trainers.cli.bench_options import parse
 from paddle_trainers.cli.config_file import read_config
 from paddle_trainers.console import printable, say
@@ -38,6 +39,7 @@ _COUNTED_BUILTIN_STEPS = 6
 def main(argv: Sequence[str]) -> int:
     options = parse(argv)
     commands = {"run": _run, "ab": _ab, "compare": _compare, "count": _count, "report": _report}
+    commands |= {"record": bench_history.record, "history": bench_history.history, "bisect": bench_bisect.main}
     # A cancelled CI job or a closed terminal is treated as Ctrl-C, which stops the jobs and removes the worktree.
     endings = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN]
     previous_handlers = {number: signal.signal(number, signal.default_int_handler) for number in endings}

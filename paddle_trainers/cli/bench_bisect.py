@@ -50,7 +50,7 @@ def main(options: argparse.Namespace) -> int:
     commits = bisect.line_of_commits(checkout, options.good, options.bad)
     measure = _MEASURES[options.measure]
     rules = bisect.rules_for(measure, options.tolerance, tuple(options.allow))
-    budget = Budget(options.max_runs, options.max_seconds, options.timeout, options.skip_steps)
+    budget = Budget(options.max_runs, options.max_seconds, options.timeout, options.skip_steps, not options.in_turns)
     output = new_results_folder(options.output, "bisect")
 
     comparisons = 1 + math.ceil(math.log2(len(commits) - 1))

@@ -9,7 +9,7 @@ from typing import NoReturn, cast
 from paddle_trainers.bench.gate.ab import MAX_RUNS
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.intervals import MIN_RUNS
-from paddle_trainers.cli import options
+from paddle_trainers.cli import bench_bisect, bench_history, options
 from paddle_trainers.cli.conversion import convert
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.errors import UserError
@@ -37,6 +37,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_compare(command("compare", "judge stored results or plain logs", _STATUSES))
     count = _add_count(command("count", "judge a job's counted work against a baseline", _SETTINGS))
     _add_report(command("report", "draw one or many runs"))
+    bench_history.add_record_options(command("record", "add results to a history file"))
+    bench_history.add_history_options(command("history", "find drift in a history", bench_history.STATUSES), _fraction)
+    _add_bisect(command("bisect", "find the first slow commit", bench_bisect.STATUSES))
 
     actions_of_job_commands = {"run": run, "count": count}
     settings: dict[str, str] = {}
@@ -73,6 +76,17 @@ def _add_ab(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--base-ref", metavar="REF", help="run the base at this commit; with no CMD, on the built-in job"
     )
+    _add_budget(parser)
+    _add_rules(parser)
+
+
+def _add_bisect(parser: argparse.ArgumentParser) -> None:
+    bench_bisect.add_options(parser, _fraction)
+    _add_output(parser, _NEW_FOLDER)
+    _add_budget(parser)
+
+
+def _add_budget(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-runs", type=_at_least(MIN_RUNS), default=MAX_RUNS, metavar="N", help="a side (default: %(default)s)"
     )
@@ -82,7 +96,6 @@ def _add_ab(parser: argparse.ArgumentParser) -> None:
     _add_timeout(parser)
     _add_skip_steps(parser)
     _add_in_turns(parser)
-    _add_rules(parser)
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:

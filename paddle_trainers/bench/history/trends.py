@@ -90,7 +90,9 @@ def trend_of_ratios(results: Sequence[Result], measure: str, tolerance: float, a
     )
 
 
-def trend_of_figures(results: Sequence[Result], measure: str, tolerance: float, accepted: Result | None) -> Trend | None:
+def trend_of_figures(
+    results: Sequence[Result], measure: str, tolerance: float, accepted: Result | None
+) -> Trend | None:
     """Of runs with no base. Only those with the latest one's machine and workload can be compared with it."""
     name = FIGURE_OF[measure]
     latest = results[-1]
