@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from paddle_trainers.bench.history.changes import LEAST_NOISE, widening
 from paddle_trainers.bench.history.entries import Result
@@ -64,7 +65,7 @@ class Chain:
 
     def line_to(self, node: str) -> list[Link]:
         """The way to `node` in the smallest steps, which shows best where it changed."""
-        line = []
+        line: list[Link] = []
         visited = {node}
         while True:
             links = [link for link in self._into[node] if link.base not in visited]
@@ -148,8 +149,12 @@ def _variances(results: Sequence[Result], measure: str) -> list[float]:
     known = [(error, count) for error, count in zip(errors, runs, strict=True) if error is not None]
     if not known:
         return [_UNKNOWN_NOISE**2] * len(results)
-    usual_noise = float(np.median([error * math.sqrt(count) for error, count in known]))  # of one pair
-    factor = widening(degrees_of_freedom=sum(count - 1 for _, count in known))
+    errors_known, counts = np.array(known).T
+    freedom = np.maximum(counts - 1, 1)
+    # The variance of a few values is mostly too small: its median is that of a chi-square.
+    pair_variances = errors_known**2 * counts * freedom / chdtri(freedom, 0.5)
+    usual_noise = math.sqrt(np.median(pair_variances))
+    factor = widening(float(freedom.sum()))
 
     variances = []
     for error, count in zip(errors, runs, strict=True):

@@ -39,8 +39,7 @@ def widening(degrees_of_freedom: float) -> float:
 
 def total_of(sizes: Sequence[float], variances: Sequence[float], start: int, end: int) -> Change:
     """The product of the ratios from `start` up to `end`."""
-    bias = _POSSIBLE_BIAS * np.count_nonzero(variances[start:end])
-    return Change(start, end, sum(sizes[start:end]), sum(variances[start:end]) + bias**2)
+    return Change(start, end, sum(sizes[start:end]), sum(variances[start:end]))
 
 
 def changes_in_ratios(sizes: Sequence[float], variances: Sequence[float]) -> list[Change]:
@@ -57,7 +56,8 @@ def changes_in_ratios(sizes: Sequence[float], variances: Sequence[float]) -> lis
     changes = []
     for first, stop in _stretches(scores, penalty=threshold**2 / 2):  # a lone step takes two change points
         change = total_of(sizes, variances, int(measured[first]), int(measured[stop - 1]) + 1)
-        if abs(change.size) > threshold * math.sqrt(change.variance):
+        bias = _POSSIBLE_BIAS * (stop - first)
+        if abs(change.size) > threshold * math.sqrt(change.variance + bias**2):
             changes.append(change)
     return changes
 

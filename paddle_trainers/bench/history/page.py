@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +59,7 @@ def _section(series: JobSeries) -> Section:
         charts.append(_trend_chart(trend))
         charts.append(_raw_chart(series.results, trend.measure, machines))
     drawn = [chart for chart in charts if chart]
-    used = {line.colour for chart in drawn for line in chart.lines}
+    used = {line.colour for chart in drawn for line in chart.lines if line.marks}
     legend = [(label, colour) for colour, label in _KEYS.items() if colour in used]
     legend += [(machine or "machine not recorded", colour) for machine, colour in machines.items()]
     return Section(series, drawn, legend, _changes_table(series), _results_table(series))
@@ -77,7 +77,19 @@ def _trend_chart(trend: Trend) -> LineChart | None:
         lines.append(_curve(sentences.name_of(move.end), colour, [move.end]))
     if trend.accepted:
         lines.append(_curve(f"accepted at {sentences.name_of(trend.accepted)}", _ACCEPTED, [trend.accepted]))
-    return line_chart(f"{trend.measure.capitalize()}, % against the start", lines)
+    limit = _limit(trend)
+    chart = line_chart(f"{trend.measure.capitalize()}, % against the start", limit + lines)
+    return replace(chart, remark="dashed: the limit") if chart and limit else chart
+
+
+def _limit(trend: Trend) -> list[Series]:
+    """The tolerance, above the point that the verdict counts from."""
+    judged = trend.rise if trend.drifted else trend.total
+    if judged is None or trend.tolerance == math.inf:
+        return []
+    level = judged.start.level + math.log1p(trend.tolerance)
+    ends = [replace(point, level=level) for point in (judged.start, trend.line[-1])]
+    return [_curve("limit", _ASIDE, ends)]
 
 
 def _curve(label: str, colour: int, points: Sequence[Point]) -> Series:

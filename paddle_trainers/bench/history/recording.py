@@ -20,6 +20,7 @@ from paddle_trainers.bench.records.folders import find_groups
 from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
 from paddle_trainers.bench.reports.comparison_file import COMPARISON_NAME, read_comparison
+from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError
 
 _MAX_ANCESTORS = 2000
@@ -40,6 +41,8 @@ def read_results(path: Path, overrides: Overrides) -> list[Result]:
         raise UserError(f"{path} does not exist. Name the output of bench ab, compare or run, or a run's folder.")
     comparisons = [path] if path.name == COMPARISON_NAME else sorted(path.rglob(COMPARISON_NAME))
     if comparisons:
+        if path.is_dir() and not (path / COMPARISON_NAME).exists():
+            _notice_other_folders(path, comparisons)
         return [_comparison_result(file.parent, overrides) for file in comparisons]
 
     if (path / "base").is_dir() and (path / "candidate").is_dir():
@@ -47,6 +50,13 @@ def read_results(path: Path, overrides: Overrides) -> list[Result]:
     if overrides.base_commit:
         raise UserError(f"--base-commit is for comparisons, and {path} holds only runs. Remove it.")
     return [_runs_result(path, group, overrides) for group in find_groups([path])]
+
+
+def _notice_other_folders(path: Path, comparisons: Sequence[Path]) -> None:
+    used = {path / file.relative_to(path).parts[0] for file in comparisons}
+    for folder in sorted(set(path.iterdir()) - used):
+        if folder.is_dir():
+            notice(f"{printable(str(folder))} is left out: it holds no comparison. To record its runs, name it.")
 
 
 def with_ancestry(result: Result, known: Sequence[Result]) -> Result:

@@ -18,9 +18,9 @@ def terminal_summary(judged: Sequence[JobSeries]) -> str:
     for series in judged:
         lines.append(f"{series.job} ({describe_series(series)})")
         for trend in series.trends:
-            lines.append(f"  {status(trend):<10}{trend.measure}: {describe_trend(trend)}")
+            lines.append(f"  {status(trend):<12}{trend.measure}: {describe_trend(trend)}")
             details = [f"change {describe_move(move)}" for move in trend.changes[-_MAX_CHANGES_PRINTED:]]
-            lines.extend(f"{'':<12}{text}" for text in (*details, *advice(trend)))
+            lines.extend(f"{'':<14}{text}" for text in (*details, *advice(trend)))
         lines.append("")
     lines.append(headline(judged))
     return "\n".join(printable(line) for line in lines)
@@ -32,7 +32,9 @@ def headline(judged: Sequence[JobSeries]) -> str:
 
 
 def status(trend: Trend) -> str:
-    return "drift" if trend.drifted else "no drift"
+    if trend.drifted:
+        return "drift"
+    return "no drift" if trend.total or trend.accepted else "not judged"
 
 
 def describe_series(series: JobSeries) -> str:
@@ -52,8 +54,8 @@ def describe_trend(trend: Trend) -> str:
     if trend.accepted:
         return f"accepted as it is at {name_of(trend.accepted)}."
     if trend.latest.base:
-        return "nothing to judge yet."
-    return f"not judged yet: that takes {MIN_RAW_RESULTS} results of this machine and workload, not {len(trend.line)}."
+        return "the latest result is of the first commit."
+    return f"that takes {MIN_RAW_RESULTS} results of this machine and workload, not {len(trend.line)}."
 
 
 def advice(trend: Trend) -> list[str]:

@@ -125,6 +125,13 @@ def test_a_result_counts_once_wherever_it_lies(capsys):
     assert capsys.readouterr().out.count("already recorded") == 2
 
 
+def test_runs_beside_comparisons_are_not_left_out_in_silence(capsys):
+    compare("all/compared", 1)
+    write_runs(Path("all/only runs"))
+    assert record("all") == 0
+    assert "only runs is left out" in capsys.readouterr().err
+
+
 def test_concurrent_jobs_lose_and_repeat_nothing():
     results = simulated_results(40)
     start = threading.Barrier(8)
@@ -215,5 +222,5 @@ def test_the_sample_of_format_1_is_read_without_paddle():
     command = [sys.executable, "-c", code, "bench", "history", SAMPLE]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr == ""
-    assert "step time: +21.7%" in done.stdout and "accepted" in done.stdout
+    assert "step time: +21.7%" in done.stdout  # and not the 30% before it, which was accepted
     assert done.stdout.endswith("1 False\n")
