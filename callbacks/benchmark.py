@@ -28,7 +28,7 @@ from paddle_trainers.callbacks.step_line import speed_of, step_line
 from paddle_trainers.console import is_first_rank, say
 from paddle_trainers.data.batching.batches import as_array, real_positions
 from paddle_trainers.kernels.rate import matmul_rate
-from paddle_trainers.parallel.process import peak_resident_mb
+from paddle_trainers.parallel.process import local_ranks, peak_resident_mb
 from paddle_trainers.parallel.ranks import gather
 from paddle_trainers.timing import HostMoment, Moment, StepClock, StepSample
 from paddle_trainers.totals import Totals, perplexity
@@ -232,6 +232,7 @@ class BenchmarkCallback(TrainerCallback):
                 config=trainer.config(),
                 workload=workload,
                 ranks=args.world_size,
+                nodes=max(args.world_size // local_ranks(), 1),
                 threads=trainer.threads,
                 device=_device_name(),
                 warmup_steps=trainer.settings.benchmark_warmup_steps,

@@ -100,6 +100,7 @@ def test_two_ranks_resume_exactly_exchange_once_a_step_and_export_as_one(job, tm
         assert checkpoint_steps(root / f"{name}-resumed") == [2, 3]
         trained = sum(array.size for array in weights(root / name).values())
         assert {int((root / f"{name}-sent-{rank}").read_text()) for rank in (0, 1)} == {6 * trained}
+    assert json.loads((root / "full/benchmark.json").read_text())["nodes"] == nodes
     assert checkpoint_steps(root / "evaluating") == [3]
     assert curve(root / "evaluating", "eval_loss", "step")[1::2] == [3, 6]
     assert len(list((root / "full-resumed" / "checkpoint-2").glob("optimizer-*"))) == (2 if sharding else 1)

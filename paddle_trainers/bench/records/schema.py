@@ -73,6 +73,7 @@ class RecordHeader(SpeedSummary, GitState):
     peak_memory_mb: float | None
     warmup_steps: int
     ranks: int
+    nodes: int  # release 0.1.0 did not say
     threads: int
     device: str
     machine: MachineInfo

@@ -35,6 +35,7 @@ def write_benchmark(
     warmup_steps: int,
     matmul_flops_per_second: float | None,
     counted_work: WorkCounts | None = None,
+    nodes: int = 1,
 ) -> BenchmarkRecord:
     """Write the record to `path` and return it.
 
@@ -50,6 +51,7 @@ def write_benchmark(
         "peak_memory_mb": max((step.peak_memory_mb for step in steps), default=None),
         "warmup_steps": warmup_steps,
         "ranks": ranks,
+        "nodes": nodes,
         "threads": threads,
         "device": device,
         "machine": describe_machine(),
