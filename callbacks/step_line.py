@@ -69,6 +69,9 @@ def step_line(step: int, max_steps: int, logs: Mapping[str, float]) -> str:
     if "ppl" in logs:
         ppl = logs["ppl"]
         fields.append(f"ppl: {ppl:.4f}" if ppl < 1e9 else f"ppl: {ppl:.4e}")
+    for name, logged in {"reward_margin": "rewards/margins", "reward_accuracy": "rewards/accuracies"}.items():
+        if logged in logs:
+            fields.append(f"{name}: {logs[logged]:.4f}")
     fields.append(f"tokens_per_second: {logs['tokens_per_second']:.1f}")
     if not on_gpu:
         fields.append(f"peak_memory: {logs['peak_memory_mb']:.0f} MB")

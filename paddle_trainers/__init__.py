@@ -32,6 +32,7 @@ _EXPORTS = {
     "trainers.llama": ["LlamaTrainer"],
     "trainers.seq2seq": ["Seq2SeqTrainer"],
     "trainers.task": ["TaskTrainer"],
+    "trainers.preferences": ["DPOTrainer", "KTOTrainer"],
     "trainers.adapter": ["AdapterTrainer", "Seq2SeqAdapterTrainer"],
     "federated.trainer": ["ATCTrainer"],
 }

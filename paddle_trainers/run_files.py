@@ -11,6 +11,7 @@ EVALUATIONS_FILE = "evaluations.json"
 BENCHMARK_FILE = "benchmark.json"
 FUSION_FILE = "fusion_attention.json"
 MODEL_CONFIG_FILE = "config.json"
+REFERENCE_FILE = "reference_log_probs.npz"
 
 IN_PROGRESS = "in-progress"  # the outputs of a training that has yet to replace the folder's result
 BENCHMARK_FOLDER = "benchmark"  # the outputs of a benchmark, where the folder holds a run
@@ -41,6 +42,7 @@ RESULT = (
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    REFERENCE_FILE,
     MANIFEST,
 )
 

@@ -1,7 +1,8 @@
 """Sums and counts. Every reported mean is one of these divided by another, after all batches and ranks are added."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,22 @@ class Totals:
     judged: float = 0  # supervised tokens whose prediction is known, which a custom loss does not give
     correct: float = 0
     flops: float = 0
+    extra: Mapping[str, float] = field(default_factory=dict)  # the task's own sums, which its `extra_sums` names
 
     def __add__(self, other: "Totals") -> "Totals":
-        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        return Totals(**sums)
+        sums = (own + added for own, added in zip(self.values(), other.values(), strict=True))
+        extra = {name: self.extra.get(name, 0) + other.extra.get(name, 0) for name in {**self.extra, **other.extra}}
+        return Totals.of(sums, extra)
+
+    @classmethod
+    def of(cls, values: Iterable[float], extra: Mapping[str, float] | None = None) -> "Totals":
+        """From what `values` returns."""
+        names = [each.name for each in fields(cls) if each.name != "extra"]
+        return cls(**dict(zip(names, values, strict=True)), extra=extra or {})
 
     def values(self) -> tuple[float, ...]:
-        return tuple(vars(self).values())
+        """All but `extra`."""
+        return tuple(value for name, value in vars(self).items() if name != "extra")
 
     @property
     def loss(self) -> float:

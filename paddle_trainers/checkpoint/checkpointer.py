@@ -85,6 +85,8 @@ class CheckpointedTrainer(Protocol):
 
     def own_parameters(self) -> list[paddle.Tensor]: ...
 
+    def save_task_state(self, folder: Path) -> None: ...
+
 
 class Checkpointer:
     """Every rank makes the same calls. With `by_paddlenlp`, PaddleNLP saves and loads the state in its own files."""
@@ -279,6 +281,7 @@ class Checkpointer:
             written = contents.save_weights(trainer.model, target, step)
         if is_first_rank():
             self._write_settings(target)
+            trainer.save_task_state(target)
         return written
 
     def _write_settings(self, target: Path) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paddle_trainers.cli import options
+from paddle_trainers.cli.preference_keys import with_preference_keys
 from paddle_trainers.cli.script_keys import name_idle_noise, without_script_keys
 from paddle_trainers.config.finetune import finetune_key_groups
 from paddle_trainers.config.inherited import SECRET_KEYS
@@ -46,7 +47,7 @@ def parse(argv: list[str]) -> "FinetuneArguments":
 
 
 def _arguments(given: dict[str, options.GivenValue]) -> "FinetuneArguments":
-    given = without_script_keys(given)
+    given = with_preference_keys(without_script_keys(given))
 
     from paddle_trainers.trainers.arguments import FinetuneArguments
 

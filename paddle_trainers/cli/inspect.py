@@ -14,11 +14,13 @@ import numpy as np
 
 from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
 from paddle_trainers.cli import options
+from paddle_trainers.cli.config_file import read_config
+from paddle_trainers.cli.preference_keys import with_preference_keys
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_with
 from paddle_trainers.config.source_list import Source, sources_in
-from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
+from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS, PREFERENCE_TASKS
 from paddle_trainers.console import notice, printable
 from paddle_trainers.data import build
 from paddle_trainers.data.batching.mixing import epoch_sizes
@@ -26,6 +28,9 @@ from paddle_trainers.data.choosing import files_of_every_split
 from paddle_trainers.data.io.records import BadRows, counted
 from paddle_trainers.data.labelled.reading import LabelledReader, likely_task
 from paddle_trainers.data.labelled.store import LabelledBuilder, TaskSplit
+from paddle_trainers.data.preferences.builder import PreferenceBuilder
+from paddle_trainers.data.preferences.dataset import prompt_and_answers
+from paddle_trainers.data.preferences.reading import PreferenceReader, preference_task
 from paddle_trainers.data.reading import CommonRecord, SplitFiles, SplitReader
 from paddle_trainers.data.text.builder import CausalLMBuilder
 from paddle_trainers.data.text.reading import ConversationFile, ConversationReader
@@ -43,6 +48,7 @@ _KEYS = keys_with(FinetuneSettings, Effect.READING | Effect.TOKENIZING)
 _SOURCES_KEY = "dataset_name_or_path"
 # With one of these, a `question` is a labelled row's, though a language model's shape fits too.
 _LABEL_COLUMNS = {"answers", "answer_start", "is_impossible", "positives", "negatives", "documents", "score"}
+_PREFERENCE_COLUMNS = {"chosen", "sort"}
 _BAR_WIDTH = 40
 _BINS = 8
 _PIECE_CHARACTERS = 400
@@ -89,9 +95,15 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise UserError(f"--{token_flags[0]} acts on tokens, so it needs --model.")
 
 
+def _configured(args: argparse.Namespace, names: Collection[str]) -> dict:
+    """The config's values of these keys, as `finetune` reads them."""
+    given = options.given_in(args.config, read_config(args.config)) if args.config else {}
+    return options.picked_values(with_preference_keys(given), FinetuneSettings, names)
+
+
 def _sources(args: argparse.Namespace) -> list[Source]:
     """Those of the command line, or else the config's. One that the config has too is read as it says there."""
-    config = options.config_values(args.config, FinetuneSettings, [_SOURCES_KEY]) if args.config else {}
+    config = _configured(args, [_SOURCES_KEY])
     configured = sources_in(config.get(_SOURCES_KEY))
     sources = configured
     if args.file:
@@ -116,7 +128,7 @@ def _without_keys(source: Source, names: Collection[str]) -> Source:
 
 def _settings(args: argparse.Namespace, first_split: SplitFiles, model: Path | None) -> FinetuneSettings:
     """The flags over the config. Where the task is not the config's own, its keys for other tasks are left out."""
-    config = options.config_values(args.config, FinetuneSettings, _KEYS) if args.config else {}
+    config = _configured(args, _KEYS)
     flags = options.flag_values(args, _KEYS)
     task = flags.get("task", config.get("task"))
     if task is None:
@@ -137,11 +149,13 @@ def _detect_task(files: SplitFiles, settings: DataSettings, model: Path | None) 
     try:
         file = ConversationFile(path, settings, BadRows(), predict=files.predict)
     except UserError:
-        task = likely_task(path, settings)
+        task = preference_task(path, settings) or likely_task(path, settings)
         if task is None:
             raise
     else:
-        if file.shape.secondary and _LABEL_COLUMNS.intersection(file.unused):
+        if _PREFERENCE_COLUMNS.intersection(file.unused):
+            task = preference_task(path, settings)
+        elif file.shape.secondary and _LABEL_COLUMNS.intersection(file.unused):
             task = likely_task(path, settings)
     if task is not None:
         notice(f"the columns are those of task={task}. --task reads them for another.")
@@ -163,6 +177,8 @@ def _reader(files: SplitFiles, settings: FinetuneSettings) -> SplitReader:
         return Seq2SeqReader(files, settings)
     if settings.task in LANGUAGE_MODEL_TASKS:
         return ConversationReader(files, settings)
+    if settings.task in PREFERENCE_TASKS:
+        return PreferenceReader(files, settings, settings.task)
     return LabelledReader(files, settings, settings.task, settings.label_separator)
 
 
@@ -172,6 +188,8 @@ def _builder(settings: FinetuneSettings, model: Path) -> build.RowBuilder:
         return Seq2SeqBuilder(settings, tokenizer, context_length(config_of(str(model))))
     if settings.task in LANGUAGE_MODEL_TASKS:
         return CausalLMBuilder(settings, tokenizer)
+    if settings.task in PREFERENCE_TASKS:
+        return PreferenceBuilder(settings, tokenizer, settings.task, settings.max_pair_length)
     config = config_of(str(model))
     heads, active = heads_in(config, model)
     return LabelledBuilder(settings, tokenizer, row_layout(settings, config, heads.get(active)))
@@ -229,7 +247,8 @@ def _show_tokens(builder: build.RowBuilder, sources: Sequence[SplitFiles], rows_
         for files in sources
     }
     limits = " and ".join(f"{key} {value}" for key, value in builder.limits.items())
-    print_row = _print_labelled_row if isinstance(builder, LabelledBuilder) else _print_text_row
+    printers = {LabelledBuilder: _print_labelled_row, PreferenceBuilder: _print_preference_row}
+    print_row = printers.get(type(builder), _print_text_row)
     for files in sources:
         split = splits[files.label]
         build.report_split(builder, files, split)
@@ -247,6 +266,14 @@ def _print_text_row(split: build.Split, row: int, tokenizer: TextTokenizer) -> N
     # A row's first token is never predicted.
     trained = [(max(start, 1), end) for start, end in split.store.row("trained", row).reshape(-1, 2)]
     print(f"  row {row + 1}, trained tokens in [[ ]]: {_marked_text(tokens, trained, tokenizer)}")
+
+
+def _print_preference_row(split: build.Split, row: int, tokenizer: TextTokenizer) -> None:
+    prompt, *answers = prompt_and_answers(split.store, row)
+    names = ("rejected", "chosen") if len(answers) == 2 else ("undesirable", "desirable")
+    print(f"  row {row + 1}, scored tokens in [[ ]]: {_marked_text(prompt, [], tokenizer)}")
+    for answer, desirable in zip(answers, split.store.row("desirable", row), strict=True):
+        print(f"    {names[desirable]}: {_marked_text(answer, [(0, len(answer))], tokenizer)}")
 
 
 def _print_labelled_row(whole: build.Split, row: int, tokenizer: TextTokenizer) -> None:

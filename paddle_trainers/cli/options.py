@@ -71,8 +71,11 @@ def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> d
 
 def config_values(path: str, settings: type[Settings], names: Collection[str]) -> dict[str, Any]:
     """The typed values of these keys in a config file, whose other keys are left unread."""
-    wanted = {name: value for name, value in read_config(path).items() if name in names}
-    return typed_values(settings, given_in(path, wanted))
+    return picked_values(given_in(path, read_config(path)), settings, names)
+
+
+def picked_values(given: Mapping[str, GivenValue], settings: type[Settings], names: Collection[str]) -> dict[str, Any]:
+    return typed_values(settings, {name: each for name, each in given.items() if name in names})
 
 
 def wants_help(argv: Sequence[str]) -> bool:

@@ -7,6 +7,7 @@ from paddle_trainers.cli.options import GivenValue, typed_value
 from paddle_trainers.config import script_keys
 from paddle_trainers.config.checks import one_of
 from paddle_trainers.config.quantization import UNQUANTIZED
+from paddle_trainers.config.task_names import DECODER_TASKS
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 
@@ -61,7 +62,7 @@ def _refuse_for_encoders(name: str, given: GivenValue, task: GivenValue | None) 
     if given.value is None:
         return
     typed_value(name, given, float)
-    if task is not None and task.value is not None and typed_value("task", task, str) != "causal_lm":
+    if task is not None and task.value is not None and typed_value("task", task, str) not in DECODER_TASKS:
         raise UserError(f"In {given.source}, {name} would be ignored. Set it in the model's config.json instead.")
 
 

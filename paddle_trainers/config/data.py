@@ -8,7 +8,7 @@ from typing import Any
 from paddle_trainers.config.checks import at_least, must_be
 from paddle_trainers.config.keys import Effect, key, keys_of
 from paddle_trainers.config.sources import SourceSettings
-from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
+from paddle_trainers.config.task_names import DECODER_TASKS, PROMPT_TASKS
 from paddle_trainers.errors import UserError
 
 DEFAULT_SRC_LENGTH = 1024
@@ -46,13 +46,13 @@ class DataSettings(SourceSettings):
         "Text around each prompt, in which {src} stands for the prompt.",
         check=_check_prompt_template,
         effects=Effect.TOKENIZING | Effect.FROM_RUN,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=PROMPT_TASKS,
     )
     chat_template: str | None = key(
         None,
         "A Jinja template or its file, 'default', or 'none'. The model's if unset.",
         effects=Effect.TOKENIZING | Effect.CACHE_NEUTRAL,  # the cache goes by the text of the template in use
-        tasks=("causal_lm",),
+        tasks=DECODER_TASKS,
         off_value="none",
     )
     src_length: int = key(
@@ -60,7 +60,7 @@ class DataSettings(SourceSettings):
         "The most tokens of a prompt. Longer ones lose their start.",
         check=at_least(1),
         effects=Effect.TOKENIZING | Effect.FROM_RUN,
-        tasks=LANGUAGE_MODEL_TASKS,
+        tasks=PROMPT_TASKS,
     )
     max_length: int = key(
         2048,
@@ -104,14 +104,14 @@ class DataSettings(SourceSettings):
         "Variables of the chat template, such as enable_thinking=false.",
         check=_check_template_kwargs,
         effects=Effect.TOKENIZING | Effect.CACHE_NEUTRAL,  # they become part of the template's text
-        tasks=("causal_lm",),
+        tasks=DECODER_TASKS,
     )
     chat_template_date: str | None = key(
         None,
         "The day that a chat template takes for today. If unset, the day on which the run began.",
         check=must_be("a day, such as 2025-01-31", _is_date),
         effects=Effect.TOKENIZING | Effect.FROM_RUN | Effect.CACHE_NEUTRAL,  # the cache goes by the day in use
-        tasks=("causal_lm",),
+        tasks=DECODER_TASKS,
     )
 
     def check_together(self) -> None:

@@ -13,9 +13,10 @@ from paddle_trainers.config.inherited import INHERITED_KEYS
 from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of, own_keys
 from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.config.model import ModelSettings
+from paddle_trainers.config.preferences import PreferenceSettings, loss_name, refuse_lockstep_modes
 from paddle_trainers.config.quantization import QuantizationSettings
 from paddle_trainers.config.sources import SourceSettings
-from paddle_trainers.config.task_names import FINETUNE_TASKS, refuse_keys_of_other_tasks
+from paddle_trainers.config.task_names import FINETUNE_TASKS, PREFERENCE_TASKS, refuse_keys_of_other_tasks
 from paddle_trainers.config.tasks import TaskSettings, refuse_split_model
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.errors import UserError
@@ -55,6 +56,7 @@ class OverriddenSettings(Settings):
 class FinetuneSettings(
     OverriddenSettings,
     AdapterSettings,
+    PreferenceSettings,
     TaskSettings,
     LoraSettings,
     QuantizationSettings,
@@ -68,6 +70,9 @@ class FinetuneSettings(
     def check_together(self) -> None:
         self.check_loss_type(self.task)
         refuse_split_model(self, self.task)
+        if self.task in PREFERENCE_TASKS:
+            refuse_lockstep_modes(self, self.task)
+            self.check_for_loss(loss_name(self.task, self.loss_type), self.label_smoothing)
         if self.adapter_config() is None:
             return
         if self.lora:
@@ -88,6 +93,7 @@ def finetune_key_groups() -> list[KeyGroup]:
         KeyGroup("LoRA", own_keys(LoraSettings), "lora.md"),
         KeyGroup("Quantization", own_keys(QuantizationSettings), "quantization.md"),
         KeyGroup("Adapters", own_keys(AdapterSettings), "adapters.md"),
+        KeyGroup("Preferences", own_keys(PreferenceSettings), "preferences.md"),
         KeyGroup("Tasks with labelled rows", own_keys(TaskSettings), "tasks.md"),
         KeyGroup("PaddleNLP's keys with another default", own_keys(OverriddenSettings)),
     ]

@@ -67,13 +67,16 @@ OTHER_NAMES = {
     "task": ("lora_task_type",),
     "weight_quantize_algo": ("load_in_4bit", "load_in_8bit", "bnb_4bit_quant_type", "quantization_bit"),
     "weight_double_quant": ("use_bnb_nested_quant", "bnb_4bit_use_double_quant"),
+    "beta": ("pref_beta",),
+    "loss_type": ("pref_loss",),
+    "sft_loss_ratio": ("pref_ftx",),
     "max_negatives": ("group_size",),
 }
 _OURS = {other: name for name, others in OTHER_NAMES.items() for other in others}
 
 _ALWAYS = "What it asks for always happens here. Remove it."
 _ONLY_ANSWERS = "Only answers are trained, unless autoregressive is set. Remove it."
-_PREFERENCES = "It is for training on preferences, which is not offered."
+_OWN_REFERENCE = "The reference is the model that the run starts from, and it scores each row once. Remove it."
 _FUSED = "The fast path has fused kernels of its own. Remove it."
 _NO_HUB = "Nothing is sent to the Hub; upload_to copies a run to a bucket."
 _OWN_TOKENS = "The tokenizer's own is used. To change it, edit its tokenizer_config.json."
@@ -161,9 +164,9 @@ _ADVICE = {
     "hub_revision": _NO_HUB,
     "hub_strategy": _NO_HUB,
     "hub_token": _NO_HUB,
-    "beta": _PREFERENCES,
-    "pref_loss_ratio": _PREFERENCES,
-    "sft_loss_ratio": _PREFERENCES,
+    "precompute_ref_log_probs": _ALWAYS,
+    "ref_model": _OWN_REFERENCE,
+    "sync_ref_model": _OWN_REFERENCE,
 }
 
 

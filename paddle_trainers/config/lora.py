@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from paddle_trainers.config.checks import at_least, share_below
 from paddle_trainers.config.keys import Effect, Settings, key
+from paddle_trainers.config.task_names import DECODER_TASKS
 
 
 @dataclass
@@ -40,16 +41,16 @@ class LoraSettings(Settings):
         aliases=("lora_modules_to_save",),
     )
     trainable_token_indices: list[int] | None = key(
-        None, "Train these tokens' rows of the embedding and the head.", tasks=("causal_lm",), needs="lora"
+        None, "Train these tokens' rows of the embedding and the head.", tasks=DECODER_TASKS, needs="lora"
     )
     train_untrained_tokens: bool = key(
         True,
         "With LoRA, train the rows of the data's special tokens that the model never learnt.",
-        tasks=("causal_lm",),
+        tasks=DECODER_TASKS,
         off_value=False,
     )
     additional_special_tokens: list[str] | None = key(
-        None, "Add these tokens to the tokenizer and the model, with LoRA or without.", tasks=("causal_lm",)
+        None, "Add these tokens to the tokenizer and the model, with LoRA or without.", tasks=DECODER_TASKS
     )
     lora_rank_pattern: dict[str, int] | None = key(None, "Another name for rank_pattern.")
     lora_alpha_pattern: dict[str, float] | None = key(None, "Another name for alpha_pattern.")

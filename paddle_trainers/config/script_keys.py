@@ -36,6 +36,16 @@ RECOMPUTE_GRANULARITIES = ("full", "full_attn", "core_attn")
 
 # Earlier names of keys that we have.
 RENAMED = {"intokens": "zero_padding", "greedy_intokens": "greedy_zero_padding"}
+# The same for run_dpo.py and run_kto.py. For pairs, max_seq_len also sets max_pair_length.
+PREFERENCE_RENAMED = {
+    "max_seq_len": "max_length",
+    "max_prompt_len": "src_length",
+    "dpo_beta": "beta",
+    "dpo_loss_type": "loss_type",
+    "dpo_label_smoothing": "label_smoothing",
+}
+# What their rslora_plus stands for.
+RSLORA_PLUS = {"rslora": True, "lora_plus_scale": 4.0, "lora_alpha": 4.0}
 
 
 class NotOffered(NamedTuple):
@@ -78,6 +88,11 @@ NOT_OFFERED = {
     "autotuner_benchmark": NotOffered(
         "Paddle's auto-tuner does not drive this script. For the same run, set benchmark, pad_to_max_length, "
         "max_steps=5 and continue_training=false"
+    ),
+    "ref_model_update_steps": NotOffered(
+        "the reference scores each row once and is not kept, so it cannot follow the model. Remove it; to move the "
+        "reference, start another run from this one's result",
+        off_value=-1,
     ),
     "task_name": NotOffered(
         "PaddleNLP's own data sets are not read. Give a subset as dataset_name_or_path=ORG/NAME:SUBSET"

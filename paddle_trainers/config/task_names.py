@@ -9,7 +9,8 @@ from paddle_trainers.errors import UserError
 
 @dataclass(frozen=True)
 class TaskTraits:
-    language_model: bool = False  # it predicts text. Every other task has a head, and labels that belong to a row
+    language_model: bool = False  # it predicts text
+    preferences: bool = False  # it ranks a language model's answers. Every task that does neither has a head
     losses: tuple[str, ...] = ()  # the values of loss_type
     from_files: bool = True  # `finetune` reads its data. Otherwise it is for datasets that are built in Python
     federated: bool = False  # a client of `federate` may have it
@@ -18,6 +19,11 @@ class TaskTraits:
 TASKS = {
     "causal_lm": TaskTraits(language_model=True),
     "seq2seq": TaskTraits(language_model=True, federated=True),
+    "dpo": TaskTraits(
+        preferences=True,
+        losses=("sigmoid", "hinge", "ipo", "simpo", "dpop", "kto_pair", "sppo_hard", "nca_pair", "or", "orpo"),
+    ),
+    "kto": TaskTraits(preferences=True),
     "classification": TaskTraits(federated=True),
     "reranker": TaskTraits(losses=("pointwise", "listwise")),
     "embedding": TaskTraits(losses=("cosine", "contrastive", "online_contrastive", "infonce")),
@@ -26,7 +32,10 @@ TASKS = {
     "multiple_choice": TaskTraits(from_files=False),
 }
 LANGUAGE_MODEL_TASKS = tuple(name for name, traits in TASKS.items() if traits.language_model)
-ROW_TASKS = tuple(name for name, traits in TASKS.items() if not traits.language_model)
+PREFERENCE_TASKS = tuple(name for name, traits in TASKS.items() if traits.preferences)
+PROMPT_TASKS = (*LANGUAGE_MODEL_TASKS, *PREFERENCE_TASKS)  # whose rows have a prompt
+DECODER_TASKS = ("causal_lm", *PREFERENCE_TASKS)  # which train a causal language model
+ROW_TASKS = tuple(name for name in TASKS if name not in PROMPT_TASKS)
 FINETUNE_TASKS = tuple(name for name, traits in TASKS.items() if traits.from_files)
 FEDERATED_TASKS = tuple(name for name, traits in TASKS.items() if traits.federated)
 LOSSES = {name: traits.losses for name, traits in TASKS.items() if traits.losses}
@@ -40,7 +49,7 @@ def refuse_keys_of_other_tasks(source: object, keys: Iterable[Key], task: str) -
 
 
 def _not_for_task(declared: Key, task: str) -> str:
-    if declared.tasks != LANGUAGE_MODEL_TASKS:
+    if declared.tasks not in (LANGUAGE_MODEL_TASKS, PROMPT_TASKS) or task in PREFERENCE_TASKS:
         return f"{declared.name} is for task={' or '.join(declared.tasks or ())}, and the task is {task}. Remove it."
     message = f"{declared.name} is for language models, and task={task} would ignore it. Remove it."
     if declared.name == "temperature" and task in LOSSES:

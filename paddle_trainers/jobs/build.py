@@ -10,10 +10,12 @@ from paddle_trainers.jobs.labelled import labelled_inputs
 from paddle_trainers.jobs.language_model import causal_lm_inputs, seq2seq_inputs
 from paddle_trainers.jobs.memory.check import check_memory
 from paddle_trainers.jobs.model_sources import adapters_digest
+from paddle_trainers.jobs.preferences import preference_inputs
 from paddle_trainers.trainers.adapter import AdapterTrainer, Seq2SeqAdapterTrainer
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
 from paddle_trainers.trainers.llama import LlamaTrainer
+from paddle_trainers.trainers.preferences import DPOAdapterTrainer, DPOTrainer, KTOAdapterTrainer, KTOTrainer
 from paddle_trainers.trainers.seq2seq import Seq2SeqTrainer
 from paddle_trainers.trainers.task import TaskTrainer
 
@@ -30,6 +32,8 @@ _LABELLED = Recipe(labelled_inputs, TaskTrainer, AdapterTrainer)
 RECIPES = {
     "causal_lm": Recipe(causal_lm_inputs, LlamaTrainer, AdapterTrainer),
     "seq2seq": Recipe(seq2seq_inputs, Seq2SeqTrainer, Seq2SeqAdapterTrainer),
+    "dpo": Recipe(preference_inputs, DPOTrainer, DPOAdapterTrainer),
+    "kto": Recipe(preference_inputs, KTOTrainer, KTOAdapterTrainer),
     "classification": _LABELLED,
     "reranker": _LABELLED,
     "embedding": _LABELLED,
@@ -59,4 +63,6 @@ def build_job(args: FinetuneArguments) -> FinetuneJob:
         eval_dataset=inputs.datasets.get("dev"),
     )
     trainer.do_generation = args.eval_with_do_generation
+    if inputs.prepare_trainer:
+        inputs.prepare_trainer(trainer)
     return FinetuneJob(trainer, inputs.datasets.get("test"))

@@ -15,6 +15,7 @@ from paddle_trainers.models.hub import at_revision, model_folder
 from paddle_trainers.parallel.ranks import together
 from paddle_trainers.trainers import selection
 from paddle_trainers.trainers.arguments import FinetuneArguments
+from paddle_trainers.trainers.base import BaseTrainer
 
 Result = TypeVar("Result")
 
@@ -26,6 +27,7 @@ class JobInputs:
     collator: Collate
     datasets: Mapping[str, IndexedDataset]  # by split: train, dev, test
     head: HeadSpec | None = None  # of a task on labelled rows
+    prepare_trainer: Callable[[BaseTrainer], None] | None = None
 
 
 def model_name(args: FinetuneArguments) -> str:

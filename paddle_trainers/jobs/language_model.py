@@ -1,17 +1,19 @@
 """The inputs of `task=causal_lm` and `task=seq2seq`. The data is read and checked before the model loads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from paddle_trainers.checkpoint.model_folders import config_of
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.console import notice
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Collator
+from paddle_trainers.data.batching.loaders import Collate
 from paddle_trainers.data.batching.seq2seq import Seq2SeqCollator
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.prepare import prepare
 from paddle_trainers.data.text.released import ReleasedRows
 from paddle_trainers.data.text.seq2seq import prepare_seq2seq
 from paddle_trainers.data.tokenizer.template_choice import chosen_template, writes_date
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.jobs.inputs import (
@@ -32,26 +34,42 @@ from paddle_trainers.trainers.arguments import FinetuneArguments
 
 def causal_lm_inputs(args: FinetuneArguments) -> JobInputs:
     check_watched_metric(args, _metrics(args))
+
+    def read(settings: DataSettings, tokenizer: TextTokenizer) -> dict[str, TokenDataset]:
+        splits = wanted_splits(args)
+        datasets = prepare(settings, tokenizer, splits, seed=args.seed, generation=args.eval_with_do_generation)
+        if "train" in datasets:
+            datasets["train"].released = ReleasedRows(settings, tokenizer, args.seed)
+        return datasets
+
+    def collator(pad_id: int, max_length: int) -> Collator:
+        is_fixed = args.pad_to_max_length or args.sequence_parallel  # which needs batches of one shape
+        return Collator(pad_id, max_length if is_fixed else None, args.pad_to_multiple_of or 1)
+
+    return decoder_inputs(args, read, collator)
+
+
+def decoder_inputs(
+    args: FinetuneArguments,
+    read: Callable[[DataSettings, TextTokenizer], dict[str, TokenDataset]],
+    make_collator: Callable[[int, int], Collate],
+) -> JobInputs:
+    """Of any task on a causal language model. `make_collator` takes the pad id and the longest row's length."""
     config = config_of(model_name(args))
     family = family_of(config)
     if family.is_encoder_decoder:
-        raise UserError(f"{args.model_name_or_path} is an encoder-decoder. Set task=seq2seq.")
+        advice = "Set task=seq2seq" if args.task == "causal_lm" else f"task={args.task} needs a causal language model"
+        raise UserError(f"{args.model_name_or_path} is an encoder-decoder. {advice}.")
     tokenizer = read_tokenizer(args)
     added = add_tokens(args, tokenizer, family)
     settings = _data_settings(args, family.context_length(config))
     if writes_date(chosen_template(settings, tokenizer)):
         pin_template_date(args)
         settings.chat_template_date = args.chat_template_date
-    splits = wanted_splits(args)
-    datasets = on_every_rank(
-        lambda: prepare(settings, tokenizer, splits, seed=args.seed, generation=args.eval_with_do_generation)
-    )
-    if "train" in datasets:
-        datasets["train"].released = ReleasedRows(settings, tokenizer, args.seed)
+    datasets = on_every_rank(lambda: read(settings, tokenizer))
     if not (added.new or starts_from_adapter(args)):  # either may give the model more tokens than its config has
         _check_vocabulary(datasets, config.get("vocab_size"))
-    is_fixed = args.pad_to_max_length or args.sequence_parallel  # which needs batches of one shape
-    collator = Collator(tokenizer.pad_id, settings.max_length if is_fixed else None, args.pad_to_multiple_of or 1)
+    collator = make_collator(tokenizer.pad_id, settings.max_length)
 
     def load_model() -> paddle.nn.Layer:
         model = build_model(args, added)

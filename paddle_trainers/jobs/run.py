@@ -104,6 +104,7 @@ def _take_up_result(trainer: BaseTrainer) -> None:
     result = ranks.on_first_rank(trainer.checkpointer.folder.result)
     if args.do_train:
         say(f"The run in {trainer.output_dir} is finished, so nothing is trained.")
+        trainer.before_weights_change(trainer.output_dir)
         trainer.checkpointer.fill_model(trainer.output_dir)
     last_event = ranks.on_first_rank(lambda: trainer.run_log.events()[-1:])
     if result and last_event:

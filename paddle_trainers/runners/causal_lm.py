@@ -35,14 +35,14 @@ def run_fast(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> t
     """Without the padding, through the kernels. May raise NotPackable."""
     rows = unpad(batch)
     fast_model = FastLanguageModel.of(model, options.dtype)
-    groups = rows.groups(_group_limit(fast_model, options))
+    groups = rows.groups(group_limit(fast_model, options))
     totals, predictions = combine([_run_group(fast_model, group, options) for group in groups])
     if options.scale is not None:
         totals += Totals(flops=_training_flops(fast_model, rows))
     return totals, predictions
 
 
-def _group_limit(model: FastLanguageModel, options: ForwardOptions) -> int | None:
+def group_limit(model: FastLanguageModel, options: ForwardOptions) -> int | None:
     """The most tokens that run at once."""
     spec = model.decoder.spec
     if not spec.embedding.tokens.place.is_cpu_place():
@@ -78,31 +78,38 @@ def run_stock(model: paddle.nn.Layer, batch: Batch, options: ForwardOptions) -> 
         return _run_stock(model, batch, inputs, options)
 
 
-def _run_stock(
+def stock_logits(
     model: paddle.nn.Layer, batch: Batch, inputs: dict[str, paddle.Tensor], options: ForwardOptions
-) -> tuple[Totals, np.ndarray]:
-    real = real_positions(batch)
+) -> paddle.Tensor:
+    """`inputs` are the batch's `attention_inputs`."""
     del inputs["labels"]
-    labels = as_array(batch["labels"]).astype(np.int64).ravel()
-    wanted = np.flatnonzero((labels != IGNORE_INDEX) | (real.ravel() & options.predict))
     with options.autocast():
         if options.noise or (options.recompute and model.get_input_embeddings().weight.stop_gradient):
             embedded = model.get_input_embeddings()(inputs.pop("input_ids"))
             if options.noise:
-                embedded = add_noise(embedded, real.sum(axis=1)[:, None, None], options.noise)
+                embedded = add_noise(embedded, real_positions(batch).sum(axis=1)[:, None, None], options.noise)
             embedded.stop_gradient = False  # PaddleNLP recomputes only what has a gradient
             inputs["inputs_embeds"] = embedded
-        logits = logits_of(model(**inputs))
+        return logits_of(model(**inputs))
+
+
+def _run_stock(
+    model: paddle.nn.Layer, batch: Batch, inputs: dict[str, paddle.Tensor], options: ForwardOptions
+) -> tuple[Totals, np.ndarray]:
+    real = real_positions(batch)
+    labels = as_array(batch["labels"]).astype(np.int64).ravel()
+    wanted = np.flatnonzero((labels != IGNORE_INDEX) | (real.ravel() & options.predict))
+    logits = stock_logits(model, batch, inputs, options)
     work = Totals(padded_tokens=int((~real).sum()))
     if options.scale is not None:
-        work += Totals(flops=_stock_training_flops(model, batch))
+        work += Totals(flops=stock_training_flops(model, batch))
     totals, predictions = loss_from_logits(logits, labels, wanted, options)
     if options.read_likeliest:
         predictions = predictions[real.ravel()[wanted]]
     return work + totals, predictions
 
 
-def _stock_training_flops(model: paddle.nn.Layer, batch: Batch) -> int:
+def stock_training_flops(model: paddle.nn.Layer, batch: Batch) -> int:
     """Counted as on the fast path. 0 for a model or a batch that could not take it."""
     if not choose_path(model).fast:
         return 0

@@ -52,8 +52,8 @@ def sharded_loss(
             paddle.autograd.backward(hidden, paddle.zeros_like(hidden))
 
     if not options.read_likeliest:
-        return Totals(*(value * group.size for value in totals.values())), predictions
-    totals = Totals(*sums.read(totals.values()))
+        return Totals.of(value * group.size for value in totals.values()), predictions
+    totals = Totals.of(sums.read(totals.values()))
     by_rank = group.gather(((totals, predictions), shard.tokens[wanted]))
     totals, predictions = combine([result for result, _ in by_rank])
     token_numbers = np.concatenate([tokens for _, tokens in by_rank])

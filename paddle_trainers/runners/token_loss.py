@@ -40,6 +40,13 @@ def backward_from_logits(logits: Tensor, gradient: Tensor) -> None:
     paddle.autograd.backward(_KnownGradient.apply(logits, lambda: gradient))
 
 
+def logit_chunks(model: FastLanguageModel, hidden: Tensor, labels: np.ndarray) -> list[np.ndarray]:
+    """The labels, in chunks whose logits may exist at once."""
+    limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
+    chunk_count = min(len(labels), math.ceil(len(labels) * model.head.projection.out_features / limit))
+    return np.array_split(labels, chunk_count)
+
+
 def run_in_chunks(
     hidden: Tensor,
     label_chunks: Sequence[np.ndarray],
@@ -97,9 +104,7 @@ def loss_from_hidden(
             backward_from_logits(logits, losses.gradient)
         return _results(losses, targets, classes, options)
 
-    limit = CPU_LOGITS if hidden.place.is_cpu_place() else GPU_LOGITS
-    chunk_count = min(len(labels), math.ceil(len(labels) * model.head.projection.out_features / limit))
-    label_chunks = np.array_split(labels, chunk_count)
+    label_chunks = logit_chunks(model, hidden, labels)
     return combine(run_in_chunks(hidden, label_chunks, chunk_loss, backward=options.scale is not None))
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -42,6 +43,7 @@ class TaskContext:
     custom_loss: CustomLoss | None = None
     split_model: paddle.nn.Layer | None = None  # PaddleNLP's wrapper of a model that is split over ranks
     path: ExecutionPath = ExecutionPath()  # as `Task.choose_path` last chose it
+    forward_options: Callable[[], ForwardOptions] = ForwardOptions  # for a pass that the task runs of its own accord
 
 
 class Prediction(tuple[paddle.Tensor | None, paddle.Tensor | None, paddle.Tensor | None]):
@@ -57,7 +59,7 @@ class Prediction(tuple[paddle.Tensor | None, paddle.Tensor | None, paddle.Tensor
         labels: paddle.Tensor | np.ndarray | None = None,
     ) -> "Prediction":
         """With the loss that the sums give."""
-        totals = Totals(*sums.read(totals.values()))
+        totals = Totals.of(sums.read(totals.values()), totals.extra)
         loss = paddle.to_tensor(totals.nll / totals.supervised) if totals.supervised else None
         parts = [paddle.to_tensor(part) if isinstance(part, np.ndarray) else part for part in (predictions, labels)]
         return cls.with_totals(totals, loss, *parts)
@@ -85,6 +87,7 @@ class Task(ABC):
     generates = False  # whether evaluation also writes text
     lr_decay_ratio = 0.0  # where the linear schedule ends, unless the settings say
     runs_empty_batches = False  # whether `run_batch` talks to other ranks, so that a rank without rows must call it too
+    extra_sums: tuple[str, ...] = ()  # the names in `Totals.extra`, which the ranks add up too
     label_names: list[str] | None = None  # the fields that hold a row's labels, for a task that can be told others
     columns: list[str] | None = None  # those of a table that are read, if not the arguments of the model's `forward`
 
@@ -141,6 +144,9 @@ class Task(ABC):
     def identity(self) -> dict[str, object]:
         """The task's part of what must stay the same for a checkpoint to be resumed."""
         return {}
+
+    def save_state(self, folder: Path) -> None:  # noqa: B027
+        """Writes the task's own files beside the weights of a checkpoint or a result. The first rank calls it."""
 
     # Training
 

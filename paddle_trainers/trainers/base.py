@@ -131,6 +131,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             tokenizer=self.tokenizer,
             dataset=self.eval_dataset if self.train_dataset is None else self.train_dataset,
             custom_loss=self.compute_loss if has_own_loss else None,
+            forward_options=self.forward_options,
         )
 
     def _add_own_callbacks(self) -> None:
@@ -200,6 +201,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         """What must stay the same for a checkpoint to continue this run."""
         training = training_identity(self.train_dataset, self.args, self.settings)
         return {**model_identity(self.model), **training, **self.task.identity()}
+
+    def save_task_state(self, folder: Path) -> None:
+        self.task.save_state(folder)
 
     def record_file(self, prefix: str) -> Path:
         """Where evaluation under that prefix writes each row's record."""
@@ -314,6 +318,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             asked = resume_from_checkpoint or self.args.resume_from_checkpoint
             self.checkpointer.begin(asked, is_benchmark=self.settings.benchmark)
             resumed = self.checkpointer.resumed
+            self.before_weights_change(resumed)
             self.progress = Progress.read(resumed) if resumed else self.fresh_progress()
             ranks.on_first_rank(lambda: self._begin_log(resumed))
             self.last_evaluation = None
@@ -321,6 +326,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             self._saved_step = -1
             result = super().train(resumed and str(resumed), ignore_keys_for_eval)
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
+
+    def before_weights_change(self, saved: Path | None) -> None:
+        """Called on every rank before training, or before the weights of `saved` take the place of the model's."""
 
     def _begin_log(self, resumed: Path | None) -> None:
         run_folder = self.checkpointer.folder

@@ -118,10 +118,11 @@ class Steps(ABC):
         """Adds up both over the ranks, with one read from the device."""
         if self.args.world_size > 1:
             self.trainer.clock.switch("communication")
-        values = ranks.add_up([*others, *totals.values()])
+        names = self.trainer.task.extra_sums
+        values = ranks.add_up([*others, *(totals.extra.get(name, 0) for name in names), *totals.values()])
         copies = self.args.world_size // self.args.dataset_world_size  # ranks that read the same rows
         summed = [value / copies if copies > 1 else value for value in values[len(others) :]]
-        return Totals(*summed), values[: len(others)]
+        return Totals.of(summed[len(names) :], dict(zip(names, summed, strict=False))), values[: len(others)]
 
     def _note_norm(self, norm: float) -> None:
         if self.trainer.do_grad_scaling and not math.isfinite(norm):

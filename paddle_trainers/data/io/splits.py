@@ -36,10 +36,12 @@ _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|notice|dataset_infos?|datas
 def find_splits(location: str | None, roles: Mapping[str, str] | None = None) -> dict[str, list[Path]]:
     """Files by split. One file, or several whose names say nothing, come under the key UNSPLIT.
 
-    `roles` has the source's own name for any of train, dev and test.
+    `roles` has the source's own name for any of train, dev and test, or else a file for each.
     """
     if not location:
         raise UserError(NO_LOCATION)
+    if roles and _names_files(location, roles):
+        return {role: [Path(file)] for role, file in roles.items()}
     dataset = _dataset_at(location)
     if dataset is not None:
         return _by_role(location, hub_datasets.split_files(dataset), roles or {})
@@ -54,11 +56,18 @@ def local_files(dataset_name_or_path: object) -> list[Path]:
     files: list[Path] = []
     for source in sources_in(dataset_name_or_path):
         dataset = _dataset_at(source.path)
-        if dataset is None:
+        if _names_files(source.path, source.splits):
+            files += map(Path, source.splits.values())
+        elif dataset is None:
             files += chain.from_iterable(_on_this_machine(source.path).values())
         elif dataset.is_local:
             files += [path for path in Path(dataset.path).rglob("*") if path.is_file() and not is_from_a_run(path)]
     return files
+
+
+def _names_files(location: str, roles: Mapping[str, str]) -> bool:
+    """Whether the splits are files, of which the location is one."""
+    return location in roles.values() and all(map(os.path.isfile, roles.values()))
 
 
 def _dataset_at(location: str) -> DatasetName | None:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from os.path import commonprefix
 
@@ -77,13 +78,19 @@ class CausalLMBuilder(TextBuilder):
         def write_with(source: str | None) -> dict[str, object]:
             template = ChatTemplate(source, self.tokenizer, self.date) if source else None
             row_tokenizer = ConversationTokenizer(self.settings, self.tokenizer, template, predict=reader.files.predict)
-            return write_conversations(reader, row_tokenizer, writer, examples)
+            return self.write_through(row_tokenizer, reader, writer, examples)
 
         try:
             return write_with(self._template)
         except NeedsTemplate:
             writer.clear()
             return write_with(default_template(self.tokenizer))
+
+    def write_through(
+        self, row_tokenizer: ConversationTokenizer, reader: ConversationReader, writer: RowWriter, examples: bool
+    ) -> dict[str, object]:
+        """One pass, with the template that `row_tokenizer` has."""
+        return write_conversations(reader, row_tokenizer, writer, examples)
 
     def align_splits(self, stores: Mapping[str, RowStore]) -> list[str]:
         outdated = []
@@ -95,21 +102,43 @@ class CausalLMBuilder(TextBuilder):
         return outdated
 
 
+@dataclass
+class RenderingFacts:
+    """What a pass finds out about its rows, which the store keeps."""
+
+    has_chat: bool = False
+    has_text: bool = False
+    max_token_id: int = 0
+    adaptations: Counter[str] = field(default_factory=Counter)
+    remarks: Counter[str] = field(default_factory=Counter)
+
+    def note(self, example: RenderedExample) -> None:
+        self.has_chat |= example.rendered is not None
+        self.has_text |= example.conversation.text is not None
+        if example.rendered:
+            self.adaptations.update(example.rendered.adaptations)
+            self.remarks.update(example.rendered.remarks)
+
+    def of(self, reader: ConversationReader) -> dict[str, object]:
+        """With what the reader has found."""
+        remarks = [f"in {counted(rows, 'row')}, {text}" for text, rows in self.remarks.most_common(8)]
+        return {
+            "description": f"{reader.description}, chat template" if self.has_chat else reader.description,
+            "chat": self.has_chat,
+            "text": self.has_text,
+            "max_token_id": self.max_token_id,
+            "adaptations": [f"{text} ({counted(rows, 'row')})" for text, rows in sorted(self.adaptations.items())],
+            "notices": reader.notices + remarks,
+        }
+
+
 def write_conversations(
     reader: ConversationReader, row_tokenizer: ConversationTokenizer, writer: RowWriter, examples: bool
 ) -> dict[str, object]:
     """One pass from the files to the store. Returns the facts of a store of conversations."""
-    has_chat = False
-    has_text = False
-    max_token_id = 0
-    adaptations: Counter[str] = Counter()
-    remarks: Counter[str] = Counter()
+    facts = RenderingFacts()
     for example, rows in row_tokenizer.encode(_rendered(reader, row_tokenizer)):
-        has_chat |= example.rendered is not None
-        has_text |= example.conversation.text is not None
-        if example.rendered:
-            adaptations.update(example.rendered.adaptations)
-            remarks.update(example.rendered.remarks)
+        facts.note(example)
         for row in rows:
             if example.answered and not _trains_a_token(row):
                 reader.untargeted.add("a row", "its target has no tokens")
@@ -123,15 +152,8 @@ def write_conversations(
                 identity=row_identity((conversation.messages, conversation.tools) if example.messages else row.tokens),
                 example=_stored(row_tokenizer.for_generation(example, row), row) if examples else b"",
             )
-            max_token_id = max(max_token_id, max(row.tokens))
-    return {
-        "description": f"{reader.description}, chat template" if has_chat else reader.description,
-        "chat": has_chat,
-        "text": has_text,
-        "max_token_id": max_token_id,
-        "adaptations": [f"{text} ({counted(rows, 'row')})" for text, rows in sorted(adaptations.items())],
-        "notices": reader.notices + [f"in {counted(rows, 'row')}, {text}" for text, rows in remarks.most_common(8)],
-    }
+            facts.max_token_id = max(facts.max_token_id, max(row.tokens))
+    return facts.of(reader)
 
 
 def _rendered(reader: ConversationReader, row_tokenizer: ConversationTokenizer) -> Iterator[RenderedExample]:

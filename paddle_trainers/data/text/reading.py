@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -54,6 +55,8 @@ class ConversationFile:
     With `predict`, rows need no target. With `text_is_prompt`, plain text is a prompt a line, not a document a line.
     """
 
+    shapes: Sequence[TextShape] = SHAPES
+    column_examples = '{"src": "PROMPT COLUMN", "tgt": "TARGET COLUMN"}, {"messages": ...} or {"text": ...}'
     turn_flags: Mapping[str, bool] = flags.TURN_FLAGS
     mark_columns: Sequence[str] = flags.MARK_COLUMNS
 
@@ -65,14 +68,14 @@ class ConversationFile:
         self._predict = predict
         self._text_is_prompt = text_is_prompt
         self._target_optional = predict or settings.autoregressive
-        self._mapped = _checked_mapping(settings.columns or {})
+        self._mapped = _checked_mapping(settings.columns or {}, self.shapes)
 
-        known_columns = [*_all_fields(), *self._mapped.values()]
+        known_columns = [*_all_fields(self.shapes), *self._mapped.values()]
         samples = _sample_columns(path, known_columns, settings)
         self._records = read_records(path, known_columns, read_options(settings), bad)
         if self._records.format == PLAIN_TEXT and text_is_prompt:
             self._mapped = {}
-        self._columns = {name: self._column_of(name) for name in _all_fields()}
+        self._columns = {name: self._column_of(name) for name in _all_fields([*SHAPES, *self.shapes])}
         self._columns |= self._stand_in_columns(samples)
         self.shape = self._detect_shape(path, list(samples))
         self._marks = self._find_marks(samples)
@@ -130,11 +133,12 @@ class ConversationFile:
         if len(found) == 1:
             return found[0]
         problem = f"fits several shapes ({', '.join(shape.name for shape in found)})" if found else "has no known shape"
-        known = ", ".join(" and ".join(shape.required) for shape in SHAPES)
+        known = ", ".join(" and ".join(shape.required) for shape in self.shapes)
+        has_pairs = {"chosen", "sort"}.intersection(present) and self.shapes is SHAPES
+        hint = " For preferences, set task=dpo or task=kto." if has_pairs else ""
         raise UserError(
-            f"{path} {problem}. {listing} Say which to use with the setting "
-            'columns, as {"src": "PROMPT COLUMN", "tgt": "TARGET COLUMN"}, {"messages": ...} or {"text": ...}. '
-            f"Found by name: {known}."
+            f"{path} {problem}. {listing} Say which to use with the setting columns, as {self.column_examples}. "
+            f"Found by name: {known}.{hint}"
         )
 
     def _fitting_shapes(self, present: Sequence[str]) -> list[TextShape]:
@@ -160,7 +164,7 @@ class ConversationFile:
         return [shape for shape in candidates if not shape.secondary] or candidates
 
     def _unused_columns(self, samples: Samples) -> list[str]:
-        used = {self._columns[name] for name in self.shape.fields - {"label"}}
+        used = {self._columns[name] for name in self.shape.fields if name != "label" or name in self.shape.inputs}
         used.update(self._marks.used)
         context = self._columns["context"]
         if "context" in self.shape.optional and not any(isinstance(value, dict) for value in samples.get(context, ())):
@@ -212,16 +216,24 @@ class ConversationFile:
         references = converted.references or as_references(extras.get("references"), self._columns["references"])
         variables = read_variables(extras.get("chat_template_kwargs"), self._columns["chat_template_kwargs"])
         needs_template = not pair or lacks_separator or bool(variables)
-        return Conversation(messages, tools, references, pair=pair, needs_template=needs_template, variables=variables)
+        return replace(
+            converted,
+            messages=messages,
+            tools=tools,
+            references=references,
+            pair=pair,
+            needs_template=needs_template,
+            variables=variables,
+        )
 
 
-def _all_fields() -> list[str]:
-    return sorted({name for shape in SHAPES for name in shape.fields})
+def _all_fields(shapes: Sequence[TextShape]) -> list[str]:
+    return sorted({name for shape in shapes for name in shape.fields})
 
 
-def _checked_mapping(columns: Mapping[str, str]) -> dict[str, str]:
+def _checked_mapping(columns: Mapping[str, str], shapes: Sequence[TextShape]) -> dict[str, str]:
     """The setting `columns`, with the columns' names in the form in which they are compared."""
-    fields = _all_fields()
+    fields = _all_fields(shapes)
     for name, column in columns.items():
         if name not in fields or not isinstance(column, str):
             suggestion = "" if name in fields else nearest(name, fields)
@@ -229,8 +241,9 @@ def _checked_mapping(columns: Mapping[str, str]) -> dict[str, str]:
                 f'columns maps our fields to the names of your columns, as {{"src": "question"}}, and '
                 f"{name!r}: {column!r} does not.{suggestion} The fields are {', '.join(fields)}."
             )
-    if not any(shape.fields >= columns.keys() for shape in SHAPES):
-        raise UserError(f"columns mixes fields of different shapes: {quoted(columns)}. Use src and tgt, for example.")
+    if not any(shape.fields >= columns.keys() for shape in shapes):
+        example = " and ".join(shapes[0].required)
+        raise UserError(f"columns mixes fields of different shapes: {quoted(columns)}. Use {example}, for example.")
     return {name: column_name(column) for name, column in columns.items()}
 
 

@@ -78,22 +78,22 @@ def _prompt_completion(row: RowFields) -> Conversation:
 
 
 def _alpaca(row: RowFields) -> Conversation:
-    return _with_input_and_history(row, _prompts_and_targets(row, "instruction", "output"))
+    return with_input_and_history(row, _prompts_and_targets(row, "instruction", "output"))
 
 
 def _dolly(row: RowFields) -> Conversation:
-    return _with_input_and_history(row, _prompts_and_targets(row, "instruction", "response"))
+    return with_input_and_history(row, _prompts_and_targets(row, "instruction", "response"))
 
 
 def _question_answer(row: RowFields) -> Conversation:
-    return _with_input_and_history(row, _prompts_and_targets(row, "question", "answer"))
+    return with_input_and_history(row, _prompts_and_targets(row, "question", "answer"))
 
 
 def _advertise_gen(row: RowFields) -> Conversation:
     return _prompts_and_targets(row, "content", "summary")
 
 
-def _with_input_and_history(row: RowFields, conversation: Conversation) -> Conversation:
+def with_input_and_history(row: RowFields, conversation: Conversation) -> Conversation:
     if not conversation.pair:
         return conversation
     if row.has("input"):

@@ -1,0 +1,97 @@
+"""Turns the keys that only PaddleNLP's run_dpo.py and run_kto.py have into ours."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from paddle_trainers.cli.conversion import Words
+from paddle_trainers.cli.options import GivenValue, typed_value
+from paddle_trainers.config.data import DataSettings
+from paddle_trainers.config.script_keys import PREFERENCE_RENAMED, RSLORA_PLUS
+from paddle_trainers.config.task_names import PREFERENCE_TASKS
+from paddle_trainers.console import notice
+from paddle_trainers.errors import UserError
+
+_FILE_KEYS = {"train": "train_dataset_path", "dev": "dev_dataset_path"}
+_PACKING_KEYS = ("zero_padding", "greedy_zero_padding")
+
+
+def with_preference_keys(given: Mapping[str, GivenValue]) -> dict[str, GivenValue]:
+    """The keys of any other task stay as they are. Those scripts' configs name no task, so their data tells it."""
+    kept = {name: each for name, each in given.items() if each.value is not None}
+    task = typed_value("task", kept["task"], str) if "task" in kept else _task_of_data(kept)
+    if task not in PREFERENCE_TASKS:
+        return dict(given)
+    kept.setdefault("task", GivenValue(task, "the data"))
+    _take_files(kept)
+    if task == "dpo" and "max_seq_len" in kept:
+        _put(kept, "max_pair_length", kept["max_seq_len"], "max_seq_len")
+    for old_name, name in PREFERENCE_RENAMED.items():
+        if old_name in kept:
+            _put(kept, name, kept.pop(old_name), old_name)
+    if "lora_alpha" in kept and typed_value("lora_alpha", kept["lora_alpha"], float) == -1:
+        del kept["lora_alpha"]
+    rslora_plus = kept.pop("rslora_plus", None)
+    if rslora_plus and typed_value("rslora_plus", rslora_plus, bool):
+        _take_rslora_plus(kept, rslora_plus.source)
+    for name in _PACKING_KEYS:
+        if name in kept and typed_value(name, kept.pop(name), bool):
+            notice(f"{name} has no effect on task={task}: rows are not packed, so the batch size counts rows.")
+    return kept
+
+
+def _task_of_data(given: Mapping[str, GivenValue]) -> str | None:
+    files = _files(given)
+    if not files:
+        return None
+
+    from paddle_trainers.data.preferences.reading import preference_task
+
+    return preference_task(Path(next(iter(files.values()))), DataSettings())
+
+
+def _files(given: Mapping[str, GivenValue]) -> dict[str, str]:
+    """By split. As in those scripts, the dev file need not exist unless it is evaluated."""
+    files = {}
+    for split, name in _FILE_KEYS.items():
+        if name not in given:
+            continue
+        path = os.path.expanduser(str(typed_value(name, given[name], str)))
+        is_unread = split == "dev" and "do_eval" in given and not typed_value("do_eval", given["do_eval"], bool)
+        if os.path.isfile(path):
+            files[split] = path
+        elif not is_unread and "dataset_name_or_path" not in given:
+            raise UserError(
+                f"In {given[name].source}, {name} is {path!r}, which is no file. Correct it, or give a folder or a "
+                "data set as dataset_name_or_path."
+            )
+    return files
+
+
+def _take_files(given: dict[str, GivenValue]) -> None:
+    files = _files(given)
+    named = {name: given.pop(name) for name in _FILE_KEYS.values() if name in given}
+    if not named:
+        return
+    name, first = next(iter(named.items()))
+    other = given.get("dataset_name_or_path")
+    if other and other.source == first.source:
+        raise UserError(f"In {first.source}, {name} and dataset_name_or_path both name the data. Remove one.")
+    if files and not (other and isinstance(other.value, Words)):
+        given["dataset_name_or_path"] = GivenValue({"path": next(iter(files.values())), "splits": files}, first.source)
+
+
+def _put(given: dict[str, GivenValue], name: str, value: GivenValue, old_name: str) -> None:
+    """A flag wins over a file under either name."""
+    present = given.get(name)
+    if present and present.source == value.source and present.value != value.value:
+        raise UserError(f"In {value.source}, {old_name} sets {name}, and they differ. Remove one.")
+    if not (present and isinstance(present.value, Words)):
+        given[name] = value
+
+
+def _take_rslora_plus(given: dict[str, GivenValue], source: str) -> None:
+    for name, value in RSLORA_PLUS.items():
+        if name in given and typed_value(name, given[name], type(value)) != value:
+            notice(f"rslora_plus sets {name} to {value}.")
+        given[name] = GivenValue(value, source)
