@@ -69,9 +69,8 @@ class Bench(NamedTuple):
         result = json.loads(done.stdout.splitlines()[-1])
         tokens = self.spec.get("tokens") or sum(map(len, result["outputs"]))
         result |= {"speed": tokens / result["seconds"], "wall_seconds": time.perf_counter() - start}
-        print(
-            f"  {contender}: {result['speed']:.1f} tokens/s, {result['peak_mb']:.0f} MiB", file=sys.stderr, flush=True
-        )
+        speed = f"{result['speed']:.2f} {self.spec.get('unit', 'tokens')}/s"
+        print(f"  {contender}: {speed}, {result['peak_mb']:.0f} MiB", file=sys.stderr, flush=True)
         return result
 
     def fastest(self, peer: str, groups: list[list[str]]) -> str:

@@ -12,10 +12,24 @@ LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", 
 TRAINING = {"learning_rate": 1e-4, "logging_steps": 1, "save_strategy": "no", "report_to": "none", "disable_tqdm": True}
 
 
-def finish(**result):
+def peak_mb():
     status = Path("/proc/self/status").read_text()
-    peak_kb = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
-    print("\n" + json.dumps({"peak_mb": peak_kb / 1024, **result}))
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def finish(**result):
+    print("\n" + json.dumps({"peak_mb": peak_mb(), **result}))
+
+
+def time_preferences(train, evaluate, earlier_seconds=0.0):
+    """The time and the memory are those of `train`. `evaluate` returns either library's metrics of the dev pairs."""
+    start = time.perf_counter()
+    train()
+    result = {"seconds": earlier_seconds + time.perf_counter() - start, "peak_mb": peak_mb()}
+    if SPEC["dev"]:
+        metrics = evaluate()
+        result |= {"accuracy": metrics["eval_rewards/accuracies"], "margin": metrics["eval_rewards/margins"]}
+    finish(**result)
 
 
 def stopwatch(callback_class):

@@ -4,7 +4,7 @@ import io
 import re
 from contextlib import redirect_stdout
 
-from protocol import SPEC, TRAINING, finish, stopwatch, time_decoding
+from protocol import SPEC, TRAINING, finish, stopwatch, time_decoding, time_preferences
 
 from paddle_trainers import load_model
 from paddle_trainers.cli.finetune import parse
@@ -61,6 +61,24 @@ def train():
     finish(**watch.result(), estimate_mb=estimate, matmul_share=record["matmul_share"])
 
 
+def dpo():
+    settings = {
+        "model_name_or_path": SPEC["model"],
+        "dataset_name_or_path": SPEC["data"],
+        "output_dir": SPEC["output"],
+        "threads": SPEC["threads"],
+        "max_steps": SPEC["steps"],
+        "save_strategy": "no",
+        **CHOSEN,
+    }
+    trainer = build_job(parse([SPEC["config"], *(f"--{key}={value}" for key, value in settings.items())])).trainer
+    if len(trainer.train_dataset) != SPEC["file_rows"]:
+        raise SystemExit("Some pairs were left out, so our steps would not have TRL's. Remove them from the file.")
+    dev = trainer.eval_dataset
+    trainer.eval_dataset = None  # or its reference would be scored, and timed, with the training's
+    time_preferences(trainer.train, lambda: trainer.evaluate(dev))
+
+
 def decode():
     """With the model and the generator that `generate` makes."""
     dtype = "bfloat16" if "bf16" in CHOSEN else None
@@ -76,7 +94,4 @@ def decode():
     time_decoding(generate, eos_id)
 
 
-if SPEC["job"] == "train":
-    train()
-else:
-    decode()
+{"train": train, "dpo": dpo, "decode": decode}[SPEC["job"]]()

@@ -14,7 +14,6 @@ import numpy as np
 
 from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
 from paddle_trainers.cli import options
-from paddle_trainers.cli.config_file import read_config
 from paddle_trainers.cli.preference_keys import with_preference_keys
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
@@ -97,8 +96,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 def _configured(args: argparse.Namespace, names: Collection[str]) -> dict:
     """The config's values of these keys, as `finetune` reads them."""
-    given = options.given_in(args.config, read_config(args.config)) if args.config else {}
-    return options.picked_values(with_preference_keys(given), FinetuneSettings, names)
+    return options.config_values(args.config, FinetuneSettings, names, with_preference_keys) if args.config else {}
 
 
 def _sources(args: argparse.Namespace) -> list[Source]:

@@ -69,12 +69,14 @@ def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> d
     return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
 
 
-def config_values(path: str, settings: type[Settings], names: Collection[str]) -> dict[str, Any]:
-    """The typed values of these keys in a config file, whose other keys are left unread."""
-    return picked_values(given_in(path, read_config(path)), settings, names)
-
-
-def picked_values(given: Mapping[str, GivenValue], settings: type[Settings], names: Collection[str]) -> dict[str, Any]:
+def config_values(
+    path: str,
+    settings: type[Settings],
+    names: Collection[str],
+    translate: Callable[[Mapping[str, GivenValue]], dict[str, GivenValue]] = dict,
+) -> dict[str, Any]:
+    """The typed values of these keys in a config file, whose other keys are left to `translate`."""
+    given = translate(given_in(path, read_config(path)))
     return typed_values(settings, {name: each for name, each in given.items() if name in names})
 
 

@@ -90,7 +90,9 @@ class PreferenceSettings(Settings):
         if not (self.pref_loss_ratio or self.sft_weight(loss)):
             raise UserError("pref_loss_ratio and sft_loss_ratio are both 0, so nothing would be learnt. Raise one.")
         if not (self.desirable_weight or self.undesirable_weight):
-            raise UserError("desirable_weight and undesirable_weight are both 0, so nothing would be learnt. Raise one.")
+            raise UserError(
+                "desirable_weight and undesirable_weight are both 0, so nothing would be learnt. Raise one."
+            )
         keys = own_keys(PreferenceSettings)
         idle = [each.name for each in keys if each.losses and loss not in each.losses and each.is_set(self)]
         if label_smoothing and loss not in _SMOOTHED:
@@ -109,7 +111,9 @@ def refuse_lockstep_modes(args: object, task: str) -> None:
     """A pipeline runs a loss of its own, and the others need every rank to run batches of one shape at one time."""
     mode = model_parallel_mode(args)
     is_sliced = getattr(args, "sequence_parallel", False)
-    if getattr(args, "pipeline_parallel_degree", 1) > 1 or (mode and {"stage2", "stage3"} & set(sharding_options(args))):
+    if getattr(args, "pipeline_parallel_degree", 1) > 1 or (
+        mode and {"stage2", "stage3"} & set(sharding_options(args))
+    ):
         raise UserError(
             f"task={task} does not run with pipeline parallelism or the fleet's sharding stages 2 and 3, and this run "
             f"has {mode}. Use data parallelism, tensor parallelism, sharding=stage1, or sharding=stage2 alone."

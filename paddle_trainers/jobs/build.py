@@ -63,6 +63,8 @@ def build_job(args: FinetuneArguments) -> FinetuneJob:
         eval_dataset=inputs.datasets.get("dev"),
     )
     trainer.do_generation = args.eval_with_do_generation
+    if "test" in inputs.datasets:
+        trainer.later_datasets = [inputs.datasets["test"]]
     if inputs.prepare_trainer:
         inputs.prepare_trainer(trainer)
     return FinetuneJob(trainer, inputs.datasets.get("test"))

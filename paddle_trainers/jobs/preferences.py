@@ -1,13 +1,11 @@
 """The inputs of `task=dpo` and `task=kto`. The data is read and checked before the model loads."""
 
-from collections.abc import Mapping
 from functools import partial
 
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.preferences import loss_name
 from paddle_trainers.console import notice
 from paddle_trainers.data.batching.answers import PairCollator, UnpairedCollator
-from paddle_trainers.data.batching.loaders import IndexedDataset
 from paddle_trainers.data.build import build_splits
 from paddle_trainers.data.preferences.builder import PreferenceBuilder
 from paddle_trainers.data.preferences.dataset import PreferenceDataset
@@ -17,11 +15,11 @@ from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.jobs.inputs import JobInputs, check_watched_metric, model_name, wanted_splits
 from paddle_trainers.jobs.language_model import decoder_inputs
 from paddle_trainers.models.hub import model_folder
+from paddle_trainers.tasks.preferences.base import PreferenceTask
 from paddle_trainers.tasks.preferences.dpo import pair_means
 from paddle_trainers.tasks.preferences.kto import KTO_SCORES
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
-from paddle_trainers.trainers.preferences import PreferenceTrainer
 
 
 def preference_inputs(args: FinetuneArguments) -> JobInputs:
@@ -33,7 +31,7 @@ def preference_inputs(args: FinetuneArguments) -> JobInputs:
         return PairCollator(pad_id) if is_paired else UnpairedCollator(pad_id, max_length)
 
     inputs = decoder_inputs(args, partial(_datasets, args), collator)
-    inputs.prepare_trainer = partial(_prepare_reference, args, inputs.datasets)
+    inputs.prepare_trainer = partial(_take_reference_of_run, args)
     return inputs
 
 
@@ -45,13 +43,12 @@ def _datasets(args: FinetuneArguments, settings: DataSettings, tokenizer: TextTo
     }
 
 
-def _prepare_reference(args: FinetuneArguments, datasets: Mapping[str, IndexedDataset], trainer: BaseTrainer) -> None:
+def _take_reference_of_run(args: FinetuneArguments, trainer: BaseTrainer) -> None:
     """A training's reference is the model that it starts from. A finished run is evaluated against its own."""
-    assert isinstance(trainer, PreferenceTrainer)
-    if "test" in datasets:
-        trainer.later_datasets.append(datasets["test"])
-    if args.do_train or not trainer.task.uses_reference:
+    task = trainer.task
+    assert isinstance(task, PreferenceTask)
+    if args.do_train or not task.uses_reference:
         return
-    trainer.use_reference_of(model_folder(args.lora_path or model_name(args), weights=False))
-    if not trainer.task.reference:
+    task.reference.take_from_run(model_folder(args.lora_path or model_name(args), weights=False))
+    if not task.reference.log_probs:
         notice("The model is no preference run, so it is its own reference, and every reward is 0.")

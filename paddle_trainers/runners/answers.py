@@ -12,7 +12,7 @@ import numpy as np
 from paddle_trainers.data.batching.answers import AnswerRow, padded_answers
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, real_positions
 from paddle_trainers.data.batching.groups import split_by_tokens
-from paddle_trainers.data.batching.merged import MergedRows, shared_lengths
+from paddle_trainers.data.batching.merged import MergedRows, merged_length
 from paddle_trainers.framework import paddle
 from paddle_trainers.kernels import reference
 from paddle_trainers.kernels.operands import AttentionOptions, Spans
@@ -59,7 +59,7 @@ def run(
 
     if options.fast:
         fast_model = FastLanguageModel.of(model, options.dtype)
-        tokens = np.array([sum(len(answer.input_ids) for answer in row) - sum(shared_lengths(row)) for row in rows])
+        tokens = np.array([merged_length(row) for row in rows])
         groups = split_by_tokens(tokens, None if at_once else group_limit(fast_model, options))
         run_group = partial(_run_fast, fast_model)
     else:

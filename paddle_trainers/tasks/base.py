@@ -1,7 +1,7 @@
 """The `Task`: all that the trainer's two loops need to know about what is being trained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -145,10 +145,22 @@ class Task(ABC):
         """The task's part of what must stay the same for a checkpoint to be resumed."""
         return {}
 
+    def usable_dataset(self, dataset: Dataset, purpose: str) -> Dataset:
+        """The rows as the collator needs them. Refuses a dataset that the task cannot run on."""
+        return dataset
+
     def save_state(self, folder: Path) -> None:  # noqa: B027
         """Writes the task's own files beside the weights of a checkpoint or a result. The first rank calls it."""
 
     # Training
+
+    def before_weights_change(  # noqa: B027
+        self, training: Iterable[Batch], evaluation: Iterable[Batch], saved: Path | None
+    ) -> None:
+        """Called on every rank before training, or before the weights in `saved` take the place of the model's.
+
+        The task may read the batches that are to come. Each rank has its own, some of them empty, and as many.
+        """
 
     def begin_epoch(self, dataset: Dataset, epoch: int) -> None:  # noqa: B027
         """Called before the rows of an epoch are read, also when it is resumed."""
@@ -166,6 +178,9 @@ class Task(ABC):
     def prediction_fill(self) -> int:
         """Pads the predictions and labels of all batches to one length."""
         return IGNORE_INDEX
+
+    def begin_evaluation(self, batches: Iterable[Batch]) -> None:  # noqa: B027
+        """Called on every rank before any batch is predicted. The task may read the batches, more than once."""
 
     def evaluate_batch(
         self, dataset: Dataset, row_numbers: Sequence[int], batch: Batch, step: PredictionStep, *, loss_only: bool

@@ -6,9 +6,10 @@ the loss, `Steps`, which know the gradients, and a `Checkpointer`, which knows t
 
 import time
 from abc import ABCMeta
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ from paddle_trainers.trainers import events, feeding, selection, split, startup
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
 from paddle_trainers.trainers.inherited import on_cpu
 from paddle_trainers.trainers.interruption import Abandoned, Interruption, exit_for
+from paddle_trainers.trainers.preview import Preview, planned_rows
 from paddle_trainers.trainers.report import RunReport
 from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
 from paddle_trainers.trainers.step import Steps, WholeModelSteps
@@ -72,6 +74,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     trains_adapters = False
     announces_path = True
     owns_scheduler = False  # whether the schedule comes from the settings, and was not passed in
+    later_datasets: Sequence[Dataset] = ()  # besides eval_dataset, those that will be evaluated after training
 
     # Set by PaddleNLP's Trainer.
     model: paddle.nn.Layer
@@ -252,7 +255,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if dataset is None:
             raise UserError(f"There is no data for {purpose}. Pass it to the trainer.")
         is_table = type(dataset).__module__ == "datasets.arrow_dataset"
-        return self._remove_unused_columns(dataset, description=purpose) if is_table else dataset
+        rows = self._remove_unused_columns(dataset, description=purpose) if is_table else dataset
+        return self.task.usable_dataset(rows, purpose)
 
     def get_train_dataloader(self) -> StreamSteps:
         return feeding.training_steps(
@@ -328,7 +332,26 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         return TrainOutput(result.global_step, result.metrics["train_loss"], result.metrics)
 
     def before_weights_change(self, saved: Path | None) -> None:
-        """Called on every rank before training, or before the weights of `saved` take the place of the model's."""
+        """Shows the task the rows that are to come. Call it on every rank, before training or loading `saved`."""
+        args = self.args
+
+        def training_batches() -> EvaluationBatches:
+            rows = planned_rows(self.usable_dataset(self.train_dataset, "training"), args, self.settings)
+            return feeding.evaluation_batches(rows, self.data_collator, args)
+
+        def end_if_signalled() -> None:
+            if self.interruption.ask_ranks():
+                raise exit_for(self.interruption.agreed_signal)
+
+        given = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+        most_rounds = args.max_evaluate_steps if args.max_evaluate_steps > 0 else None
+        evaluations = [
+            Preview(partial(self.get_eval_dataloader, dataset), most_rounds, self.quiet, end_if_signalled)
+            for dataset in [*given, *self.later_datasets]
+            if dataset is not None
+        ]
+        training = Preview(training_batches, None, self.quiet, end_if_signalled)
+        self.task.before_weights_change(training, chain.from_iterable(evaluations), saved)
 
     def _begin_log(self, resumed: Path | None) -> None:
         run_folder = self.checkpointer.folder
@@ -663,6 +686,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         return self.evaluate_task(self.task, dataloader, request)
 
     def evaluate_task(self, task: Task, batches: EvaluationBatches, request: EvaluationRequest) -> EvalLoopOutput:
+        task.begin_evaluation(
+            Preview(lambda: batches, request.max_rounds, self.quiet, self.interruption.check_evaluation)
+        )
         return run_evaluation(task, batches, self._predict_batch, request)
 
     def _predict_batch(self, batch: Batch, *, loss_only: bool) -> Prediction:

@@ -36,7 +36,7 @@ class MergedRows:
     def of(cls, rows: Sequence[AnswerRow], length_limits: Collection[int] = ()) -> "MergedRows":
         """Sequences on either side of one of `length_limits` share nothing, since the model reads them differently."""
         answers = [answer for row in rows for answer in row]
-        shared = [length for row in rows for length in shared_lengths(row, length_limits)]
+        shared = [length for row in rows for length in _shared_lengths(row, length_limits)]
         lengths = np.array([len(answer.input_ids) for answer in answers])
         own_lengths = lengths - shared
         starts = own_lengths.cumsum() - own_lengths
@@ -70,7 +70,11 @@ class MergedRows:
         return np.bincount(self.label_targets, sequence_values[self.label_sequences])
 
 
-def shared_lengths(row: AnswerRow, length_limits: Collection[int] = ()) -> list[int]:
+def merged_length(row: AnswerRow) -> int:
+    return sum(len(answer.input_ids) for answer in row) - sum(_shared_lengths(row))
+
+
+def _shared_lengths(row: AnswerRow, length_limits: Collection[int] = ()) -> list[int]:
     """How many tokens each sequence takes from the row's first."""
     first, *others = (answer.input_ids for answer in row)
     shared = [0]

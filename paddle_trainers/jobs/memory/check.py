@@ -9,6 +9,7 @@ import psutil
 from paddle_trainers.checkpoint.model_folders import find_model
 from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
 from paddle_trainers.config.quantization import NF4, Quantization
+from paddle_trainers.config.task_names import DECODER_TASKS
 from paddle_trainers.console import say
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -91,7 +92,7 @@ def _setup(args: FinetuneArguments, workload: Workload, head: HeadSpec | None) -
         model=model,
         training=workload.training,
         evaluation=workload.evaluation,
-        causal_lm=args.task == "causal_lm",
+        causal_lm=args.task in DECODER_TASKS,
         compares_rows=workload.compares_rows,
         padded_length=args.max_length if args.pad_to_max_length or args.sequence_parallel else 0,
         on_cpu=on_cpu(),

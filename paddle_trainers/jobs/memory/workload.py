@@ -8,10 +8,14 @@ from typing import cast
 
 import numpy as np
 
+from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.data.batching.answers import Answer
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, ROW_ENDS
 from paddle_trainers.data.batching.groups import split_by_tokens
 from paddle_trainers.data.batching.loaders import IndexedDataset
+from paddle_trainers.data.batching.merged import merged_length
 from paddle_trainers.data.batching.plan import chunks
+from paddle_trainers.data.preferences.dataset import PreferenceDataset, prompt_and_answers
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.runners.options import CPU_GROUP_TOKENS
 from paddle_trainers.tasks.objectives.choice import compares_rows
@@ -56,13 +60,14 @@ class Workload:
 
         steps = args.max_steps if args.max_steps > 0 else int(steps_per_epoch * args.num_train_epochs)
         sampled = list(islice(plan.epoch(len(dataset), 0), min(steps, math.ceil(_SAMPLED_ROWS / plan.rows_per_step))))
-        batches = [_measure(args, dataset, rows) for step in sampled for rows in plan.deal(step) if rows]
-        tokens_per_row = sum(batch.tokens for batch in batches) / max(sum(batch.rows for batch in batches), 1)
+        dealt = [rows for step in sampled for rows in plan.deal(step) if rows]
+        batches = [_measure(args, dataset, rows) for rows in dealt]
+        tokens_per_row = sum(batch.tokens for batch in batches) / max(sum(map(len, dealt)), 1)
         epochs, steps_left = divmod(steps, steps_per_epoch)
         rows = epochs * min(len(dataset), steps_per_epoch * plan.rows_per_step) + steps_left * plan.rows_per_step
         if steps > len(sampled):
             batches.append(_longest_row(dataset))
-        is_compared = args.task == "embedding" and compares_rows(args, dataset)
+        is_compared = args.loss_type == "kto_pair" or (args.task == "embedding" and compares_rows(args, dataset))
         return cls(steps, round(rows * tokens_per_row), _largest(batches), evaluation, is_compared)
 
 
@@ -77,6 +82,8 @@ def _longest_row(dataset: IndexedDataset) -> BatchSize:
 
 
 def _measure(args: FinetuneArguments, dataset: IndexedDataset, rows: Sequence[int]) -> BatchSize:
+    if isinstance(dataset, PreferenceDataset):
+        return _measure_answers(args, dataset, rows)
     items = [cast(Mapping[str, np.ndarray], dataset[row]) for row in rows]
     lengths = np.array([_token_count(item["input_ids"]) for item in items])
     targets = 0
@@ -89,6 +96,19 @@ def _measure(args: FinetuneArguments, dataset: IndexedDataset, rows: Sequence[in
         unpacked = np.concatenate([np.unique(item[ROW_ENDS], return_counts=True)[1] for item in items])
     group_tokens = max(unpacked[group].sum() for group in split_by_tokens(unpacked, CPU_GROUP_TOKENS))
     return BatchSize(len(rows), int(lengths.sum()), int(group_tokens), int(lengths.max()), targets)
+
+
+def _measure_answers(args: FinetuneArguments, dataset: PreferenceDataset, rows: Sequence[int]) -> BatchSize:
+    """The fast path runs a row's prompt once. The stock path runs it with each answer."""
+    parts = [prompt_and_answers(dataset.store, dataset.rows[row]) for row in rows]
+    targets = sum(len(answer) for _, *answers in parts for answer in answers)
+    sequences = [[Answer.after(prompt, answer) for answer in answers] for prompt, *answers in parts]
+    if not args.fast_path or model_parallel_mode(args):
+        lengths = np.array([len(answer.input_ids) for row in sequences for answer in row])
+    else:
+        lengths = np.array(list(map(merged_length, sequences)))
+    group_tokens = max(lengths[group].sum() for group in split_by_tokens(lengths, CPU_GROUP_TOKENS))
+    return BatchSize(len(lengths), int(lengths.sum()), int(group_tokens), int(lengths.max()), targets)
 
 
 def _token_count(ids: np.ndarray | list[np.ndarray]) -> int:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.checkpoint.reference_log_probs import ReferenceLogProbs, row_key, save_reference
 from paddle_trainers.config.keys import Effect, keys_with, own_keys
 from paddle_trainers.config.preferences import PreferenceSettings, loss_name, refuse_lockstep_modes
 from paddle_trainers.config.task_names import refuse_keys_of_other_tasks
 from paddle_trainers.config.tasks import TaskSettings
 from paddle_trainers.data.batching.answers import AnswerRow, answer_rows
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch, check_ids, check_length
+from paddle_trainers.data.batching.loaders import Dataset, is_stream
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.config import context_length
@@ -21,11 +21,12 @@ from paddle_trainers.runners import answers, causal_lm
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.runners.task_model import TaskModel
 from paddle_trainers.tasks.base import Task, TaskContext
+from paddle_trainers.tasks.preferences.reference import Reference
 from paddle_trainers.totals import Totals
 
 
 class PreferenceTask(Task):
-    """The loss is averaged over a step's rows. The trainer fills `reference` before the weights change."""
+    """The loss is averaged over a step's rows."""
 
     name: str
 
@@ -36,7 +37,7 @@ class PreferenceTask(Task):
         self.preferences = PreferenceSettings.copy_of(context.args)
         self.preferences.check_for_loss(self.loss_type, self.settings.label_smoothing)
         self.uses_reference = self.preferences.uses_reference(self.loss_type)
-        self.reference: ReferenceLogProbs = {}
+        self.reference = Reference(context.model, self.checked_rows, self.log_probs)
         config = getattr(context.model, "config", None)
         self.vocab_size = getattr(config, "vocab_size", None)
         self.max_positions = context_length(vars(config)) if config else None
@@ -56,8 +57,26 @@ class PreferenceTask(Task):
     def train_on(self, batch: Batch, options: ForwardOptions) -> Totals:
         """`run_batch`, for a batch that has rows."""
 
+    def usable_dataset(self, dataset: Dataset, purpose: str) -> Dataset:
+        if self.uses_reference and is_stream(dataset):
+            raise UserError(
+                f"The reference scores the rows for {purpose} beforehand, so they need a length and an index. Pass a "
+                "list, or another dataset that has them."
+            )
+        return dataset
+
+    def before_weights_change(self, training: Iterable[Batch], evaluation: Iterable[Batch], saved: Path | None) -> None:
+        if not self.uses_reference:
+            return
+        if saved is not None:
+            self.reference.load(saved)
+        self.reference.complete(training, "training")
+        self.reference.complete(evaluation, "evaluation")
+        self.reference.leave_starting_weights()
+
     def begin_evaluation(self, batches: Iterable[Batch]) -> None:
-        """Called on every rank with all its batches of an evaluation, before any of them is predicted."""
+        if self.uses_reference:
+            self.reference.complete(batches, "evaluation")
 
     def identity(self) -> dict[str, object]:
         keys = keys_with(PreferenceSettings, Effect.REFUSES_RESUME).values()
@@ -69,15 +88,18 @@ class PreferenceTask(Task):
             raise UserError(f"task={self.name} generates no text as it evaluates. Use paddle-trainers generate.")
 
     def save_state(self, folder: Path) -> None:
-        if self.reference:
-            save_reference(self.reference, folder)
+        self.reference.save(folder)
 
-    def count(self, batch: Batch) -> Totals:
+    def checked_rows(self, batch: Batch) -> list[AnswerRow]:
         rows = answer_rows(batch)
         for answer in (answer for row in rows for answer in row):
             check_ids("input_ids", answer.input_ids, self.vocab_size)
             check_ids("labels", answer.labels[answer.labels != IGNORE_INDEX], self.vocab_size)
             check_length(len(answer.input_ids), self.max_positions)
+        return rows
+
+    def count(self, batch: Batch) -> Totals:
+        rows = self.checked_rows(batch)
         return Totals(rows=len(rows), real_tokens=sum(map(self.real_tokens, rows)), supervised=len(rows))
 
     def real_tokens(self, row: AnswerRow) -> int:
@@ -94,21 +116,13 @@ class PreferenceTask(Task):
     def running_model(self) -> paddle.nn.Layer:
         return self.context.split_model or self.model
 
-    def log_probs(self, rows: Sequence[AnswerRow], options: ForwardOptions) -> np.ndarray:
+    def log_probs(self, rows: Sequence[AnswerRow]) -> np.ndarray:
         """[rows, answers], by the weights as they are now."""
-        return answers.log_probs(self.running_model, rows, options)
+        return answers.log_probs(self.running_model, rows, self.context.forward_options())
 
     def reference_of(self, rows: Sequence[AnswerRow]) -> np.ndarray:
         """[rows, 2]. Zeros for a loss that has no reference."""
-        if not self.uses_reference:
-            return np.zeros((len(rows), 2))
-        try:
-            return np.array([self.reference[row_key(row)] for row in rows])
-        except KeyError:
-            raise UserError(
-                "The reference has not scored a row of this batch. A dataset and its collator must give the same "
-                "tokens for a row every time."
-            ) from None
+        return self.reference.of(rows) if self.uses_reference else np.zeros((len(rows), 2))
 
 
 def gradient_of(loss: Callable[[paddle.Tensor], paddle.Tensor], values: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ class DPOTask(PreferenceTask):
         counts = self.count(batch)
         rows = answer_rows(batch)
         token_weight = self.sft_weight * len(rows) / sum(chosen.scored_tokens for chosen, _ in rows)
-        totals, rewards = self._sums(rows, self.log_probs(rows, options), token_weight)
+        totals, rewards = self._sums(rows, self.log_probs(rows), token_weight)
         if loss_only:
             return Prediction.of(counts + totals)
         return Prediction.of(counts + totals, rewards, np.zeros(len(rows), np.int64))

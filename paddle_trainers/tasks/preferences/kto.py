@@ -1,11 +1,14 @@
 """KTO: a loss on single answers, each marked as desirable or not."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import numpy as np
 
 from paddle_trainers.data.batching.answers import DESIRABLE, UNPAIRED_FIELDS, UnpairedCollator, answer_rows
 from paddle_trainers.data.batching.batches import Batch, as_array
+from paddle_trainers.data.batching.loaders import Dataset, IndexedDataset
+from paddle_trainers.data.preferences.dataset import PreferenceDataset, WithOtherAnswers
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.parallel import ranks
@@ -36,24 +39,30 @@ class KTOTask(PreferenceTask):
     def make_collator(self) -> UnpairedCollator:
         return UnpairedCollator(pad_id=0, max_length=self.max_positions)
 
+    def usable_dataset(self, dataset: Dataset, purpose: str) -> Dataset:
+        rows = cast(IndexedDataset, super().usable_dataset(dataset, purpose))
+        return rows if isinstance(rows, PreferenceDataset) else WithOtherAnswers(rows)
+
     def count(self, batch: Batch) -> Totals:
         counts = super().count(batch)
         if np.shape(as_array(batch.get(DESIRABLE))) != (counts.rows,):
-            raise UserError(f"A batch needs a {DESIRABLE} for each row, true or false. Check the collator, or pass none.")
+            raise UserError(
+                f"A batch needs a {DESIRABLE} for each row, true or false. Check the collator, or pass none."
+            )
         return counts
 
     def begin_step(self, batches: Sequence[Batch]) -> None:
         self._estimate_kl(batches)
 
     def begin_evaluation(self, batches: Iterable[Batch]) -> None:
-        self._estimate_kl(batches)
+        super().begin_evaluation(batches)
+        self._estimate_kl(filter(None, batches))
 
     def _estimate_kl(self, batches: Iterable[Batch]) -> None:
-        options = self.context.forward_options()
         total = 0.0
         count = 0
         for rows in map(answer_rows, batches):
-            mismatched = self.log_probs([row[1:] for row in rows], options)[:, 0]
+            mismatched = self.log_probs([row[1:] for row in rows])[:, 0]
             total += float((mismatched - self.reference_of(rows)[:, 1]).sum())
             count += len(rows)
         total, all_rows = ranks.add_up([total, count])
@@ -65,7 +74,9 @@ class KTOTask(PreferenceTask):
         desirable = as_array(batch[DESIRABLE]).astype(bool)
 
         def loss_gradient(group: slice, log_probs: np.ndarray) -> np.ndarray:
-            return gradient_of(lambda ratios: self._losses(ratios, desirable[group]), log_probs[:, 0] - reference[group])
+            return gradient_of(
+                lambda ratios: self._losses(ratios, desirable[group]), log_probs[:, 0] - reference[group]
+            )
 
         log_probs, work = answers.run(self.running_model, [row[:1] for row in rows], options, loss_gradient)
         return work + self._sums(log_probs[:, 0], reference, desirable)
@@ -76,7 +87,7 @@ class KTOTask(PreferenceTask):
         rows = answer_rows(batch)
         reference = self.reference_of(rows)[:, 0]
         desirable = as_array(batch[DESIRABLE]).astype(bool)
-        log_probs = self.log_probs([row[:1] for row in rows], options)[:, 0]
+        log_probs = self.log_probs([row[:1] for row in rows])[:, 0]
         totals = counts + self._sums(log_probs, reference, desirable)
         if loss_only:
             return Prediction.of(totals)
@@ -85,7 +96,9 @@ class KTOTask(PreferenceTask):
     def _losses(self, ratios: paddle.Tensor, desirable: np.ndarray) -> paddle.Tensor:
         settings = self.preferences
         slopes = paddle.to_tensor(np.where(desirable, -settings.beta, settings.beta), "float64")
-        weights = paddle.to_tensor(np.where(desirable, settings.desirable_weight, settings.undesirable_weight), "float64")
+        weights = paddle.to_tensor(
+            np.where(desirable, settings.desirable_weight, settings.undesirable_weight), "float64"
+        )
         return weights * paddle.nn.functional.sigmoid(slopes * (ratios - self.kl))
 
     def _sums(self, log_probs: np.ndarray, reference: np.ndarray, desirable: np.ndarray) -> Totals:
