@@ -41,13 +41,16 @@ def with_preference_keys(given: Mapping[str, GivenValue]) -> dict[str, GivenValu
 
 
 def _task_of_data(given: Mapping[str, GivenValue]) -> str | None:
-    files = _files(given)
-    if not files:
+    """Of a config of those scripts. Where its rows are unusable, dpo's reader will say why."""
+    if given.keys().isdisjoint(_FILE_KEYS.values()):
         return None
 
     from paddle_trainers.data.preferences.reading import preference_task
 
-    return preference_task(Path(next(iter(files.values()))), DataSettings())
+    first = next(str(typed_value(name, given[name], str)) for name in _FILE_KEYS.values() if name in given)
+    path = Path(first).expanduser()
+    task = preference_task(path, DataSettings()) if path.is_file() else None
+    return task or ("dpo" if "beta" in given or "max_seq_len" in given else None)
 
 
 def _files(given: Mapping[str, GivenValue]) -> dict[str, str]:

@@ -37,7 +37,7 @@ class TrainerSettings(GenerationSettings):
     )
     label_smoothing: float = key(
         0.0,
-        "The share of each label's weight that is spread over all classes. For dpo, the share of pairs taken to be wrong.",
+        "The share of each label's weight that is spread over all classes; for dpo, over a pair's two orders.",
         check=share_below(1),
         effects=Effect.CHANGES_TRAINING,
     )

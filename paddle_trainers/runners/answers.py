@@ -1,4 +1,4 @@
-"""The log-probability that a causal language model gives to each answer of a prompt, and the gradient of a loss on those.
+"""A causal language model's log-probability of each answer to a prompt, and the gradient of a loss on those.
 
 The fast path runs a row's prompt once for all its answers. The stock path runs each answer as a row of its own.
 """
@@ -29,7 +29,7 @@ from paddle_trainers.totals import Totals
 Tensor: TypeAlias = paddle.Tensor
 # From some rows of a batch and their log-probabilities, to the gradient of those rows' summed loss by each of them.
 LossGradient: TypeAlias = Callable[[slice, np.ndarray], np.ndarray]
-# The same for one group of rows: from each sequence's log-probability to the weight of its negative in the backward pass.
+# The same for one group of rows: from each sequence's log-probability to its negative's weight in the backward pass.
 _Weigh: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 

@@ -1,4 +1,4 @@
-"""The trainers for preferences. Their reference is the model as it was given, which scores the rows before it changes."""
+"""The trainers for preferences. Their reference is the model as it was given."""
 
 from typing_extensions import Unpack
 

@@ -11,9 +11,11 @@ import pytest
 
 from paddle_trainers.checkpoint.manifest import checkpoint_steps, verify
 from paddle_trainers.cli.main import main
+from paddle_trainers.config.generation import GenerationSettings
 from tests import planted
 from tests.faults import assert_same_run, stop_at
-from tests.runs import ROOT, curve, finetune, flags, free_port, launch, launcher, weight_gap, weights
+from tests.runs import ROOT, curve, finetune, flags, free_port, launch, launcher, scores, weight_gap, weights
+from tests.tiny_preferences import write_pairs
 
 WORKER = Path(__file__).with_name("worker.py")
 HALF = {"per_device_train_batch_size": 1}  # on each of two ranks, for the same global batch
@@ -89,6 +91,9 @@ def assert_same_curve(first, second):
 @pytest.mark.parametrize(("sharding", "nodes"), [("", 2), ("stage1", 1)], ids=["two nodes", "stage1"])
 def test_two_ranks_resume_exactly_exchange_once_a_step_and_export_as_one(job, tmp_path, sharding, nodes):
     kinds = {"full": {}, "lora": {"lora": True, "lora_dropout": 0.2}}
+    own_loss = {"task": "kto"} if sharding else {"task": "dpo", "sft_loss_ratio": 0.5}
+    pairs = {"dataset_name_or_path": write_pairs(tmp_path / "pairs"), "tgt_length": GenerationSettings.tgt_length}
+    kinds["preferences"] = {**own_loss, **pairs, "max_steps": 6, "do_eval": True, "per_device_eval_batch_size": 2}
     root, logs = job["output_dir"], tmp_path / "logs"
     alone = finetune(job, output_dir=tmp_path / "alone")
     stop_at(2, job, output_dir=root / "from-one-resumed")
@@ -105,6 +110,9 @@ def test_two_ranks_resume_exactly_exchange_once_a_step_and_export_as_one(job, tm
     assert curve(root / "evaluating", "eval_loss", "step")[1::2] == [3, 6]
     assert len(list((root / "full-resumed" / "checkpoint-2").glob("optimizer-*"))) == (2 if sharding else 1)
     assert_same_curve(root / "from-one-resumed", alone)
+    preferences_alone = finetune(job, **kinds["preferences"], output_dir=tmp_path / "preferences")
+    assert_same_curve(root / "preferences", preferences_alone)
+    assert scores(root / "preferences") == pytest.approx(scores(preferences_alone), rel=1e-3, abs=1e-4)
     for run in (root / "full-resumed", alone):
         assert main(["export", str(run), "--to", str(tmp_path / f"{run.name}-export")]) == 0
     assert weight_gap(tmp_path / "full-resumed-export", tmp_path / "alone-export") < 1e-4

@@ -19,6 +19,7 @@ from tests.simulated_device.scenarios import (
     with_batch,
     write_llama,
 )
+from tests.tiny_preferences import write_pairs
 
 
 class Mode(NamedTuple):
@@ -44,6 +45,7 @@ MODES = {
         "llama_8b_pipeline", 4, 1, {"pipeline_parallel_degree": 2, "tensor_parallel_degree": 2}
     ),
 }
+WITH_PREFERENCES = ("one device", "stage 2", "tensor")
 
 
 def scenarios_of(mode, tied, untied, data):
@@ -60,6 +62,12 @@ def scenarios_of(mode, tied, untied, data):
     }
 
 
+def preference_scenarios(mode, model, pairs):
+    usual = with_batch(shipped(mode.config, model, pairs, **mode.changes), mode.data_ranks)
+    usual = {key: value for key, value in usual.items() if key != "tgt_length"} | {"max_steps": 3}
+    return {"dpo": {**usual, **FLOAT32, "task": "dpo"}, "kto": {**usual, **BF16, "task": "kto"}}
+
+
 class Launch(NamedTuple):
     root: object
     output: str
@@ -70,6 +78,7 @@ def launch(gpu, tiny_data, tmp_path_factory):
     """Runs a mode's scenarios, once."""
     tied = write_llama(tmp_path_factory.mktemp("tied"))
     untied = write_llama(tmp_path_factory.mktemp("untied"), tie_word_embeddings=False)
+    pairs = write_pairs(tmp_path_factory.mktemp("pairs"), train=9)  # a rank has no row in the last step
     launched = {}
 
     def run(name):
@@ -77,7 +86,10 @@ def launch(gpu, tiny_data, tmp_path_factory):
             return launched[name]
         mode = MODES[name]
         root = tmp_path_factory.mktemp("mode")
-        gpu.call(mode.ranks, run_all, scenarios_of(mode, tied, untied, tiny_data), root)
+        scenarios = scenarios_of(mode, tied, untied, tiny_data)
+        if name in WITH_PREFERENCES:
+            scenarios |= preference_scenarios(mode, untied, pairs)
+        gpu.call(mode.ranks, run_all, scenarios, root)
         launched[name] = Launch(root, gpu.output)
         return launched[name]
 
@@ -102,6 +114,13 @@ def test_in_float32_a_mode_has_one_devices_curve_weights_and_texts(launch, mode)
 @pytest.mark.parametrize(("name", "tolerance"), [("bf16", 3e-3), ("fp16 packed", 5e-4)])
 def test_in_half_precision_a_mode_follows_one_device(launch, mode, name, tolerance):
     assert_follows(launch(mode).root / name, launch("one device").root / name, tolerance)
+
+
+@pytest.mark.parametrize("mode", WITH_PREFERENCES[1:])
+def test_on_preferences_a_mode_follows_one_device(launch, mode):
+    run, control = (launch(name).root for name in (mode, "one device"))
+    assert_follows(run / "dpo", control / "dpo", 1e-4)
+    assert_follows(run / "kto", control / "kto", 2e-2)
 
 
 @every_mode
