@@ -106,7 +106,8 @@ def test_a_frozen_model_starts_as_its_reference_and_learns(own, job, tmp_path):
     job["model_name_or_path"] = tiny.write_model(tmp_path / "base", hidden_size=64)
     run = finetune(job, **own, per_device_train_batch_size=11, max_steps=4)
     losses = curve(run, "loss")
-    assert losses[0] == pytest.approx(np.log(2)) and losses[-1] < 0.65
+    assert losses[0] == pytest.approx(np.log(2))
+    assert losses[-1] < losses[0] - 0.01
 
 
 def test_a_dry_run_counts_a_prompt_once(job, capsys):

@@ -30,6 +30,16 @@ def summary(model, loss):
     return {"loss": loss.item(), "grad_norm": norm.item(), "final_norm_gradient": model.model.norm.weight.grad.tolist()}
 
 
+def with_our_other_answers(tokenized):
+    """TRL shuffles the rows, and then gives each its neighbour's answer. Of three rows, we give each the next one's."""
+    by_prompt = {row["prompt"]: row for row in tokenized}
+    rows = [by_prompt[row["prompt"]] for row in cases.UNPAIRED]
+    return [
+        {**row, "KL_completion_ids": other["completion_ids"]}
+        for row, other in zip(rows, rows[1:] + rows[:1], strict=True)
+    ]
+
+
 def first_step(trainer_class, args, rows, policy, reference):
     """Of a trainer that is given all the rows as one batch."""
     tokenizer = AutoTokenizer.from_pretrained(policy, pad_token="</s>")
@@ -38,7 +48,10 @@ def first_step(trainer_class, args, rows, policy, reference):
         model, load(reference), args=args, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
     )
     model.train()
-    loss = trainer.compute_loss(model, trainer.data_collator(list(trainer.train_dataset)))
+    tokenized = list(trainer.train_dataset)
+    if trainer_class is trl.KTOTrainer:
+        tokenized = with_our_other_answers(tokenized)
+    loss = trainer.compute_loss(model, trainer.data_collator(tokenized))
     logged = {name: values[0] for name, values in trainer._metrics["train"].items()}
     logs = {name: value for name, value in logged.items() if name.startswith(("rewards", "logps", "kl"))}
     return {**summary(model, loss), "logs": logs}
@@ -80,10 +93,9 @@ def record(root):
     found["sigmoid with sft"] = first_step(trl.DPOTrainer, mixed, cases.PAIRS, second, first)
     for name in ("simpo", "or"):
         found[name] = without_reference(second, name)
-    # TRL gives each row the answer of the one before it. Of three rows in reverse, those are the ones that we give it.
     for name, folders in {"kto": (second, first), "kto reversed": (first, second)}.items():
         args = trl.KTOConfig(root, per_device_train_batch_size=3, **cases.KTO_WEIGHTS, **COMMON)
-        found[name] = first_step(trl.KTOTrainer, args, cases.UNPAIRED[::-1], *folders)
+        found[name] = first_step(trl.KTOTrainer, args, cases.UNPAIRED, *folders)
     return found
 
 
