@@ -73,6 +73,7 @@ def test_a_run_resumes_exactly_and_scores_no_row_twice(own, job, tmp_path, capsy
         whole, "rewards/accuracies", "rewards/margins"
     )
     assert curve(whole, "rewards/margins")[-1] > 0
+    assert "Reward margin" in (whole / "report.html").read_text()
 
 
 def test_a_short_run_scores_only_its_own_rows_and_can_be_made_longer(job, tmp_path, capsys):

@@ -11,6 +11,8 @@ from paddle_trainers.bench.reports.charts import LineChart, Series, line_chart
 _TRAINING_CHARTS = {
     "loss": "Loss",
     "ppl": "Perplexity",
+    "rewards/margins": "Reward margin",
+    "rewards/accuracies": "Reward accuracy",
     "learning_rate": "Learning rate",
     "grad_norm": "Gradient norm",
     "fusion_penalty": "Fusion penalty",

@@ -43,6 +43,8 @@ _TILE_SCORES = {
     "eval_rougel": "ROUGE-L",
     "eval_bleu4": "BLEU-4",
     "eval_accuracy": "accuracy",
+    "eval_rewards/accuracies": "reward accuracy",
+    "eval_rewards/margins": "reward margin",
 }
 _TILE_MEASURES = ("tokens_per_second", "ips", "peak_memory_mb", "matmul_percent", "loss")
 _MAX_SCORE_TILES = 4
