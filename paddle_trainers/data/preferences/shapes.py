@@ -7,12 +7,14 @@ from functools import partial
 from itertools import takewhile
 from os.path import commonprefix
 
+from paddle_trainers.data.io.cells import SpelledTurns, cell_value
 from paddle_trainers.data.io.fields import as_list, as_text, is_blank
 from paddle_trainers.data.io.records import RowError, counted
 from paddle_trainers.data.preferences.record import Preference
 from paddle_trainers.data.text.conversation import Conversation, from_rounds, prompt_only
 from paddle_trainers.data.text.flags import as_flag
 from paddle_trainers.data.text.shapes import RowFields, TextShape, with_input_and_history
+from paddle_trainers.data.text.turns import role_of
 from paddle_trainers.data.tokenizer.messages import Message
 from paddle_trainers.data.tokenizer.thoughts import thought_field
 
@@ -24,7 +26,7 @@ _WHOLE_WORDS = re.compile(r".*\S(?=\s)", re.DOTALL)
 
 def _pair(prompt_field: str, row: RowFields) -> Preference:
     """Where the answers are whole conversations, as in UltraFeedback, their own prompt counts."""
-    answers = [_turns(row, name) for name in _PAIR]
+    answers = [_answer_after(row, prompt_field, name) for name in _PAIR]
     if any(turn["role"] == "user" for answer in answers for turn in answer):
         return _implied_pair(row)
     return _checked(row, _prompt(row, prompt_field), answers, _PAIR, [True, False])
@@ -58,7 +60,7 @@ def _implied_by_texts(row: RowFields) -> Preference:
 
 
 def _unpaired(prompt_field: str, answer_field: str, label_field: str, row: RowFields) -> Preference:
-    answer = _turns(row, answer_field)
+    answer = _answer_after(row, prompt_field, answer_field)
     return _checked(row, _prompt(row, prompt_field), [answer], [answer_field], [_label(row, label_field)])
 
 
@@ -141,6 +143,16 @@ def _turns(row: RowFields, name: str) -> list[Message]:
     if not _holds_turns(value):
         return [_answer(row.text(name))]
     return row.turns([value] if isinstance(value, dict) else value, name)
+
+
+def _answer_after(row: RowFields, prompt_field: str, name: str) -> list[Message]:
+    """As `_turns`. Where a table spells the turns of the prompt, it may spell the answer as one turn."""
+    value = row.get(name)
+    if isinstance(value, str) and isinstance(row.get(prompt_field), SpelledTurns):
+        spelled = cell_value(f"[{value}]")
+        if isinstance(spelled, SpelledTurns) and role_of(spelled[0]) == "assistant":
+            return row.turns(spelled, name)
+    return _turns(row, name)
 
 
 def _holds_turns(value: object) -> bool:

@@ -1,5 +1,6 @@
 """Each shape of preference data as the trainer gets it, and what is cut or left out."""
 
+import csv
 import json
 
 import pytest
@@ -94,6 +95,15 @@ def test_a_table_is_read_by_the_users_columns(tmp_path):
     assert items(tmp_path / "train.csv", None, columns=columns, prompt_template="{src}?") == [
         ["Q?", "good</s>", "bad</s>"]
     ]
+
+
+@pytest.mark.parametrize("spell", [json.dumps, repr])
+@pytest.mark.parametrize("name", ["messages", "implied", "ShareGPT"])
+def test_a_table_may_spell_turns(name, spell, tmp_path):
+    row, prompt = PAIRS[name]
+    with (tmp_path / "train.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([list(row), list(map(spell, row.values()))])
+    assert items(tmp_path / "train.csv", None, template=TEMPLATE) == [[prompt, "good<|close|>", "bad<|close|>"]]
 
 
 @pytest.mark.parametrize(
