@@ -26,17 +26,27 @@ _WHOLE_WORDS = re.compile(r".*\S(?=\s)", re.DOTALL)
 
 def _pair(prompt_field: str, row: RowFields) -> Preference:
     """Where the answers are whole conversations, as in UltraFeedback, their own prompt counts."""
+    prompt = _prompt(row, prompt_field)
     answers = [_answer_after(row, prompt_field, name) for name in _PAIR]
-    if any(turn["role"] == "user" for answer in answers for turn in answer):
-        return _implied_pair(row)
-    return _checked(row, _prompt(row, prompt_field), answers, _PAIR, [True, False])
+    if not any(turn["role"] == "user" for answer in answers for turn in answer):
+        return _checked(row, prompt, answers, _PAIR, [True, False])
+    if all(answer and answer[0]["role"] == "assistant" for answer in answers):  # they go on from the prompt
+        return _implied_by_turns(row, *(prompt.messages + answer for answer in answers))
+    said = "\n".join(turn["content"] for answer in answers for turn in answer)
+    if any(turn["content"].strip() not in said for turn in prompt.messages):
+        column = row.columns[prompt_field]
+        row.remarks.add(f"{_named(row, _PAIR)} are whole conversations, so what {column!r} adds is left out")
+    return _implied_by_turns(row, *answers)
 
 
 def _implied_pair(row: RowFields) -> Preference:
     """The prompt is what two conversations, or two texts, begin with."""
     if not any(_holds_turns(row.get(name)) for name in _PAIR):
         return _implied_by_texts(row)
-    chosen, rejected = (_turns(row, name) for name in _PAIR)
+    return _implied_by_turns(row, *(_turns(row, name) for name in _PAIR))
+
+
+def _implied_by_turns(row: RowFields, chosen: list[Message], rejected: list[Message]) -> Preference:
     earlier = zip(chosen[:-1], rejected[:-1], strict=False)
     prompt = [turn for turn, _ in takewhile(lambda turns: turns[0] == turns[1], earlier)]
     if not prompt or any(turn["role"] == "user" for turn in chosen[len(prompt) :] + rejected[len(prompt) :]):
@@ -46,6 +56,12 @@ def _implied_pair(row: RowFields) -> Preference:
 
 
 def _implied_by_texts(row: RowFields) -> Preference:
+    extras = [name for name in _EXTRAS if row.has(name)]
+    if extras:
+        raise RowError(
+            f"fields {_named(row, _PAIR)} are whole texts, which get no chat template, so {_named(row, extras)} would "
+            "be left out. Give the prompt a column of its own, or remove that"
+        )
     texts = [row.text(name) for name in _PAIR]
     common = commonprefix(texts)
     if not common.strip():

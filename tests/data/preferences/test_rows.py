@@ -53,6 +53,10 @@ PAIRS = {
     ),
     "implied": ({"chosen": turns("A", "B", "Q", "good"), "rejected": turns("A", "B", "Q", "bad")}, EARLIER + ASKED),
     "UltraFeedback": ({"prompt": "Q", "chosen": turns("Q", "good"), "rejected": turns("Q", "bad")}, ASKED),
+    "answers that go on from the prompt": (
+        {"prompt": turns("A"), "chosen": turns("A", "B", "Q", "good")[1:], "rejected": turns("A", "B", "Q", "bad")[1:]},
+        EARLIER + ASKED,
+    ),
     "PaddleNLP": ({"src": ["Q"], "tgt": [], "response": ["bad", "good"], "sort": [1, 2]}, ASKED),
     "PaddleNLP's turns": (
         {"src": ["A", "Q"], "tgt": ["B"], "response": ["good", "bad"], "sort": [1, 0]},
@@ -87,6 +91,13 @@ def test_texts_need_no_template_and_an_implied_prompt_gets_none(path):
     assert items(path, [PAIR]) == [["Q", "good</s>", "bad</s>"]]
     whole_texts = {"chosen": "Human: Q Bot: gold", "rejected": "Human: Q Bot: gone"}
     assert items(path, [whole_texts], template=TEMPLATE) == [["Human: Q Bot:", " gold</s>", " gone</s>"]]
+
+
+def test_a_prompt_that_whole_conversations_lack_is_named(path, capsys):
+    row, prompt = PAIRS["UltraFeedback"]
+    found = items(path, [row, {**row, "prompt": turns("Q", system="S")}], template=TEMPLATE)
+    assert [item[0] for item in found] == [prompt, prompt]
+    assert "in 1 row, 'chosen' and 'rejected' are whole conversations, so what 'prompt' adds" in capsys.readouterr().err
 
 
 def test_a_table_is_read_by_the_users_columns(tmp_path):
@@ -148,6 +159,7 @@ def test_equal_answers_are_counted_and_left_out_also_from_the_cache(path, capsys
         ({**PAIR, "rejected": " "}, "field 'rejected' is empty"),
         ({**PAIR, "rejected": "good"}, "In every pair"),
         ({"ask": "Q", **ANSWERS}, "do not begin with the same prompt"),
+        ({"system": "S", "chosen": "Q: good", "rejected": "Q: bad"}, "'system' would be left out"),
         ({"chosen": turns("A", "good"), "rejected": turns("B", "bad")}, "must be the same conversation"),
         ({**PAIR, "prompt": turns("A", "B")}, "must end with a turn of the user"),
         ({"src": ["Q"], "response": ["a", "b"], "sort": [1, 1]}, "two different numbers"),
