@@ -7,7 +7,7 @@ from paddle_trainers.data.build import Split, row_identity
 from paddle_trainers.data.io.cache import RowWriter
 from paddle_trainers.data.io.records import counted
 from paddle_trainers.data.preferences.reading import PreferenceReader
-from paddle_trainers.data.preferences.tokenizing import PreferenceTokenizer
+from paddle_trainers.data.preferences.tokenizing import PreferenceTokenizer, TokenizedAnswers, has_equal_answers
 from paddle_trainers.data.reading import SplitFiles
 from paddle_trainers.data.text.builder import CausalLMBuilder, RenderingFacts
 from paddle_trainers.data.text.conversation_tokenizer import ConversationTokenizer
@@ -43,23 +43,14 @@ class PreferenceBuilder(CausalLMBuilder):
         facts = RenderingFacts()
         made_equal = 0
         # Each pass of the reader has a `bad` of its own.
-        for example, row in tokenizer.encode(reader, lambda where, error: reader.bad.add(where, error)):
+        for example, rows in tokenizer.encode(reader, lambda where, error: reader.bad.add(where, error)):
             facts.note(example)
-            if len(row.answers) == 2 and row.answers[0] == row.answers[1]:
+            if has_equal_answers(rows):
                 made_equal += 1
                 continue
-            tokens = list(chain(row.prompt, *row.answers))
-            edges = accumulate(map(len, [row.prompt, *row.answers]))
-            writer.add(
-                tokens=tokens,
-                trained=list(chain.from_iterable(pairwise(edges))),
-                desirable=row.desirable,
-                whole_length=[row.whole_length],
-                cuts=[row.cuts],
-                identity=row_identity((row.prompt, row.answers)),
-                example=b"",
-            )
-            facts.max_token_id = max(facts.max_token_id, *tokens)
+            for row in rows:
+                _write(row, writer)
+                facts.max_token_id = max(facts.max_token_id, *chain(row.prompt, *row.answers))
         if not writer.rows and not reader.bad.count:
             advice = "Raise max_length." if made_equal else "Check the columns."
             raise UserError(f"In every pair of {reader.files.origin}, the two answers are or become equal. {advice}")
@@ -74,3 +65,16 @@ class PreferenceBuilder(CausalLMBuilder):
         if len(labels) == 1:
             notices.append(f"{split.name}: every answer is {'desirable' if labels.pop() else 'undesirable'}")
         return notices
+
+
+def _write(row: TokenizedAnswers, writer: RowWriter) -> None:
+    edges = accumulate(map(len, [row.prompt, *row.answers]))
+    writer.add(
+        tokens=list(chain(row.prompt, *row.answers)),
+        trained=list(chain.from_iterable(pairwise(edges))),
+        desirable=row.desirable,
+        whole_length=[row.whole_length],
+        cuts=[row.cuts],
+        identity=row_identity((row.prompt, row.answers)),
+        example=b"",
+    )

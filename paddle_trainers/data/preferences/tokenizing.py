@@ -50,8 +50,8 @@ class PreferenceTokenizer:
 
     def encode(
         self, rows: Iterable[tuple[str, Conversation]], on_bad: Callable[[str, RowError], None]
-    ) -> Iterator[tuple[RenderedExample, TokenizedAnswers]]:
-        """Each pair; or unless `paired`, each answer. Pairs of equal answers are passed over."""
+    ) -> Iterator[tuple[RenderedExample, list[TokenizedAnswers]]]:
+        """Each row as a pair; or unless `paired`, as each of its answers. Pairs of equal answers are passed over."""
         bad_places: set[str] = set()
 
         def on_first_fault(where: str, error: RowError) -> None:
@@ -71,7 +71,7 @@ class PreferenceTokenizer:
             except RowError as error:
                 on_first_fault(candidate.where, error)
             else:
-                yield from ((examples[0], each) for each in fitted)
+                yield examples[0], fitted
 
     def _fitted(
         self, source: Preference, examples: Sequence[RenderedExample], rows: Sequence[TokenizedRow]
@@ -131,6 +131,15 @@ class PreferenceTokenizer:
         room = max(self.max_pair_length - prompt_length, 2)
         chosen_room = min(max(room * len(kept[0]) // total, 1), room - 1)
         return [kept[0][:chosen_room], kept[1][: room - chosen_room]]
+
+
+def has_equal_answers(fitted: Sequence[TokenizedAnswers]) -> bool:
+    """Of one row. An answer that is cut before the two part ways counts as equal, though the other is longer."""
+    answers = [answer for each in fitted for answer in each.answers]
+    if len(answers) != 2:
+        return False
+    is_cut = any(Cut.TARGET in each.cuts for each in fitted)
+    return common_length(*answers) == min(map(len, answers)) if is_cut else answers[0] == answers[1]
 
 
 def _candidates(rows: Iterable[tuple[str, Conversation]]) -> Iterator[tuple[str, Conversation]]:

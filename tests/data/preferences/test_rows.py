@@ -153,6 +153,14 @@ def test_equal_answers_are_counted_and_left_out_also_from_the_cache(path, capsys
         assert "left out 2 pairs whose answers are equal once cut" in notices
 
 
+@pytest.mark.parametrize(("task", "limit"), [("dpo", {"max_pair_length": 14}), ("kto", {"max_length": 8})])
+def test_a_pair_that_is_cut_before_its_answers_differ_is_left_out(task, limit, path, capsys):
+    alike = {**PAIR, "chosen": "long and " + "good" * 3, "rejected": "long and bad"}
+    found = items(path, [PAIR, alike], task, **limit)
+    assert {answer for item in found for answer in item[1:3]} == {"good</s>", "bad</s>"}
+    assert "left out 1 pair whose answers are equal once cut" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
