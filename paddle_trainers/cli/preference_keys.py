@@ -13,7 +13,15 @@ from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 
 _FILE_KEYS = {"train": "train_dataset_path", "dev": "dev_dataset_path"}
-_PACKING_KEYS = ("zero_padding", "greedy_zero_padding")
+_NOT_PACKED = "rows are not packed, so the batch size counts rows"
+_NOT_PADDED = "a batch is padded at most to its longest answer"
+# Each key's type, and why it has no effect.
+_IDLE_KEYS: dict[str, tuple[type, str]] = {
+    "zero_padding": (bool, _NOT_PACKED),
+    "greedy_zero_padding": (bool, _NOT_PACKED),
+    "pad_to_max_length": (bool, _NOT_PADDED),
+    "pad_to_multiple_of": (int, _NOT_PADDED),
+}
 
 
 def with_preference_keys(given: Mapping[str, GivenValue]) -> dict[str, GivenValue]:
@@ -34,9 +42,9 @@ def with_preference_keys(given: Mapping[str, GivenValue]) -> dict[str, GivenValu
     rslora_plus = kept.pop("rslora_plus", None)
     if rslora_plus and typed_value("rslora_plus", rslora_plus, bool):
         _take_rslora_plus(kept, rslora_plus.source)
-    for name in _PACKING_KEYS:
-        if name in kept and typed_value(name, kept.pop(name), bool):
-            notice(f"{name} has no effect on task={task}: rows are not packed, so the batch size counts rows.")
+    for name, (kind, reason) in _IDLE_KEYS.items():
+        if name in kept and typed_value(name, kept.pop(name), kind):
+            notice(f"{name} has no effect on task={task}: {reason}.")
     return kept
 
 

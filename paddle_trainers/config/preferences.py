@@ -9,7 +9,8 @@ from paddle_trainers.config.task_names import PREFERENCE_TASKS
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 
-_ALWAYS_REFERENCE_FREE = ("simpo", "or", "orpo")
+_ODDS_RATIO = ("or", "orpo")
+_ALWAYS_REFERENCE_FREE = ("simpo", *_ODDS_RATIO)
 _MAY_BE_REFERENCE_FREE = ("sigmoid", "hinge", "ipo", *_ALWAYS_REFERENCE_FREE)
 _SMOOTHED = ("sigmoid", "simpo")
 
@@ -93,12 +94,19 @@ class PreferenceSettings(Settings):
             raise UserError(
                 "desirable_weight and undesirable_weight are both 0, so nothing would be learnt. Raise one."
             )
+        if label_smoothing >= 0.5 and loss in _SMOOTHED:
+            raise UserError(
+                f"label_smoothing is {label_smoothing}, and from 0.5 on the chosen answer is no longer preferred. "
+                "Lower it."
+            )
         keys = own_keys(PreferenceSettings)
         idle = [each.name for each in keys if each.losses and loss not in each.losses and each.is_set(self)]
         if label_smoothing and loss not in _SMOOTHED:
             idle.append("label_smoothing")
         for name in idle:
             notice(f"{name} has no effect on the {loss} loss.")
+        if loss in _ODDS_RATIO and self.is_set("beta"):
+            notice(f"beta only scales the logged rewards of the {loss} loss. Its weight is pref_loss_ratio.")
         if loss == "orpo" and self.sft_loss_ratio not in (0, 1):
             notice("sft_loss_ratio is 1 with loss_type=orpo. For another weight, set loss_type=or.")
 

@@ -139,6 +139,10 @@ def test_keys_that_stand_for_others_or_have_no_effect_are_named(job, capsys):
     assert (args.rslora, args.lora_plus_scale, args.lora_alpha, args.greedy_zero_padding) == (True, 4, 4, False)
     notices = capsys.readouterr().err
     assert "greedy_zero_padding has no effect" in notices and "simpo_gamma has no effect" in notices
+    args = parse(flags({**job, "loss_type": "orpo", "beta": 0.5, "pad_to_max_length": True}))
+    notices = capsys.readouterr().err
+    assert "beta only scales the logged rewards" in notices and "pad_to_max_length has no effect" in notices
+    assert not args.pad_to_max_length
 
 
 @pytest.mark.parametrize(
@@ -147,6 +151,7 @@ def test_keys_that_stand_for_others_or_have_no_effect_are_named(job, capsys):
         ({"ref_model_update_steps": 10}, "cannot follow the model"),
         ({"loss_type": "dpop", "reference_free": True}, "Remove reference_free"),
         ({"loss_type": "sigmod"}, "loss_type must be one of"),
+        ({"label_smoothing": 0.5}, "no longer preferred"),
         ({"pref_loss_ratio": 0}, "nothing would be learnt"),
         ({"task": "kto", "sft_loss_ratio": 1}, "sft_loss_ratio is for task=dpo"),
         ({"task": "causal_lm", "beta": 0.2}, "beta is for task=dpo or kto"),
