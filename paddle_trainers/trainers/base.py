@@ -8,6 +8,7 @@ import time
 from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -337,7 +338,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
         def training_batches() -> EvaluationBatches:
             rows = planned_rows(self.usable_dataset(self.train_dataset, "training"), args, self.settings)
-            return feeding.evaluation_batches(rows, self.data_collator, args)
+            batches = feeding.evaluation_batches(rows, self.data_collator, args)
+            return replace(batches, batch_size=args.per_device_train_batch_size)  # which is known to fit in memory
 
         def end_if_signalled() -> None:
             if self.interruption.ask_ranks():

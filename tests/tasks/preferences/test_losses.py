@@ -8,6 +8,7 @@ import pytest
 from paddle_trainers import DPOTrainer, KTOTrainer, UserError, add_lora, load_model, load_tokenizer
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.tensors import assign
+from paddle_trainers.runners import answers
 from tests.references import preference_cases as cases
 from tests.tiny_preferences import token_pairs, unpaired
 from tests.trainers.support import assert_same_gradients, gradients_of, make_trainer
@@ -160,6 +161,16 @@ def test_a_loss_its_gradient_and_its_logs_are_trls(name, models, tmp_path):
     assert {key: recorder.column(key)[0] for key in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-5)
     gradient = recorder.gradients[0]["llama.norm.weight"]
     assert_same_gradients({"norm": gradient}, {"norm": np.array(recorded["final_norm_gradient"])}, 1e-3)
+
+
+def test_the_reference_scores_no_more_training_rows_at_once_than_a_micro_batch_has(tiny_llama, tmp_path, monkeypatch):
+    sizes = []
+    original = answers.log_probs
+    monkeypatch.setattr(answers, "log_probs", lambda *a: sizes.append(len(a[1])) or original(*a))
+    parts = {"data_collator": None, "eval_dataset": None}
+    trainer, _ = make_trainer(tiny_llama, tmp_path, PAIRS, cls=DPOTrainer, trainer=parts, per_device_train_batch_size=2)
+    trainer.before_weights_change(None)
+    assert sizes == [2, 2, 1]
 
 
 def test_new_rows_after_training_need_the_starting_weights_which_only_lora_keeps(tiny_llama, tmp_path):
