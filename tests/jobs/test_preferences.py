@@ -100,6 +100,16 @@ def test_a_finished_run_is_evaluated_against_its_reference_and_exports_and_gener
     assert main(["generate", str(run), "--prompt", "red:", "--tgt_length", "2"]) == 0
 
 
+def test_a_lora_run_is_evaluated_on_new_rows_unless_it_began_with_an_adapter(job, tmp_path, capsys):
+    run = finetune(job, lora=True, max_steps=2)
+    foreseen = finetune(job, lora=True, max_steps=2, do_predict=True, output_dir=tmp_path / "foreseen")
+    evaluating = {**job, "do_train": False, "do_predict": True, "output_dir": tmp_path / "scores"}
+    assert scores(finetune(evaluating, model_name_or_path=run)) == pytest.approx(scores(foreseen), abs=1e-5)
+    second = finetune(job, lora_path=run, max_steps=1, output_dir=tmp_path / "second")
+    finetune(evaluating, model_name_or_path=second, output_dir=second, status=2)
+    assert "The reference has not scored these rows" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "own", [{"lora": True, "weight_quantize_algo": "nf4", "bf16": True}, {"adapter": "seq_bn"}], ids=["nf4", "adapter"]
 )

@@ -10,6 +10,7 @@ import numpy as np
 
 from paddle_trainers.adapters.lora import adapter_weights, lora_layers
 from paddle_trainers.adapters.modules import adapters_of
+from paddle_trainers.checkpoint.manifest import read_manifest
 from paddle_trainers.checkpoint.reference_log_probs import ReferenceLogProbs, load_reference, row_key, save_reference
 from paddle_trainers.console import say
 from paddle_trainers.data.batching.answers import AnswerRow
@@ -18,6 +19,7 @@ from paddle_trainers.data.io.records import counted
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.parallel import ranks
+from paddle_trainers.run_files import MANIFEST
 
 Weights = Mapping[str, paddle.Tensor]
 
@@ -59,6 +61,8 @@ class Reference:
         """For a model that was loaded from this folder. If that is a preference run's, its reference is the run's."""
         self.load(run)
         self._has_starting_weights = not self.log_probs
+        if self.log_probs and _began_without_adapter(run):
+            self._starting_adapter = _lora_turned_off(self.model)
 
     def leave_starting_weights(self) -> None:
         """An adapter is small enough to keep its first values, for rows that come later. A whole model is not."""
@@ -94,8 +98,9 @@ class Reference:
         if not self._starting_adapter:
             raise UserError(
                 f"The reference has not scored these rows for {purpose}, and the model no longer has the weights that "
-                "it started from. Run the training's own command with them as its dev or test split: a finished run "
-                "is not trained again. In Python, set trainer.later_datasets = [rows] before train()."
+                "it started from. Run the training's own command with them as a split that it has not evaluated, dev "
+                "or test: a finished run is not trained again. In Python, set trainer.later_datasets = [rows] before "
+                "train()."
             )
         weights = adapter_weights(self.model)
         trained = _copies(weights)
@@ -104,6 +109,19 @@ class Reference:
             yield
         finally:
             _assign(weights, trained)
+
+
+def _began_without_adapter(run: Path) -> bool:
+    identity = read_manifest(run).get("run", {}) if (run / MANIFEST).exists() else {}
+    return identity.get("model_starting_adapters") == "none"
+
+
+def _lora_turned_off(model: paddle.nn.Layer) -> Weights:
+    """Values with which the adapter adds nothing. Empty if more was trained than LoRA's two factors."""
+    weights = adapter_weights(model)
+    if adapters_of(model) is not None or not all(name.endswith((".lora_A", ".lora_B")) for name in weights):
+        return {}
+    return {name: paddle.zeros_like(weight) for name, weight in weights.items()}
 
 
 def _copies(weights: Weights) -> Weights:
