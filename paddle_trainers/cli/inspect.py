@@ -29,7 +29,7 @@ from paddle_trainers.data.labelled.reading import LabelledReader, likely_task
 from paddle_trainers.data.labelled.store import LabelledBuilder, TaskSplit
 from paddle_trainers.data.preferences.builder import PreferenceBuilder
 from paddle_trainers.data.preferences.dataset import prompt_and_answers
-from paddle_trainers.data.preferences.reading import PreferenceReader, preference_task
+from paddle_trainers.data.preferences.reading import PreferenceReader, has_pair_columns, preference_task
 from paddle_trainers.data.reading import CommonRecord, SplitFiles, SplitReader
 from paddle_trainers.data.text.builder import CausalLMBuilder
 from paddle_trainers.data.text.reading import ConversationFile, ConversationReader
@@ -148,6 +148,8 @@ def _detect_task(files: SplitFiles, settings: DataSettings, model: Path | None) 
         file = ConversationFile(path, settings, BadRows(), predict=files.predict)
     except UserError:
         task = preference_task(path, settings) or likely_task(path, settings)
+        if task is None and has_pair_columns(path, settings):
+            task = "dpo"  # whose reader says what is wrong with the rows
         if task is None:
             raise
     else:

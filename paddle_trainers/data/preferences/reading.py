@@ -70,3 +70,12 @@ def preference_task(path: Path, settings: DataSettings) -> str | None:
     if not isinstance(first, Preference):
         return None
     return "dpo" if len(first.answers) == 2 else "kto"
+
+
+def has_pair_columns(path: Path, settings: DataSettings) -> bool:
+    """Whether or not any row is usable."""
+    try:
+        PairFile(path, settings, BadRows())
+    except UserError:
+        return False
+    return True

@@ -56,18 +56,18 @@ def _implied_by_turns(row: RowFields, chosen: list[Message], rejected: list[Mess
 
 
 def _implied_by_texts(row: RowFields) -> Preference:
-    extras = [name for name in _EXTRAS if row.has(name)]
-    if extras:
-        raise RowError(
-            f"fields {_named(row, _PAIR)} are whole texts, which get no chat template, so {_named(row, extras)} would "
-            "be left out. Give the prompt a column of its own, or remove that"
-        )
     texts = [row.text(name) for name in _PAIR]
     common = commonprefix(texts)
     if not common.strip():
         raise RowError(
             f"fields {_named(row, _PAIR)} do not begin with the same prompt. If that has a column of its own, set "
             'columns to {"prompt": NAME}'
+        )
+    extras = [name for name in _EXTRAS if row.has(name)]
+    if extras:
+        raise RowError(
+            f"fields {_named(row, _PAIR)} are whole texts, which get no chat template, so {_named(row, extras)} would "
+            "be left out. Give the prompt a column of its own, or remove that"
         )
     words = _WHOLE_WORDS.match(common)
     prompt = words[0] if words else common

@@ -185,3 +185,8 @@ def test_a_bad_row_is_named(row, message, path):
 def test_inspect_shows_what_is_scored(path, tiny_llama, capsys):
     assert main(["inspect", str(write_rows(path, [PAIR])), "--model", str(tiny_llama)]) == 0
     assert "in [[ ]]: Q\n    chosen: [[good</s>]]\n    rejected: [[bad</s>]]" in capsys.readouterr().out
+
+
+def test_inspect_names_the_fault_of_a_file_without_a_usable_pair(path, capsys):
+    assert main(["inspect", str(write_rows(path, [{"ask": "Q", "system": "S", **ANSWERS}]))]) == 2
+    assert "line 1: fields 'chosen' and 'rejected' do not begin with the same prompt" in capsys.readouterr().err
