@@ -32,6 +32,11 @@ def commit_of(folder: Path, ref: str) -> str | None:
     return run_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
+def has_edits(folder: Path) -> bool:
+    """Whether a tracked file differs from the commit."""
+    return bool(run_git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
+
+
 def find_commit(checkout: Path, ref: str, given_as: str) -> str:
     commit = commit_of(checkout, ref)
     if commit is None:

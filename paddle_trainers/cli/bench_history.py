@@ -7,10 +7,11 @@ from pathlib import Path
 
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.git import commit_of, short
+from paddle_trainers.bench.history.ancestry import with_ancestry
 from paddle_trainers.bench.history.entries import Entry, Result
 from paddle_trainers.bench.history.file import append_entries, read_history
 from paddle_trainers.bench.history.page import render_history
-from paddle_trainers.bench.history.recording import Overrides, read_results, with_ancestry
+from paddle_trainers.bench.history.recording import Overrides, read_results
 from paddle_trainers.bench.history.sentences import terminal_summary
 from paddle_trainers.bench.history.series import accept_drifts, judge_history
 from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
@@ -47,8 +48,6 @@ def add_history_options(parser: argparse.ArgumentParser, fraction: Callable[[str
 
 
 def record(options: argparse.Namespace) -> int:
-    if options.job is not None and not options.job.strip():
-        raise UserError("--job is empty. Give the series a name, or leave the option out.")
     commit = _full_commit(options.commit, "--commit")
     base_commit = _full_commit(options.base_commit, "--base-commit")
     overrides = Overrides(options.job, commit, base_commit)

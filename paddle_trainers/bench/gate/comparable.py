@@ -10,7 +10,7 @@ from paddle_trainers.bench.settings import telling_settings
 from paddle_trainers.errors import UserError
 
 MIN_STEPS = 5
-_MACHINE_KEYS = ("cpu", "cores", "gpu", "system")
+MACHINE_KEYS = ("cpu", "cores", "gpu", "system")
 
 
 def check_enough_steps(run: MeasuredRun) -> None:
@@ -19,6 +19,15 @@ def check_enough_steps(run: MeasuredRun) -> None:
             f"{run.source} has too few steps: {run.num_measured_steps} after {run.warmup_steps} of warm-up, and at "
             f"least {MIN_STEPS} are needed. Raise max_steps, set logging_steps=1, and check that the job did not "
             "resume a finished run."
+        )
+
+
+def check_timed(run: MeasuredRun) -> None:
+    """Refuse a run whose times cannot be judged."""
+    check_enough_steps(run)
+    if run.record and run.record.get("counted_work"):
+        raise UserError(
+            f"{run.source} ran with count_work, which slows steps. Time a run without it, or use `bench count`."
         )
 
 
@@ -31,9 +40,7 @@ def check_comparable(
     reference = next((run for run in runs if run.record), runs[0])
     waived: dict[str, str] = {}
     for run in runs:
-        check_enough_steps(run)
-        if run.record and run.record.get("counted_work"):
-            raise UserError(f"{run.source} ran with count_work, which slows steps. Judge it with `bench count`.")
+        check_timed(run)
         waived.update(_check_same_workload(reference, run, allowed))
         _check_same_steps(reference, run)
     return _waiver_notes(allowed, waived) + _setting_notes(base[0], candidate[0], waived)
@@ -45,9 +52,10 @@ def _check_same_workload(reference: MeasuredRun, run: MeasuredRun, allowed: Coll
     blocking = [key for key in found if not any(_covers(name, key) for name in allowed)]
     if blocking:
         listed = join_differences(found[key] for key in blocking)
+        flags = " ".join(f"--allow {key}" for key in blocking)
         raise UserError(
             f"{reference.source} and {run.source} come from different workloads or machines: {listed}. "
-            f"Run both sides alike or, if that is the change under test, pass --allow {blocking[0]}."
+            f"Run both sides alike or, if that is the change under test, pass {flags}."
         )
     return found
 
@@ -104,7 +112,7 @@ def _identity(run: MeasuredRun) -> dict[str, object]:
         "device": record.get("device"),
         "ranks": record["ranks"],
         "threads": record.get("threads"),
-        "machine": {key: record["machine"].get(key) for key in _MACHINE_KEYS},
+        "machine": {key: record["machine"].get(key) for key in MACHINE_KEYS},
     }
 
 

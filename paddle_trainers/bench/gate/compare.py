@@ -12,6 +12,7 @@ from paddle_trainers.bench.gate.loss_curve import judge_loss
 from paddle_trainers.bench.gate.ratio import judge_ratio
 from paddle_trainers.bench.gate.stalls import phase_times
 from paddle_trainers.bench.gate.verdict import Comparison, Finding
+from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import MeasuredRun
 
 
@@ -35,7 +36,7 @@ def compare(
 
     times = phase_times(base, candidate, paired=paired)
     step_time = judge_ratio(
-        "step time",
+        STEP_TIME,
         times.base.sum(axis=1) * 1000,
         times.candidate.sum(axis=1) * 1000,
         unit="ms",
@@ -57,7 +58,7 @@ def compare(
     candidate_memory = np.array([run.peak_memory_mb for run in candidate], dtype=float)
     if np.isfinite(base_memory).all() and np.isfinite(candidate_memory).all():
         memory = judge_ratio(
-            "peak memory",
+            PEAK_MEMORY,
             base_memory,
             candidate_memory,
             unit="MB",
@@ -71,12 +72,8 @@ def compare(
 
     findings.append(judge_loss(base, candidate, tolerance=rules.loss_tolerance, paired=paired, error_rate=error_rate))
     evidence = _describe_evidence(base, candidate, looks)
-    commits = {"base": _commit_of(base[0]), "candidate": _commit_of(candidate[0])}
+    commits = {"base": base[0].commit, "candidate": candidate[0].commit}
     return Comparison(findings, evidence, phases, list(moved), notes, job_name(candidate[0]), commits)
-
-
-def _commit_of(run: MeasuredRun) -> str | None:
-    return run.record.get("commit") if run.record else None
 
 
 def _moved_phases(phases: dict[str, list[float]], step_time: Finding) -> dict[str, float]:
@@ -85,6 +82,8 @@ def _moved_phases(phases: dict[str, list[float]], step_time: Finding) -> dict[st
     Those are the phase that moved most, and any other with at least a quarter of the whole change.
     """
     if step_time.low is None or step_time.high is None or step_time.low <= 1 <= step_time.high:
+        return {}
+    if len(phases) == 1:  # as in a log of PaddleNLP, where it is the whole step
         return {}
     direction = 1 if step_time.low > 1 else -1
     changes = {name: new - old for name, (old, new) in phases.items()}

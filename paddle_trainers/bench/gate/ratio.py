@@ -53,7 +53,7 @@ def judge_ratio(
         needed, advice = _runs_to_settle(log_ratio, log_limit, error_rate)
         text = f"{text} {advice}"
     finite_tolerance = tolerance if tolerance < math.inf else None
-    return Finding(name, status, text, ratio, low, high, finite_tolerance, needed)
+    return Finding(name, status, text, ratio, low, high, finite_tolerance, needed, log_ratio.standard_error)
 
 
 def _status(low: float, high: float, limit: float) -> Verdict:

@@ -25,6 +25,7 @@ class Finding:
     high: float | None = None
     tolerance: float | None = None
     runs_needed: int | None = None
+    standard_error: float | None = None  # of the ratio's logarithm; release 0.1.0 did not say
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     job: str = ""  # what was measured; release 0.1.0 did not say
     commits: dict[str, str | None] = field(default_factory=dict)  # of "base" and "candidate"
+    dirty: dict[str, bool] = field(default_factory=dict)  # whether `ab` found uncommitted edits on that side
 
     @property
     def verdict(self) -> Verdict:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -9,21 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from paddle_trainers.bench.gate.comparable import check_enough_steps
-from paddle_trainers.bench.gate.intervals import estimate_difference, estimate_mean
+from paddle_trainers.bench.gate.comparable import MACHINE_KEYS, check_timed
+from paddle_trainers.bench.gate.intervals import estimate_mean
 from paddle_trainers.bench.gate.job_name import job_name
-from paddle_trainers.bench.gate.stalls import phase_times
-from paddle_trainers.bench.gate.verdict import Comparison
-from paddle_trainers.bench.git import first_parents, run_git
-from paddle_trainers.bench.history.entries import Ancestor, Figure, Result, Side
+from paddle_trainers.bench.gate.verdict import Comparison, Finding
+from paddle_trainers.bench.history.entries import FIGURE_OF, Figure, Result, Side
 from paddle_trainers.bench.records.folders import find_groups
-from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
 from paddle_trainers.bench.reports.comparison_file import COMPARISON_NAME, read_comparison
+from paddle_trainers.bench.reports.figures import MEASURES
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError
 
-_MAX_ANCESTORS = 2000
+_FIGURES = ("step_ms", "ips", "tokens_per_second", "peak_memory_mb")
 
 
 @dataclass(frozen=True)
@@ -59,42 +58,16 @@ def _notice_other_folders(path: Path, comparisons: Sequence[Path]) -> None:
             notice(f"{printable(str(folder))} is left out: it holds no comparison. To record its runs, name it.")
 
 
-def with_ancestry(result: Result, known: Sequence[Result]) -> Result:
-    """Adds what the working folder's repository can tell, so that reading the history needs no repository."""
-    if result.base is None or not result.base.commit:
-        return result
-    tree = None
-    if result.links_commits:
-        tree = run_git(Path(), "rev-parse", "--verify", "--end-of-options", f"{result.candidate.commit}^{{tree}}")
-    earlier = [other for other in known if other.series == result.series]
-    return result.model_copy(update={"tree": tree, "follows": _nearest_known(result.base.commit, earlier)})
-
-
-def _nearest_known(base: str, earlier: Sequence[Result]) -> Ancestor | None:
-    linked = [result for result in earlier if result.links_commits]
-    candidates = {result.candidate.commit for result in linked}
-    if base in candidates:
-        return None
-    bases = {result.base.commit for result in earlier if result.base}
-    commit_with_tree = {result.tree: result.candidate.commit for result in linked}
-    for distance, (commit, tree) in enumerate(first_parents(Path(), base, _MAX_ANCESTORS)):
-        same_files = commit if commit in candidates else commit_with_tree.get(tree)
-        if same_files:
-            return Ancestor(commit=same_files, distance=distance)
-        if commit in bases and commit != base:
-            return Ancestor(commit=commit, distance=distance)
-    return None
-
-
 def _comparison_result(folder: Path, overrides: Overrides) -> Result:
     groups, comparison = read_comparison(folder)
     if len(groups) != 2:
         raise UserError(f"{folder} holds counted work, which has a baseline of its own. Record timed runs instead.")
     base, candidate = (group.runs for group in groups)
     job = overrides.job or comparison.job or job_name(candidate[0])
-    base_side = _side(base, overrides.base_commit, comparison.commits.get("base"))
-    candidate_side = _side(candidate, overrides.commit, comparison.commits.get("candidate"))
-    ran_in_pairs = len(base) == len(candidate) and base[0].source.resolve().is_relative_to(folder.resolve() / "base")
+    commits = comparison.commits
+    dirty = comparison.dirty
+    base_side = _side(base, overrides.base_commit, commits.get("base"), dirty.get("base", False))
+    candidate_side = _side(candidate, overrides.commit, commits.get("candidate"), dirty.get("candidate", False))
     return Result(
         id=_digest(job, base_side.commit, candidate_side.commit, _step_times(base), _step_times(candidate)),
         time=_finished(candidate),
@@ -104,7 +77,7 @@ def _comparison_result(folder: Path, overrides: Overrides) -> Result:
         setup=_setup(candidate[0]),
         candidate=candidate_side,
         base=base_side,
-        ratios=_ratios(comparison, base, candidate, paired=ran_in_pairs),
+        ratios=_ratios(comparison),
         verdict=comparison.verdict,
     )
 
@@ -114,17 +87,15 @@ def _runs_result(path: Path, group: RunGroup, overrides: Overrides) -> Result:
     if not runs:
         raise UserError(f"{path} has no benchmark.json. Name the folder of a run that trained.")
     for run in runs:
-        check_enough_steps(run)
-        if run.record and run.record.get("counted_work"):
-            raise UserError(f"{run.source} ran with count_work, which slows steps. Record a run without it.")
-    if len({(_setup(run), _commit(run)) for run in runs}) > 1:
+        check_timed(run)
+    if len({(_setup(run), run.commit) for run in runs}) > 1:
         raise UserError(f"{path} mixes runs of different workloads, machines or commits. Name each run's folder.")
 
     job = overrides.job or job_name(runs[0])
     is_sweep_variant = "=" in group.label and group.label != path.resolve().name
     if is_sweep_variant:
         job = f"{job}, {group.label}"
-    side = _side(runs, overrides.commit, None)
+    side = _side(runs, overrides.commit)
     return Result(
         id=_digest(job, side.commit, _step_times(runs)),
         time=_finished(runs),
@@ -136,38 +107,35 @@ def _runs_result(path: Path, group: RunGroup, overrides: Overrides) -> Result:
     )
 
 
-def _side(runs: Sequence[MeasuredRun], given_commit: str | None, stored_commit: str | None) -> Side:
-    values = {
-        "step_ms": [1000 * run.measured("seconds").mean() for run in runs],
-        "ips": [run.rate("rows") for run in runs],
-        "tokens_per_second": [run.rate("real_tokens") for run in runs],
-        "peak_memory_mb": [run.peak_memory_mb for run in runs],
-    }
+def _side(
+    runs: Sequence[MeasuredRun], given_commit: str | None, stored_commit: str | None = None, dirty: bool = False
+) -> Side:
+    """A commit that the user gives is taken to be exactly what ran."""
     figures = {}
-    for name, of_runs in values.items():
-        if all(of_runs):
-            mean = estimate_mean(np.log(np.array(of_runs, dtype=float)))
+    for name in _FIGURES:
+        values = [MEASURES[name].of_run(run) for run in runs]
+        if all(values):
+            mean = estimate_mean(np.log(np.array(values, dtype=float)))
             figures[name] = _figure(np.exp(mean.value), mean.standard_error)
-    dirty = not given_commit and any(run.record and run.record.get("dirty") for run in runs)
-    return Side(commit=given_commit or stored_commit or _commit(runs[0]), dirty=dirty, runs=len(runs), figures=figures)
+    if given_commit:
+        return Side(commit=given_commit, runs=len(runs), figures=figures)
+    dirty = dirty or any(run.record and run.record.get("dirty") for run in runs)
+    return Side(commit=stored_commit or runs[0].commit, dirty=dirty, runs=len(runs), figures=figures)
 
 
-def _ratios(
-    comparison: Comparison, base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *, paired: bool
-) -> dict[str, Figure]:
-    """The gate's ratios. Its intervals are widened for its repeated looks, so the errors come from the runs."""
-    times = phase_times(base, candidate, paired=paired)
-    costs = {
-        STEP_TIME: (times.base.sum(axis=1), times.candidate.sum(axis=1)),
-        PEAK_MEMORY: (_peak_memory(base), _peak_memory(candidate)),
+def _ratios(comparison: Comparison) -> dict[str, Figure]:
+    return {
+        finding.name: _figure(finding.ratio, _standard_error(finding))
+        for finding in comparison.findings
+        if finding.name in FIGURE_OF and finding.ratio
     }
-    ratios = {}
-    for finding in comparison.findings:
-        if finding.name in costs and finding.ratio:
-            base_costs, candidate_costs = costs[finding.name]
-            difference = estimate_difference(np.log(base_costs), np.log(candidate_costs), paired=paired)
-            ratios[finding.name] = _figure(finding.ratio, difference.standard_error)
-    return ratios
+
+
+def _standard_error(finding: Finding) -> float | None:
+    """Release 0.1.0 stored only the interval, which is at least four standard errors wide."""
+    if finding.standard_error is None and finding.low and finding.high:
+        return math.log(finding.high / finding.low) / 4
+    return finding.standard_error
 
 
 def _figure(value: float, standard_error: float | None) -> Figure:
@@ -175,16 +143,8 @@ def _figure(value: float, standard_error: float | None) -> Figure:
     return Figure(value=float(f"{value:.6g}"), standard_error=rounded_error)
 
 
-def _peak_memory(runs: Sequence[MeasuredRun]) -> np.ndarray:
-    return np.array([run.peak_memory_mb for run in runs], dtype=float)
-
-
 def _step_times(runs: Sequence[MeasuredRun]) -> list[list[float]]:
     return [run.columns["seconds"].tolist() for run in runs]
-
-
-def _commit(run: MeasuredRun) -> str | None:
-    return run.record.get("commit") if run.record else None
 
 
 def _finished(runs: Sequence[MeasuredRun]) -> datetime:
@@ -224,7 +184,7 @@ def _setup(run: MeasuredRun) -> str:
     if run.record is None:
         return _digest(steps)
     machine = run.record["machine"]
-    kind_of_machine = [machine.get(key) for key in ("cpu", "cores", "gpu", "system")]
+    kind_of_machine = [machine.get(key) for key in MACHINE_KEYS]
     return _digest(steps, run.record["workload"], run.record["ranks"], run.record.get("threads"), kind_of_machine)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 import paddle_trainers
-from paddle_trainers.bench.git import run_git
+from paddle_trainers.bench.git import has_edits, run_git
 from paddle_trainers.bench.records.schema import GitState, LibraryVersions, MachineInfo
 
 
@@ -24,8 +24,7 @@ def describe_git_state() -> GitState:
         commit = run_git(folder, "rev-parse", "HEAD")
         if commit:
             branch = run_git(folder, "branch", "--show-current")
-            changes = run_git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-            return GitState(commit=commit, branch=branch or None, dirty=bool(changes))
+            return GitState(commit=commit, branch=branch or None, dirty=has_edits(folder))
     return GitState(commit=None, branch=None, dirty=None)
 
 

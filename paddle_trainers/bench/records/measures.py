@@ -1,4 +1,4 @@
-"""The costs that a history and a bisection follow, by the names of the gate's findings."""
+"""The costs that the gate judges by their ratio, and that a history and a bisection follow."""
 
 STEP_TIME = "step time"
 PEAK_MEMORY = "peak memory"

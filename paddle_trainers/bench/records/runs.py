@@ -28,6 +28,10 @@ class MeasuredRun:
     def num_measured_steps(self) -> int:
         return self.measured("step").size
 
+    @property
+    def commit(self) -> str | None:
+        return self.record.get("commit") if self.record else None
+
     def with_warmup(self, steps: int | None) -> "MeasuredRun":
         """None keeps the run's own warm-up."""
         return self if steps is None else replace(self, warmup_steps=steps)

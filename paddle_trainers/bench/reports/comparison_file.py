@@ -44,6 +44,7 @@ def read_comparison(folder: Path) -> tuple[list[RunGroup], Comparison]:
             notes=stored["notes"],
             job=stored.get("job", ""),
             commits=stored.get("commits", {}),
+            dirty=stored.get("dirty", {}),
         )
         run_files = {label: [folder / name for name in names] for label, names in stored["runs"].items()}
         warmup_steps = stored["warmup_steps"]

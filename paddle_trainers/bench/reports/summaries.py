@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
 from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, Comparison, Finding
+from paddle_trainers.bench.git import short
 from paddle_trainers.bench.records.runs import RunGroup
 from paddle_trainers.bench.reports.figures import SPREAD_LEGEND
 from paddle_trainers.bench.reports.opening import opening_sentence
@@ -100,7 +101,11 @@ def junit_summary(groups: Sequence[RunGroup], comparison: Comparison | None) -> 
 
 def describe_commits(comparison: Comparison) -> str:
     """As "base 59fdbc301, candidate 85f887a0e". Empty where neither is known."""
-    commits = {side: commit[:9] for side, commit in comparison.commits.items() if commit}
+    commits = {
+        side: short(commit) + (" with uncommitted edits" if comparison.dirty.get(side) else "")
+        for side, commit in comparison.commits.items()
+        if commit
+    }
     if len(commits) > 1 and len(set(commits.values())) == 1:
         return f"both at {commits.popitem()[1]}"
     return ", ".join(f"{side} {commit}" for side, commit in commits.items())

@@ -45,6 +45,7 @@ def judge(tmp_path, capsys):
         ([], {"record": {"workload": {"model": {"hidden_size": 32}}}}, 2, "model.hidden_size: 16 -> 32"),
         ([], {"record": {"workload": {"model": {"hidden_size": 16, "bias": True}}}}, 2, "model.bias: null -> true"),
         ([], {"record": {"threads": 4}}, 2, "threads: 2 -> 4"),
+        ([], {"record": {"threads": 4}, "rows": 4}, 2, "pass --allow avg_samples --allow threads."),
         (["--allow", "threads"], {"record": {"threads": 4}}, 0, "Allowed to differ: threads"),
         ([], {"rows": 4}, 2, "avg_samples: 8.0 -> 4.0"),
         ([], {"record": {"counted_work": {"steps": 12}}}, 2, "bench count"),

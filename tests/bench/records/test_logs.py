@@ -48,6 +48,13 @@ def test_the_line_of_paddlenlps_own_trainer(tmp_path, seconds, steps):
     assert main(["bench", "report", str(tmp_path), "--output", str(tmp_path / "out")]) == 0
 
 
+def test_paddlenlps_own_lines_name_no_phase(tmp_path, capsys):
+    for name, seconds in (("old.log", 0.5), ("new.log", 1.0)):
+        (tmp_path / name).write_text("".join(stock_line(step, seconds) for step in range(1, 9)) * 3)
+    assert main(["bench", "compare", str(tmp_path / "old.log"), str(tmp_path / "new.log")]) == 1
+    assert "Moved" not in capsys.readouterr().out
+
+
 def test_of_both_kinds_of_line_the_step_line_counts(tmp_path):
     [run] = read(tmp_path, "".join(stock_line(step, 0.5) + step_line(step) + "\n" for step in range(1, 9)))
     assert run.rate("rows") == pytest.approx(80)
