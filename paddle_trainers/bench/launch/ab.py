@@ -9,11 +9,11 @@ from paddle_trainers.bench.gate.ab import MAX_RUNS, SIDES, sample_pairs
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.job_name import job_name
 from paddle_trainers.bench.gate.verdict import Comparison
-from paddle_trainers.bench.git import run_git
+from paddle_trainers.bench.git import commit_of, has_edits
 from paddle_trainers.bench.launch.lockstep import PlannedRun
 from paddle_trainers.bench.launch.process import JobCommand
 from paddle_trainers.bench.launch.rounds import Rounds
-from paddle_trainers.bench.launch.watchdog import watched_mark
+from paddle_trainers.bench.launch.watchdog import start_watchdog
 from paddle_trainers.bench.records.folders import run_folder_name
 from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.console import say
@@ -34,12 +34,15 @@ def compare_jobs(
     jobs: Mapping[str, JobCommand], output: Path, rules: Rules, budget: Budget
 ) -> tuple[Comparison, dict[str, list[MeasuredRun]]]:
     """`jobs` has a "base" and a "candidate". Their runs are kept under `output`. Raises JobFailed if one fails."""
-    with watched_mark() as mark:
-        rounds = Rounds(mark, budget.timeout, lockstep=budget.lockstep)
+    folders = {side: job.cwd or Path() for side, job in jobs.items()}
+    checked_out = {side: commit_of(folder, "HEAD") for side, folder in folders.items()}
+    dirty = {side: has_edits(folder) for side, folder in folders.items()}
+    with start_watchdog() as watchdog:
+        rounds = Rounds(watchdog, budget.timeout, lockstep=budget.lockstep, warmup_steps=budget.warmup_steps)
 
         def run_pair(number: int) -> dict[str, MeasuredRun]:
             planned = {side: PlannedRun(jobs[side], output / side / run_folder_name(number)) for side in SIDES}
-            pair = {side: run.with_warmup(budget.warmup_steps) for side, run in rounds.run(planned).items()}
+            pair = rounds.run(planned)
             rates = ", ".join(f"{side} {pair[side].rate('rows') or 0:.2f}" for side in SIDES)
             say(f"pair {number}: {rates} samples/s")
             return pair
@@ -48,11 +51,7 @@ def compare_jobs(
 
     command = jobs["candidate"].command
     name = job_name(runs["candidate"][0], command if isinstance(command, str) else shlex.join(command))
-    commits = {side: comparison.commits[side] or _commit_of(job) for side, job in jobs.items()}
+    commits = {side: comparison.commits[side] or checked_out[side] for side in SIDES}
     evidence = f"{'in lockstep' if rounds.lockstep else 'in turns'}, {comparison.evidence}"
     notes = rounds.notes + comparison.notes
-    return replace(comparison, evidence=evidence, notes=notes, job=name, commits=commits), runs
-
-
-def _commit_of(job: JobCommand) -> str | None:
-    return run_git(job.cwd or Path(), "rev-parse", "HEAD")
+    return replace(comparison, evidence=evidence, notes=notes, job=name, commits=commits, dirty=dirty), runs

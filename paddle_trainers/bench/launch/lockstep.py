@@ -16,7 +16,8 @@ import psutil
 
 from paddle_trainers.bench.launch.process import RANK_LOGS, Job, JobCommand
 from paddle_trainers.bench.launch.step_watch import StepWatch
-from paddle_trainers.bench.records.pauses import Turn, counted_pauses, store_pauses, without_pauses
+from paddle_trainers.bench.launch.watchdog import Watchdog
+from paddle_trainers.bench.records.pauses import Pause, Turn, counted_pauses, store_pauses, without_pauses
 from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.bench.records.schema import LOCKSTEP_VARIABLE
 from paddle_trainers.bench.records.writer import rewrite_times
@@ -43,7 +44,7 @@ class PlannedRun(NamedTuple):
 class PacedJob:
     """A job, and the turns that it has had."""
 
-    def __init__(self, planned: PlannedRun, mark: str, timeout: float | None) -> None:
+    def __init__(self, planned: PlannedRun, watchdog: Watchdog, timeout: float | None) -> None:
         environment = {
             LOCKSTEP_VARIABLE: "1",
             "PYTHONUNBUFFERED": "1",
@@ -51,22 +52,26 @@ class PacedJob:
             "PADDLE_LOG_DIR": str(planned.folder.absolute() / RANK_LOGS),
             **planned.command.environment,
         }
-        self.job = Job(replace(planned.command, environment=environment), planned.folder, mark)
+        self.job = Job(replace(planned.command, environment=environment), planned.folder, watchdog)
         self.watch = StepWatch(self.job.log, self.job.tree)
         self.turns: list[Turn] = []
         self._timeout = timeout
         self._resumed = time.monotonic()
         self._paused = self._resumed
         self._searched = -math.inf
-        self._earlier_seconds = 0.0
+        # Moments on a clock that stands while the job is paused:
+        self._ran_at_pause = 0.0
+        self._ran_at_line = 0.0  # when its newest step line was seen
+        self._ran_at_turn_line = 0.0  # and the line that ended its last turn
 
     @property
     def step(self) -> int:
         return self.turns[-1].step if self.turns else -1
 
     @property
-    def turn_seconds(self) -> float:
-        return time.monotonic() - self._resumed
+    def running_seconds(self) -> float:
+        """Of a job whose turn it is: the time since its start, without its pauses."""
+        return self._ran_at_pause + time.monotonic() - self._resumed
 
     def resume(self) -> None:
         self._resumed = time.monotonic()
@@ -77,10 +82,12 @@ class PacedJob:
         if not self.turns and time.monotonic() > self._searched + _SEARCH_SECONDS:
             self._searched = time.monotonic()
             self.watch.find_files()
-        self.watch.read()
-        if self._timeout is not None and self._earlier_seconds + self.turn_seconds > self._timeout:
+        ran = self.running_seconds
+        self._read_lines(ran)
+        if self._timeout is not None and ran > self._timeout:
             self.job.give_up(self._timeout)
         if self.job.has_ended():
+            self._note_turn(ran)  # its last step may have counted a pause too
             return True
         # A sleep would run out during the pause, and so cost the job nothing.
         if self.watch.step == self.step or not self.job.tree.is_computing():
@@ -90,14 +97,30 @@ class PacedJob:
 
     def _pause(self) -> None:
         moment = self.job.tree.pause()
-        self.watch.read()
-        self.turns.append(Turn(self._resumed - self._paused, moment - self._resumed, self.watch.step))
-        self._earlier_seconds += moment - self._resumed
+        ran = self._ran_at_pause + moment - self._resumed
+        self._note_turn(ran)
+        self._ran_at_pause = ran
         self._paused = moment
+
+    def _read_lines(self, ran: float) -> None:
+        step = self.watch.step
+        self.watch.read()
+        if self.watch.step > step:
+            self._ran_at_line = ran
+
+    def _note_turn(self, ran: float) -> None:
+        self._read_lines(ran)
+        if self.watch.step == self.step:
+            return
+        pause = Pause(self._resumed - self._paused, after=self._ran_at_pause - self._ran_at_turn_line)
+        self.turns.append(Turn(pause, self._ran_at_line - self._ran_at_turn_line, self.watch.step))
+        self._ran_at_turn_line = self._ran_at_line
 
     def read(self) -> MeasuredRun:
         """Of a job that has ended. The pauses are taken out of the run, and out of what is stored of it."""
         run = self.job.read()
+        if self.watch.lines == 1:
+            raise NotInLockstep("a job prints only one step line, where logging_steps=1 would give one a step")
         if len(self.turns) < max(_LEAST_PAUSED_SHARE * self.watch.lines, 2):
             raise NotInLockstep("a job buffers its step lines, or does not compute its steps on this machine")
         pauses = counted_pauses(run, self.turns)
@@ -116,11 +139,12 @@ class PacedJob:
 
 
 def run_in_lockstep(
-    planned: Mapping[str, PlannedRun], mark: str, timeout: float | None, *, is_trial: bool, keep_going: bool
+    planned: Mapping[str, PlannedRun], watchdog: Watchdog, timeout: float | None, *, one_by_one: bool, keep_going: bool
 ) -> dict[str, PacedJob]:
     """Takes the jobs in the order given, and returns them closed. A failure ends the others, unless we `keep_going`.
 
-    A trial starts them one by one, to see whether they can live together. `timeout` counts a job's own turns alone.
+    They start together and so run side by side up to their first step lines, or `one_by_one`, which also shows
+    whether they can live together. `timeout` counts a job's own turns alone.
     """
     jobs: dict[str, PacedJob] = {}
 
@@ -130,11 +154,11 @@ def run_in_lockstep(
     with ExitStack() as stack:
         for label, run in planned.items():
             earlier = _alive(jobs)
-            if is_trial:
+            if one_by_one:
                 _require_memory(earlier)
-            jobs[label] = PacedJob(run, mark, timeout)
+            jobs[label] = PacedJob(run, watchdog, timeout)
             stack.callback(jobs[label].close)
-            if is_trial:
+            if one_by_one:
                 _await_start(jobs[label], earlier)
             if has_failed():
                 return jobs
@@ -161,7 +185,7 @@ def _finish_turns(running: list[PacedJob]) -> None:
 def _await_start(starting: PacedJob, paused: list[PacedJob]) -> None:
     longest_start = max((paced.turns[0].seconds for paced in paused), default=math.inf)
     while not starting.poll():
-        if starting.turn_seconds > max(_START_FACTOR * longest_start, _LEAST_START_SECONDS):
+        if starting.running_seconds > max(_START_FACTOR * longest_start, _LEAST_START_SECONDS):
             raise NotInLockstep("a job did not reach its first step while another was alive")
         time.sleep(_POLL_SECONDS)
 

@@ -4,15 +4,15 @@ import os
 import subprocess
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from paddle_trainers.bench.launch.process_tree import MARK_VARIABLE, ProcessTree
-from paddle_trainers.bench.launch.watchdog import watched_mark
+from paddle_trainers.bench.launch.watchdog import Watchdog, start_watchdog
 from paddle_trainers.bench.records.logs import FAILURE_MARK, JobFailed, read_log
 from paddle_trainers.bench.records.reader import read_record
 from paddle_trainers.bench.records.runs import MeasuredRun
-from paddle_trainers.bench.records.schema import RECORD_NAME, RECORD_VARIABLE
+from paddle_trainers.bench.records.schema import RECORD_NAME, RECORD_VARIABLE, SCRATCH_VARIABLE
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError
 from paddle_trainers.redaction import redact
@@ -20,7 +20,7 @@ from paddle_trainers.storage import remove, writing
 
 LOG_NAME = "job.log"
 RANK_LOGS = "ranks"  # the launcher's log folder
-SCRATCH_NAME = ".scratch"
+_SCRATCH_NAME = ".scratch"
 _INTERRUPTED = "was interrupted"
 _TAIL_LINES = 12
 _MAX_LINE_LENGTH = 500
@@ -32,11 +32,16 @@ class JobCommand:
     cwd: Path | None = None
     environment: Mapping[str, str] = field(default_factory=dict)  # added to this process's
 
+    def with_scratch(self, folder: Path) -> "JobCommand":
+        """Our trainers then upload nothing, and write under the job's `folder` in place of their `output_dir`."""
+        scratch = folder.absolute() / _SCRATCH_NAME
+        return replace(self, environment={**self.environment, SCRATCH_VARIABLE: str(scratch)})
+
 
 class Job:
-    """A started command, with its output in `folder`/job.log. `mark` comes from `watched_mark`."""
+    """A started command, with its output in `folder`/job.log."""
 
-    def __init__(self, command: JobCommand, folder: Path, mark: str) -> None:
+    def __init__(self, command: JobCommand, folder: Path, watchdog: Watchdog) -> None:
         self.folder = folder
         self.log = folder / LOG_NAME
         self.failure: str | None = _INTERRUPTED  # until it is known how the job ended
@@ -44,7 +49,7 @@ class Job:
         self._record = folder / RECORD_NAME
         self._is_closed = False
 
-        own_mark = f"{mark}-{uuid.uuid4().hex}"
+        own_mark = f"{watchdog.mark}-{uuid.uuid4().hex}"
         told = {RECORD_VARIABLE: str(self._record.absolute()), MARK_VARIABLE: own_mark}
         with writing(self.log):
             folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +65,8 @@ class Job:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        self.tree = ProcessTree(own_mark, self._process.pid)
+        watchdog.watch(self._process.pid)
+        self.tree = ProcessTree(own_mark, [self._process.pid])
 
     @property
     def has_failed(self) -> bool:
@@ -103,7 +109,7 @@ class Job:
                 output.write(f"\n{FAILURE_MARK} {self.failure}\n")
             if self._record.exists():
                 self._record.rename(self._record.with_suffix(".failed"))
-        remove(self.folder / SCRATCH_NAME)
+        remove(self.folder / _SCRATCH_NAME)
         _remove_secrets(self.folder)
 
     def read(self) -> MeasuredRun:
@@ -135,9 +141,9 @@ class Job:
         return [printable(line[:_MAX_LINE_LENGTH]) for line in lines if line.strip()]
 
 
-def run_alone(command: JobCommand, folder: Path, timeout: float | None, mark: str) -> Job:
+def run_alone(command: JobCommand, folder: Path, timeout: float | None, watchdog: Watchdog) -> Job:
     """Returns the job, closed."""
-    job = Job(command, folder, mark)
+    job = Job(command, folder, watchdog)
     try:
         job.wait(timeout)
     finally:
@@ -146,8 +152,8 @@ def run_alone(command: JobCommand, folder: Path, timeout: float | None, mark: st
 
 
 def run_job(command: JobCommand, folder: Path, timeout: float | None) -> MeasuredRun:
-    with watched_mark() as mark:
-        return run_alone(command, folder, timeout, mark).read()
+    with start_watchdog() as watchdog:
+        return run_alone(command, folder, timeout, watchdog).read()
 
 
 def _failure_of(status: int) -> str | None:

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 import psutil
@@ -15,12 +15,12 @@ _POLL_SECONDS = 0.02
 
 
 class ProcessTree:
-    """The processes whose mark starts with `mark`, and their descendants. A `root` counts even without the mark."""
+    """The processes whose mark starts with `mark`, and their descendants. The `roots` count without it too."""
 
-    def __init__(self, mark: str, root: int | None = None) -> None:
+    def __init__(self, mark: str, roots: Collection[int]) -> None:
         self.members: dict[int, psutil.Process] = {}
         self._mark = mark
-        self._root = root
+        self._roots = roots
         self._examined = {os.getpid()}
 
     def refresh(self) -> list[psutil.Process]:
@@ -39,7 +39,7 @@ class ProcessTree:
         return new
 
     def _belongs(self, process: psutil.Process) -> bool:
-        if process.pid == self._root or process.ppid() in self.members:
+        if process.pid in self._roots or process.ppid() in self.members:
             return True
         return process.environ().get(MARK_VARIABLE, "").startswith(self._mark)
 

@@ -9,7 +9,7 @@ from paddle_trainers.bench.launch.finetune_command import check_settings, finetu
 from paddle_trainers.bench.launch.lockstep import PlannedRun
 from paddle_trainers.bench.launch.process import JobCommand
 from paddle_trainers.bench.launch.rounds import Rounds
-from paddle_trainers.bench.launch.watchdog import watched_mark
+from paddle_trainers.bench.launch.watchdog import start_watchdog
 from paddle_trainers.bench.records.folders import run_folder_name, variant_folder_name
 from paddle_trainers.bench.records.logs import JobFailed
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
@@ -46,20 +46,27 @@ def run_sweep(
     folders = {label: output / variant_folder_name(number, label) for number, label in enumerate(variants, 1)}
     folders[""] = output
     finished: dict[str, list[MeasuredRun]] = {label: [] for label in variants}
+    # A variant can be paused only at a step line, and what reads the results later must know the warm-up.
+    defaults = {"logging_steps": "1"} if lockstep and len(variants) > 1 else {}
+    warmup = {} if warmup_steps is None else {"benchmark_warmup_steps": str(warmup_steps)}
 
     def plan(label: str, number: int) -> PlannedRun:
         folder = folders[label] / run_folder_name(number)
-        return PlannedRun(JobCommand(finetune_command(config, variants[label], folder)), folder)
+        settings = {**defaults, **variants[label], **warmup}
+        return PlannedRun(JobCommand(finetune_command(config, settings, folder)), folder)
 
-    with watched_mark() as mark:
-        rounds = Rounds(mark, timeout, lockstep=lockstep, is_sweep=True)
+    with start_watchdog() as watchdog:
+        rounds = Rounds(watchdog, timeout, lockstep=lockstep, warmup_steps=warmup_steps, is_sweep=True)
         for number in range(1, num_runs + 1):
             planned = {label: plan(label, number) for label in variants if label not in rounds.failed}
             if not planned:
                 break
-            for label, whole_run in rounds.run(planned).items():
-                run = whole_run.with_warmup(warmup_steps)
-                check_enough_steps(run)
+            for label, run in rounds.run(planned).items():
+                try:
+                    check_enough_steps(run)
+                except UserError as error:
+                    rounds.failed[label] = JobFailed(str(error))
+                    continue
                 finished[label].append(run)
                 title = f"run {number} of {num_runs} {label}".strip()
                 say(f"{printable(title)}: {run.rate('rows'):.2f} samples/s")

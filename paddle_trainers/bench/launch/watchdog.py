@@ -4,20 +4,45 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO
+
+import psutil
 
 from paddle_trainers.bench.launch.process_tree import ProcessTree
 
 
+@dataclass(frozen=True)
+class Watchdog:
+    mark: str  # begins the mark of each job
+    pipe: IO[bytes]
+
+    def watch(self, pid: int) -> None:
+        """A job's first process. It may lose the mark, by clearing its environment or setting its title."""
+        with suppress(BrokenPipeError):
+            self.pipe.write(f"{pid}\n".encode())
+
+
 @contextmanager
-def watched_mark() -> Iterator[str]:
-    """A new mark for the jobs of this block. None of them outlives it, or this process."""
+def start_watchdog() -> Iterator[Watchdog]:
+    """No job of this block outlives it, or this process."""
     mark = uuid.uuid4().hex
     command = [sys.executable, "-m", __name__, mark]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
-        yield mark
+    with subprocess.Popen(
+        command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as process:
+        assert process.stdin is not None
+        yield Watchdog(mark, process.stdin)
+
+
+def _keep_watch(mark: str) -> None:
+    roots = []
+    for line in sys.stdin:  # ends when the gate closes the pipe, or dies
+        with suppress(psutil.Error):
+            roots.append(psutil.Process(int(line)))
+    ProcessTree(mark, [root.pid for root in roots if root.is_running()]).end()
 
 
 if __name__ == "__main__":
-    sys.stdin.read()  # returns when the gate closes the pipe, or dies
-    ProcessTree(sys.argv[1]).end()
+    _keep_watch(sys.argv[1])

@@ -83,6 +83,32 @@ def test_the_output_of_ab_names_its_job_and_both_commits():
     assert history() == 1
 
 
+def test_uncommitted_edits_are_not_taken_for_the_commit_under_them(capsys):
+    git("init")
+    base = commit("steps.txt", log_text(0.1))
+    commit("other", "")
+    Path("steps.txt").write_text(log_text(0.2))
+    main(["bench", "ab", "--base-ref", base, "--candidate", "cat steps.txt", "--in-turns", "--output", "out"])
+    assert Path("out/summary.md").read_text().count("with uncommitted edits") == 1
+    assert record("out") == 0
+    (line,) = lines()
+    assert (line["base"]["dirty"], line["candidate"]["dirty"]) == (False, True)
+    assert "judged alone" in capsys.readouterr().err
+
+
+def test_a_ratios_error_is_the_gates_or_else_no_smaller():
+    compare("results", 1.04)
+    path = Path("results/comparison.json")
+    stored = json.loads(path.read_text())
+    record("results")
+    error, *_ = [finding.pop("standard_error") for finding in stored["findings"]]
+    path.write_text(json.dumps(stored))  # as release 0.1.0 wrote it
+    record("results", "--job", "older")
+    new, old = (line["ratios"]["step time"]["standard_error"] for line in lines())
+    assert new == pytest.approx(error, abs=1e-6)
+    assert new < old < 2 * new
+
+
 def test_squashed_pull_requests_are_chained_and_refused_ones_are_not(capsys):
     git("init")
     main_commit = commit("code", "first")

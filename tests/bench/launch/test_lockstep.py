@@ -5,17 +5,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
 from paddle_trainers.bench.launch import lockstep
-from paddle_trainers.bench.launch.lockstep import PlannedRun
+from paddle_trainers.bench.launch.lockstep import PacedJob, PlannedRun
 from paddle_trainers.bench.launch.process import JobCommand
 from paddle_trainers.bench.launch.rounds import Rounds
-from paddle_trainers.bench.launch.watchdog import watched_mark
+from paddle_trainers.bench.launch.watchdog import start_watchdog
 from paddle_trainers.bench.records.folders import find_runs
+from tests.bench.fakes import step_line
 
 STEPPER = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("stepper.py"))])
 
@@ -25,10 +27,10 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def play(commands, count=1, timeout=60):
+def play(commands, count=1, timeout=60, warmup_steps=None):
     """The last round's runs, and the notes."""
-    with watched_mark() as mark:
-        rounds = Rounds(mark, timeout, lockstep=True)
+    with start_watchdog() as watchdog:
+        rounds = Rounds(watchdog, timeout, lockstep=True, warmup_steps=warmup_steps)
         for number in range(count):
             planned = {
                 name: PlannedRun(JobCommand(f"{STEPPER} {name} {rest}"), Path(f"{name}{number}"))
@@ -62,6 +64,34 @@ def test_the_next_round_starts_with_the_other_job():
     play({"a": "0.04", "b": "0.04"}, count=2)
     order = Path("steps.txt").read_text()
     assert (order[2:4], order[22:24]) == ("ab", "ba")
+
+
+def test_jobs_start_one_by_one_if_a_step_before_their_first_pause_is_timed(monkeypatch):
+    awaited = []
+    await_start = lockstep._await_start
+    monkeypatch.setattr(lockstep, "_await_start", lambda *jobs: awaited.append(await_start(*jobs)))
+    _, notes = play({"a": "0.02", "b": "0.02"}, count=2, warmup_steps=0)
+    assert len(awaited) == 4 or notes
+
+
+def test_a_late_pause_and_the_pause_before_the_last_line_are_noted(monkeypatch):
+    command = f"echo '{step_line(1)}'; until [ -e go ]; do :; done; echo '{step_line(2)}'"
+    planned = PlannedRun(JobCommand(command), Path("run"))
+    with start_watchdog() as watchdog, closing(PacedJob(planned, watchdog, 60)) as paced:
+        monkeypatch.setattr(paced.job.tree, "is_computing", lambda: False)
+        while paced.watch.step < 1:
+            assert not paced.poll()
+        time.sleep(0.05)
+        paced._pause()
+        Path("go").touch()
+        time.sleep(0.02)
+        paced.resume()
+        while not paced.poll():
+            time.sleep(0.002)
+    _, last = paced.turns
+    assert last.step == 2
+    assert last.pause.seconds >= 0.02
+    assert last.seconds >= last.pause.after >= 0.05
 
 
 def test_a_sleep_is_not_hidden_in_a_pause():
@@ -103,13 +133,13 @@ def test_no_process_outlives_the_gate(ending):
         for number in (signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
 
-    sides = ["--base", f"{STEPPER} a 0.3 daemon", "--candidate", f"{STEPPER} b 0.3 daemon"]
+    sides = ["--base", f"{STEPPER} a 0.3 daemon", "--candidate", f"exec env -i {STEPPER} b 0.3"]
     command = [sys.executable, "-m", "paddle_trainers", "bench", "ab", *sides]
     with subprocess.Popen(command, preexec_fn=as_in_a_terminal) as gate:
         while not Path("steps.txt").exists() or "b" not in Path("steps.txt").read_text():
             assert gate.poll() is None
             time.sleep(0.02)
-        assert len(survivors()) == 4
+        assert len(survivors()) == 3
         gate.send_signal(ending)
     assert gate.returncode == (-ending if ending == signal.SIGKILL else 130)
     deadline = time.monotonic() + 30

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from paddle_trainers.bench.records.logs import read_log
-from paddle_trainers.bench.records.pauses import Turn, counted_pauses, without_pauses
+from paddle_trainers.bench.records.pauses import Pause, Turn, counted_pauses, store_pauses, without_pauses
 from paddle_trainers.bench.records.reader import read_record
 from paddle_trainers.bench.records.writer import rewrite_times
 from paddle_trainers.errors import UserError
@@ -27,7 +27,8 @@ def test_a_record_is_as_if_there_had_been_no_pause(seed, tmp_path):
         phase = draw.choice(["reader", "forward", None]) if begins_turn and step > 1 else None
         steps.append(sample(step, **({phase: PHASE_SECONDS[phase] + pause} if phase else {})))
         if begins_turn:
-            turns.append(Turn(pause, 0.1 * steps_a_line + draw.uniform(-0.004, 0.004), step + steps_a_line - 1))
+            seconds = 0.1 * steps_a_line + draw.uniform(-0.004, 0.004)
+            turns.append(Turn(Pause(pause), seconds, step + steps_a_line - 1))
     write_record(tmp_path, steps)
     expected = write_record(tmp_path / "unpaused", [sample(step) for step in range(1, 13)])
 
@@ -37,6 +38,15 @@ def test_a_record_is_as_if_there_had_been_no_pause(seed, tmp_path):
     assert stored["phase_seconds"] == pytest.approx(PHASE_SECONDS, abs=1e-6)
     assert stored["steps"]["seconds"] == pytest.approx(expected["steps"]["seconds"], abs=1e-6)
     assert (stored["ips"], stored["config"]) == (pytest.approx(80), expected["config"])
+
+
+@pytest.mark.parametrize(("after", "reader"), [(0.001, 0.2), (0.3, 0.3)])
+def test_a_pause_after_a_long_wait_for_rows_is_not_taken_from_the_reader(tmp_path, after, reader):
+    log = tmp_path / "job.log"
+    log.write_text(step_line(1, 0.5, reader=0.3))
+    store_pauses(log, {1: Pause(0.1, after)})
+    (run,) = read_log(log)
+    assert (run.columns["seconds"][0], run.columns["reader"][0]) == pytest.approx((0.4, reader))
 
 
 def test_format_1_with_a_line_every_second_step(tmp_path):
