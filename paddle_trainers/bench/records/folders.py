@@ -32,6 +32,17 @@ def variant_folder_name(number: int, label: str) -> str:
     return f"{number:02d}_{safe_label}"
 
 
+def ran_in_rounds(groups: Sequence[RunGroup]) -> bool:
+    """Whether they are variants of one sweep, whose runs of one number met the machine in one state."""
+    rounds = set()
+    for group in groups:
+        folders = [run.source.resolve().parent for run in group.runs]
+        if not all(_VARIANT_FOLDER.fullmatch(folder.parent.name) for folder in folders):
+            return False
+        rounds.add(tuple((folder.parent.parent, folder.name) for folder in folders))
+    return len(rounds) == 1
+
+
 def read_output_dir(folder: Path) -> RunGroup:
     """A training run's `output_dir`. The group has no run if the folder has no record."""
     record = folder / RECORD_NAME

@@ -7,6 +7,8 @@ import numpy as np
 from paddle_trainers.bench.formatting import format_factor, format_number, format_percent, join_words
 from paddle_trainers.bench.gate.intervals import ERROR_RATE, estimate_difference
 from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, UNCLEAR, Comparison, Finding
+from paddle_trainers.bench.records.folders import ran_in_rounds
+from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import RunGroup
 from paddle_trainers.bench.reports.changes import find_changes
 from paddle_trainers.bench.reports.figures import MEASURES, figures_of
@@ -44,9 +46,9 @@ def _of_verdict(groups: Sequence[RunGroup], comparison: Comparison) -> str:
 
 def _finding_clause(finding: Finding, comparison: Comparison) -> str:
     """Empty for a measure other than time of which there is nothing to say."""
-    if finding.name == "step time" and finding.ratio is not None:
+    if finding.name == STEP_TIME and finding.ratio is not None:
         return _time_clause(finding, finding.ratio, comparison.moved_phases)
-    if finding.name == "peak memory" and finding.ratio is not None:
+    if finding.name == PEAK_MEMORY and finding.ratio is not None:
         if finding.status == UNCLEAR and abs(finding.ratio - 1) >= _NEGLIGIBLE:
             return f"may use {_memory_change(finding.ratio)}"
         if finding.status == REGRESSION or (_is_clear(finding) and abs(finding.ratio - 1) >= _NEGLIGIBLE):
@@ -160,7 +162,7 @@ def _clear_ratio(pair: Sequence[RunGroup], measure: str) -> float | None:
     old, new = (np.array([MEASURES[measure].of_run(run) for run in group.runs], dtype=float) for group in pair)
     if not all(values.size and (values > 0).all() for values in (old, new)):
         return None
-    difference = estimate_difference(np.log(old), np.log(new), paired=False)
+    difference = estimate_difference(np.log(old), np.log(new), paired=ran_in_rounds(pair))
     low, high = difference.bounds(ERROR_RATE)
     is_noise = difference.standard_error is not None and low <= 0 <= high
     ratio = float(np.exp(difference.value))

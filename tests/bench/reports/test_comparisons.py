@@ -75,6 +75,12 @@ def test_two_noisy_runs_show_their_range_and_claim_nothing(tmp_path):
     assert not re.search(r"± \d\d", page + (tmp_path / "out/summary.md").read_text())
 
 
+def test_the_variants_of_a_sweep_are_compared_round_by_round(tmp_path):
+    write_runs(tmp_path / "01_threads=1", [0.8, 1.0, 1.25])
+    write_runs(tmp_path / "02_threads=2", [0.73, 0.91, 1.13])
+    assert "threads=2 trains 10% faster" in opening_sentence(find_groups([tmp_path]), None)
+
+
 @pytest.mark.parametrize(
     ("changes", "says"),
     [
