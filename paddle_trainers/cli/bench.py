@@ -1,12 +1,11 @@
 """`paddle-trainers bench`: repeat a job, compare two, gate on counted work, and draw reports."""
 
 import argparse
-import shlex
 import signal
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +14,10 @@ from paddle_trainers.bench.gate.compare import Rules, compare
 from paddle_trainers.bench.gate.counts import baseline_of, compare_counts, read_baseline, require_counts
 from paddle_trainers.bench.gate.job_name import job_name
 from paddle_trainers.bench.gate.verdict import EXIT_STATUS, Comparison
-from paddle_trainers.bench.launch.ab import Budget, compare_jobs
+from paddle_trainers.bench.git import short
+from paddle_trainers.bench.launch.ab import compare_jobs
 from paddle_trainers.bench.launch.base_tree import check_out_base
-from paddle_trainers.bench.launch.builtin import write_builtin_job
+from paddle_trainers.bench.launch.builtin import builtin_config, command_or_builtin
 from paddle_trainers.bench.launch.finetune_command import check_settings, finetune_command
 from paddle_trainers.bench.launch.process import JobCommand, run_job
 from paddle_trainers.bench.launch.sweep import run_sweep, sweep_variants
@@ -31,6 +31,7 @@ from paddle_trainers.cli.bench_options import parse
 from paddle_trainers.cli.config_file import read_config
 from paddle_trainers.console import printable, say
 from paddle_trainers.errors import UserError
+from paddle_trainers.redaction import redact
 from paddle_trainers.storage import remove, write_json
 
 _COUNTED_BUILTIN_STEPS = 6
@@ -79,10 +80,9 @@ def _run(options: argparse.Namespace) -> int:
 def _ab(options: argparse.Namespace) -> int:
     with _ab_jobs(options.base, options.candidate, options.base_ref) as jobs:
         output = new_results_folder(options.output, "ab")
-        budget = Budget(
-            options.max_runs, options.max_seconds, options.timeout, options.skip_steps, not options.in_turns
-        )
-        comparison, runs = compare_jobs(jobs, output, _rules(options), budget)
+        comparison, runs = compare_jobs(jobs, output, _rules(options), options.budget)
+    if options.base and options.candidate and options.base != options.candidate:
+        comparison = replace(comparison, notes=[f"The base ran: {redact(options.base)}", *comparison.notes])
     _present([RunGroup(side, runs[side]) for side in SIDES], comparison, output)
     return EXIT_STATUS[comparison.verdict]
 
@@ -148,7 +148,8 @@ def _count_work(options: argparse.Namespace) -> MeasuredRun:
     with _job_config(options.config) as config:
         folder = Path(tempfile.mkdtemp(prefix="paddle-trainers-count-"))
         command = options.job_command or finetune_command(config, settings, folder)
-        run = run_job(JobCommand(command, environment={COUNT_VARIABLE: "1"}), folder, options.timeout)
+        job = JobCommand(command, environment={COUNT_VARIABLE: "1"})
+        run = run_job(job.with_scratch(folder), folder, options.timeout)
     require_counts(run)
     remove(folder)  # only now: the message of a failed job points to its log
     return run
@@ -163,13 +164,8 @@ def _ab_jobs(base: str | None, candidate: str | None, base_ref: str | None) -> I
         yield {"base": JobCommand(base), "candidate": JobCommand(candidate)}
         return
 
-    with ExitStack() as stack:
-        command = candidate or base
-        if not command:
-            builtin_config = stack.enter_context(_job_config(None))
-            command = shlex.join(finetune_command(builtin_config, {}))
-        tree = stack.enter_context(check_out_base(base_ref))
-        say(f"base: commit {tree.commit[:9]}, in a temporary worktree")
+    with command_or_builtin(candidate or base) as command, check_out_base(base_ref) as tree:
+        say(f"base: commit {short(tree.commit)}, in a temporary worktree")
         yield {"base": tree.base_job(base or command), "candidate": tree.candidate_job(command)}
 
 
@@ -180,5 +176,5 @@ def _job_config(path: Path | None) -> Iterator[Path]:
         read_config(path)
         yield path
     else:
-        with tempfile.TemporaryDirectory(prefix="paddle-trainers-job-") as folder:
-            yield write_builtin_job(Path(folder))
+        with builtin_config() as config:
+            yield config

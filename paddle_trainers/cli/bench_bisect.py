@@ -2,10 +2,7 @@
 
 import argparse
 import math
-import shlex
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,9 +11,7 @@ from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.verdict import EXIT_STATUS, PASS, REGRESSION, UNCLEAR, Finding, Verdict
 from paddle_trainers.bench.git import describe_commit, find_checkout, parents_of, run_git, short
 from paddle_trainers.bench.launch import bisect
-from paddle_trainers.bench.launch.ab import Budget
-from paddle_trainers.bench.launch.builtin import write_builtin_job
-from paddle_trainers.bench.launch.finetune_command import finetune_command
+from paddle_trainers.bench.launch.builtin import command_or_builtin
 from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import RunGroup
 from paddle_trainers.bench.reports.results import new_results_folder, write_results
@@ -44,20 +39,17 @@ def add_options(parser: argparse.ArgumentParser, fraction: Callable[[str], float
 def main(options: argparse.Namespace) -> int:
     if options.tolerance == math.inf:
         raise UserError("With --tolerance inf no commit is slow. Give the growth that is still good, such as 5%.")
-    if options.candidate is not None and not options.candidate.strip():
-        raise UserError("--candidate is empty. Give a command, or leave the option out for the built-in job.")
     checkout = find_checkout("bench bisect")
     commits = bisect.line_of_commits(checkout, options.good, options.bad)
     measure = _MEASURES[options.measure]
     rules = bisect.rules_for(measure, options.tolerance, tuple(options.allow))
-    budget = Budget(options.max_runs, options.max_seconds, options.timeout, options.skip_steps, not options.in_turns)
     output = new_results_folder(options.output, "bisect")
 
     comparisons = 1 + math.ceil(math.log2(len(commits) - 1))
     say(f"Commits after GOOD: {len(commits) - 1}. Comparisons to expect: {comparisons}.")
     with (
-        _command(options.candidate) as command,
-        bisect.comparisons_with(checkout, commits[0], command, rules, budget) as compare,
+        command_or_builtin(options.candidate) as command,
+        bisect.comparisons_with(checkout, commits[0], command, rules, options.budget) as compare,
     ):
         trials = _Trials(checkout, commits, measure, compare, output)
         verdict = trials.judge(len(commits) - 1)
@@ -164,12 +156,3 @@ def _conclusion(trials: _Trials, suspects: bisect.Suspects | None, tolerance: fl
         if fork and fork != merged:
             lines.append(f"It is a merge. To search the merged branch: bench bisect {short(fork)} {short(merged)}")
     return lines
-
-
-@contextmanager
-def _command(given: str | None) -> Iterator[str]:
-    if given:
-        yield given
-        return
-    with tempfile.TemporaryDirectory(prefix="paddle-trainers-job-") as folder:
-        yield shlex.join(finetune_command(write_builtin_job(Path(folder)), {}))

@@ -9,6 +9,7 @@ from typing import NoReturn, cast
 from paddle_trainers.bench.gate.ab import MAX_RUNS
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.intervals import MIN_RUNS
+from paddle_trainers.bench.launch.ab import Budget
 from paddle_trainers.cli import bench_bisect, bench_history, options
 from paddle_trainers.cli.conversion import convert
 from paddle_trainers.config.finetune import FinetuneSettings
@@ -17,6 +18,14 @@ from paddle_trainers.errors import UserError
 _STATUSES = "exit status: 0 no regression, 1 regression, 2 bad input or a failed job, 3 too noisy to tell"
 _SETTINGS = "Any other --key value is a setting of the job: a config key, ranks, or precision (fp32, bf16, fp16)."
 _NEW_FOLDER = "a new one in bench-results/"
+# An unset shell variable gives an empty one, and leaving it out would measure something else.
+_NEVER_EMPTY = {
+    "--base": "base",
+    "--candidate": "candidate",
+    "--base-ref": "base_ref",
+    "--command": "job_command",
+    "--job": "job",
+}
 
 
 class _BenchParser(argparse.ArgumentParser):
@@ -25,7 +34,7 @@ class _BenchParser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """The options of a subcommand. `settings` has those of the job, as text."""
+    """The options of a subcommand. `settings` has those of the job, as text, and `budget` those of sampling."""
     parser = _BenchParser(prog="paddle-trainers bench", description="Benchmark reports and the regression gate.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -47,7 +56,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         own_flags = [flag for action in actions_of_job_commands[argv[0]] for flag in action.option_strings]
         argv, settings = _split_settings(argv, ["--help", *own_flags])
     args = parser.parse_args(argv)
+    for flag, name in _NEVER_EMPTY.items():
+        value = getattr(args, name, None)
+        if isinstance(value, str) and not value.strip():
+            raise UserError(f"{flag} is empty. Give it a value, or leave the option out.")
     args.settings = settings
+    if args.command in ("ab", "bisect"):
+        args.budget = Budget(args.max_runs, args.max_seconds, args.timeout, args.skip_steps, not args.in_turns)
     if args.command == "run":
         args.sweep = _sweeps(args.sweep)
     return args

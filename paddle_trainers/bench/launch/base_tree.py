@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -21,6 +22,8 @@ from paddle_trainers.storage import remove
 _COMPILED = ("__pycache__", ".pyc", ".so", ".pyd")
 _SCRATCH_PREFIX = "paddle-trainers-base-"
 _LOCK_NAME = "in-use.lock"
+# /a/b, ~/a, $NAME/a or ${NAME}/a. The shell sets $PWD by itself.
+_PATH_IN_COMMAND = r"(?:(?=/)|~|\$(?!PWD\b)\w+|\$\{(?!PWD\})\w+\})(?:/[\w.-]+)*"
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,20 @@ class BaseTree:
             base_tree_hook.CHECKOUT_VARIABLE: str(self.checkout),
             base_tree_hook.TREE_VARIABLE: str(self.tree),
         }
-        checkout_as_whole_path = rf"(?<![\w./-]){re.escape(str(self.checkout))}(?![\w.-])"
-        command = re.sub(checkout_as_whole_path, lambda _: str(self.tree), command)
+        checkout = rf"{re.escape(str(self.checkout))}(?![\w.-])"  # which may hold any character
+        command = re.sub(rf"(?<![\w./-])(?:{checkout}|{_PATH_IN_COMMAND})", self._lead_into_tree, command)
         return JobCommand(command, cwd, environment)
+
+    def _lead_into_tree(self, written: re.Match[str]) -> str:
+        """A path stays as it is unless it leads into the checkout, be that through a variable or a link."""
+        path = Path(os.path.expanduser(os.path.expandvars(written[0])))
+        if not path.is_absolute():
+            return written[0]
+        for folder in (*reversed(path.parents), path):
+            if os.path.realpath(folder) == str(self.checkout):
+                rest = str(path.relative_to(folder))
+                return str(self.tree / rest) if shlex.quote(rest) == rest else written[0]
+        return written[0]
 
     def candidate_job(self, command: str) -> JobCommand:
         return JobCommand(command, environment={"PYTHONPATH": _python_path(self.checkout, self.checkout / "src")})
@@ -115,5 +129,8 @@ def _link_untracked(checkout: Path, tree: Path) -> None:
         link = tree / name
         if not name or link.name.endswith(_COMPILED) or os.path.lexists(link):
             continue
-        if link.parent.is_dir():
+        if not link.parent.resolve().is_relative_to(tree):
+            continue
+        with suppress(FileExistsError, NotADirectoryError):  # that commit has a file where the folder is now
+            link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(checkout / name)

@@ -2,11 +2,16 @@
 
 import json
 import random
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from paddle_trainers.bench.gate.job_name import BUILTIN_MODEL
+from paddle_trainers.bench.launch.finetune_command import finetune_command
 from paddle_trainers.storage import write_json, write_text
 
 _SPECIAL_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -59,6 +64,23 @@ def write_builtin_job(folder: Path) -> Path:
     }
     write_json(folder / "job.json", config)
     return folder / "job.json"
+
+
+@contextmanager
+def builtin_config() -> Iterator[Path]:
+    """The job, in a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="paddle-trainers-job-") as folder:
+        yield write_builtin_job(Path(folder))
+
+
+@contextmanager
+def command_or_builtin(command: str | None) -> Iterator[str]:
+    """The user's shell command or, with none, the built-in job's."""
+    if command:
+        yield command
+        return
+    with builtin_config() as config:
+        yield shlex.join(finetune_command(config, {}))
 
 
 def _build_tokenizer() -> Tokenizer:

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,9 +9,11 @@ import psutil
 import pytest
 
 from paddle_trainers.bench.launch import process_tree
+from paddle_trainers.bench.launch.base_tree import check_out_base
 from paddle_trainers.cli.main import main
 from tests import planted
 from tests.bench.fakes import log_text, step_line, write_runs
+from tests.bench.repositories import git
 
 PYTHON = shlex.quote(sys.executable)
 
@@ -32,6 +33,7 @@ def ab(base, candidate, *flags):
 def test_any_command_that_prints_the_step_line(candidate, status):
     assert ab("cat fast.log", candidate) == status
     assert len(list(Path("out/candidate").iterdir())) == 3
+    assert ("The base ran: cat fast.log" in Path("out/summary.md").read_text()) == (status == 1)
     assert main(["bench", "compare", "out/base", "out/candidate"]) == status
 
 
@@ -57,6 +59,11 @@ def test_a_bad_job_stops_the_comparison_at_once(capsys, candidate, says):
     assert ab("cat fast.log", candidate) == 2
     assert says in capsys.readouterr().err
     assert not Path("out/base/run-02").exists()
+
+
+def test_a_job_with_one_step_line_is_told_of_logging_steps(capsys):
+    ab("tail -n 1 fast.log", "tail -n 1 fast.log")
+    assert "only one step line, where logging_steps=1" in capsys.readouterr().out
 
 
 def test_a_failed_job_is_not_judged_later_either():
@@ -96,11 +103,6 @@ def test_earlier_results_are_kept(capsys):
     assert "not empty" in capsys.readouterr().err
 
 
-def git(*arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    return subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, text=True).stdout
-
-
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
     """A committed package that takes 0.1 s a step, 0.2 s in the working tree, and reads untracked data."""
@@ -136,6 +138,35 @@ def test_base_ref_runs_the_old_script_when_given_its_full_path(checkout):
     script.write_text(script.read_text().replace("FACTOR = 1", "FACTOR = 3"))
     assert main(["bench", "ab", "--base-ref", "HEAD", "--candidate", f"{PYTHON} {script}", "--output", "out"]) == 1
     assert json.loads(Path("out/comparison.json").read_text())["findings"][0]["ratio"] == pytest.approx(6)
+
+
+@pytest.mark.parametrize(
+    ("written", "led"),
+    [
+        ("$WORKSPACE/jobs/train.py", "{tree}/jobs/train.py"),
+        ('--config="${WORKSPACE}/job.json"', '--config="{tree}/job.json"'),
+        ("$SCRIPT", "{tree}/jobs/train.py"),
+        ("cd ~/project && $HOME/project/run", "cd {tree} && {tree}/run"),
+        ("~/link/jobs/train.py", "{tree}/jobs/train.py"),
+        ("~/project-data $HOME $PWD/train.py $UNSET/a s3://a/b a/b /", None),
+    ],
+)
+def test_every_spelling_of_the_checkout_leads_to_the_base(checkout, monkeypatch, written, led):
+    variables = {"HOME": checkout.parent, "WORKSPACE": checkout, "PWD": checkout, "SCRIPT": checkout / "jobs/train.py"}
+    for name, path in variables.items():
+        monkeypatch.setenv(name, str(path))
+    (checkout.parent / "link").symlink_to(checkout)
+    with check_out_base("HEAD") as base:
+        assert base.base_job(written).command == (led.format(tree=base.tree) if led else written)
+
+
+def test_untracked_data_in_a_folder_that_the_base_lacks_is_shared(checkout):
+    (checkout / "data").mkdir()
+    (checkout / "data/README").touch()
+    (checkout / "data/rows").write_text("kept")
+    git("add", "../data/README")
+    with check_out_base("HEAD") as base:
+        assert [path.read_text() for path in (base.tree / "data").iterdir()] == ["kept"]
 
 
 def test_a_module_that_the_base_lacks_is_not_taken_from_the_candidate(checkout, capsys):
