@@ -188,7 +188,8 @@ def test_inputs_reach_the_gate_as_typed(pull, github):
 def test_a_config_that_the_base_lacks_serves_both_sides(pull):
     pull.run(config="job.json", settings="--max_steps 20")
     *_, candidate, _, base = pull.arguments()
-    assert candidate == "--candidate=paddle-trainers finetune job.json --max_steps 20 --benchmark true"
+    flags = "--max_steps 20 --logging_steps 1 --benchmark true"
+    assert candidate == f"--candidate=paddle-trainers finetune job.json {flags}"
     assert base.startswith("--base=paddle-trainers finetune /")
 
 

@@ -75,7 +75,10 @@ def _ab_command(scratch: Path) -> list[str]:
 
 
 def _finetune_command(config: str) -> str:
-    return shlex.join([PROGRAM, "finetune", config, *_words_of("settings"), "--benchmark", "true"])
+    settings = _words_of("settings")
+    if not any(word.partition("=")[0] == "--logging_steps" for word in settings):
+        settings += ["--logging_steps", "1"]  # the two sides change turns at each step line
+    return shlex.join([PROGRAM, "finetune", config, *settings, "--benchmark", "true"])
 
 
 def _words_of(name: str) -> list[str]:
