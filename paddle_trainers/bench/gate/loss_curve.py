@@ -67,7 +67,8 @@ def _diverged(side: str, status: Verdict, steps: np.ndarray, losses: np.ndarray)
 def _finding(worst: _Stretch, tolerance: float, error_rate: float) -> Finding:
     if worst.gap.value == 0:
         return Finding("loss", PASS, "The curves are the same.")
-    text = f"{worst.describe()}, limit {tolerance:.1%} either way."
+    limit = f"limit {tolerance:.1%} either way" if tolerance < math.inf else "no limit"
+    text = f"{worst.describe()}, {limit}."
     if worst.clearly_changed:
         return Finding("loss", REGRESSION, f"The curve changed: {text}")
     if abs(worst.gap.value) <= tolerance:

@@ -39,7 +39,7 @@ def judge(tmp_path, capsys):
         ([], {"peak_memory_mb": 1200.0}, 1, "Regression: peak memory"),
         (["--memory-tolerance", "0.3"], {"peak_memory_mb": 1200.0}, 0, "1,000 -> 1,200 MB"),
         ([], {"backward": 0.02, "loss": 0.5}, 1, "Regression: loss"),
-        (["--loss-tolerance", "inf"], {"loss": 0.5}, 0, "Largest gap"),
+        (["--loss-tolerance", "inf"], {"loss": 0.5}, 0, ", no limit."),
         ([], {"loss": math.nan}, 1, "loss is not finite at step 1"),
         ([], {"record": {"config": {"fast_path": False}}}, 0, "fast_path: true -> false"),
         ([], {"record": {"workload": {"model": {"hidden_size": 32}}}}, 2, "model.hidden_size: 16 -> 32"),
