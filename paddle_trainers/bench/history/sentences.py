@@ -34,6 +34,8 @@ def headline(judged: Sequence[JobSeries]) -> str:
 def status(trend: Trend) -> str:
     if trend.drifted:
         return "drift"
+    if trend.is_unclear:
+        return "unclear"
     return "no drift" if trend.total or trend.accepted else "not judged"
 
 
@@ -65,7 +67,7 @@ def advice(trend: Trend) -> list[str]:
         bad = trend.rise.end.commit
         if good and bad and good != bad:
             sentences.append(f"To find the first commit beyond the limit: bench bisect {short(good)} {short(bad)}")
-    elif trend.total and trend.total.change.size > math.log1p(trend.tolerance):
+    elif trend.total and trend.is_unclear:
         sentence = "That is beyond the limit, but may be noise."
         start = trend.total.start.commit
         if start and trend.latest.base:

@@ -27,6 +27,10 @@ class JobSeries:
     def drifted(self) -> bool:
         return any(trend.drifted for trend in self.trends)
 
+    @property
+    def is_unclear(self) -> bool:
+        return any(trend.is_unclear for trend in self.trends)
+
 
 def judge_history(entries: Sequence[Entry], tolerances: Mapping[str, float]) -> list[JobSeries]:
     """`entries` are oldest first, and `tolerances` are by measure. The series that drifted come first."""

@@ -51,6 +51,11 @@ class Trend:
     def drifted(self) -> bool:
         return self.rise is not None and self.rise.change.low > math.log1p(self.tolerance)
 
+    @property
+    def is_unclear(self) -> bool:
+        """Whether the total is beyond the limit, but may be noise."""
+        return not self.drifted and self.total is not None and self.total.change.size > math.log1p(self.tolerance)
+
 
 def trend_of_ratios(results: Sequence[Result], measure: str, tolerance: float, accepted: Result | None) -> Trend | None:
     """Of comparisons. Their raw figures play no part, so the machine may change at any time."""

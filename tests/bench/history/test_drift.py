@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import drift_simulated as simulated
 from paddle_trainers.bench.history.entries import Ancestor, Figure, Result, Side
+from paddle_trainers.bench.history.page import render_history
 from paddle_trainers.bench.history.series import accept_drifts, judge_history
 
 
@@ -160,3 +161,10 @@ def test_raw_figures_of_another_machine_are_no_drift():
 def test_alarms_in_forty_simulated_histories(measure, ratios, noise, fewest, most):
     generator = np.random.default_rng(1)
     assert fewest <= sum(simulated.drifted(measure(ratios, noise, generator)) for _ in range(40)) <= most
+
+
+def test_a_rise_beyond_the_limit_that_may_be_noise_is_not_shown_as_a_pass():
+    judged = judge_history(history(*chain([1.04] * 3), error=0.05), {"step time": 0.05})
+    page = render_history("history.jsonl", judged)
+    assert not judged[0].drifted
+    assert "verdict unclear" in page and "finding unclear" in page
