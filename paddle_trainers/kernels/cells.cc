@@ -10,7 +10,7 @@ struct Block {  // of stored rows and columns
 template <Format F, bool Paired>
 void cells_along(const Matrix x, Block block, float* to, Index ld) {
   for (Index row = block.row; row < block.row + block.rows; ++row, to += ld) {
-    const auto values = [&](Index i, int count) { return read_values<F>(x, row, block.column + i, count); };
+    const auto values = [&](Index i, int count) { return read_factors<F, Paired>(x, row, block.column + i, count); };
     if constexpr (Paired) {
       Index i = 0;
       for (; i + 2 * LANES <= block.columns; i += 2 * LANES) store(to + i / 2, neighbour_pairs(values(i, LANES), values(i + LANES, LANES)));

@@ -44,12 +44,28 @@ class Prefetcher {
   }
 };
 
+// Rounds to bfloat16, each value at a threshold of its own, which its place in the matrix decides: `first` in lane 0,
+// and `step` more in each next lane. Weights from a bfloat16 file start exactly on its values. Rounded to the nearest,
+// they would all stand still until their updates had added up to half a gap. So they move by the right amount on average.
+INLINE Vec dithered(Vec values, Index first, Index step) {
+  constexpr uint32_t GOLDEN = 0x9e3779b9;  // its multiples spread evenly
+  const Bits thresholds = ((Bits)lane_numbers() * (uint32_t(step) * GOLDEN) + uint32_t(first) * GOLDEN) >> 16;
+  return (Vec)(((Bits)values + thresholds) & 0xffff0000u);
+}
+
+// `count` values of a stored row, on their way into cells.
+template <Format F, bool Paired>
+INLINE Vec read_factors(const Matrix& x, Index row, Index column, int count) {
+  const Vec values = read_values<F>(x, row, column, count);
+  return Paired && F == FLOAT32 && x.trained ? dithered(values, row * x.stride + column, 1) : values;
+}
+
 // The cells of `count` stored columns, for a sum that runs from one stored row to the next and ends before row `end`.
 template <Format F, bool Paired>
 INLINE Vec cell_across(const Matrix& x, Index row, Index end, Index column, int count) {
-  const Vec first = read_values<F>(x, row, column, count);
+  const Vec first = read_factors<F, Paired>(x, row, column, count);
   if constexpr (Paired) {
-    const Vec second = row + 1 < end ? read_values<F>(x, row + 1, column, count) : Vec{};
+    const Vec second = row + 1 < end ? read_factors<F, Paired>(x, row + 1, column, count) : Vec{};
     return F == BFLOAT16 ? (Vec)((Bits)first >> 16 | (Bits)second) : pairs(first, second);
   }
   return first;
@@ -71,6 +87,7 @@ INLINE void each_turned_cell(const Matrix& x, Index row, Index column, Index cou
   constexpr int PER_WORD = 1 << F, STEP = Paired && F == FLOAT32 ? 2 : 1, CELLS = STEP * PER_WORD / (Paired ? 2 : 1);
   const Index words = count / PER_WORD, last = x.rows - 1 - row, ld = x.stride / PER_WORD, block = (Index(1) << x.block_bits) - 1;
   const float *start = reinterpret_cast<const float*>(x.at(row, column)), *levels = x.levels;
+  const bool is_trained = x.trained;
   alignas(64) float scales[TURNED_ROWS] = {};
   if constexpr (F == INT8)
     for (Index i = 0; i < TURNED_ROWS; ++i) scales[i] = x.scales[row + std::min(i, last)];
@@ -94,10 +111,14 @@ INLINE void each_turned_cell(const Matrix& x, Index row, Index column, Index cou
 #pragma GCC unroll 4
         for (int j = 0; j < TURNED_VECTORS; ++j) {
           const auto value_at = [&](int number) { return value_in_word<F>(levels, (Bits)turned[j][w], number, load(scales + j * LANES)); };
+          const auto float_at = [&](int number) {
+            const Vec values = turned[j][w + number];
+            return is_trained ? dithered(values, (row + j * LANES) * ld + value + number, ld) : values;
+          };
           const Index p = (first + w) / STEP * CELLS + cell;
           if constexpr (!Paired) take(p, j, value_at(cell));
           else if constexpr (F == BFLOAT16) take(p, j, turned[j][w]);
-          else if constexpr (F == FLOAT32) take(p, j, pairs(turned[j][w], turned[j][w + 1]));
+          else if constexpr (F == FLOAT32) take(p, j, pairs(float_at(0), float_at(1)));
           else take(p, j, pairs(value_at(2 * cell), value_at(2 * cell + 1)));
         }
     }

@@ -19,6 +19,7 @@ struct Matrix {
   Index nested_bits = 0;
   double offset = 0;
   double factor = 1;  // multiplies the values of FLOAT32
+  Index trained = 0;  // whether FLOAT32 is `dithered` where it becomes bfloat16
 
   Index height() const { return transposed ? columns : rows; }
   Index width() const { return transposed ? rows : columns; }

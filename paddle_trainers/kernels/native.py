@@ -181,6 +181,7 @@ class Matrix(ctypes.Structure):
         ("nested_bits", INTEGER),
         ("offset", DOUBLE),
         ("factor", DOUBLE),
+        ("trained", INTEGER),
     ]
 
 
@@ -194,7 +195,9 @@ def dense_matrix(tensor: paddle.Tensor, transposed: bool = False) -> Matrix:
     if tensor.dtype == paddle.bfloat16:
         data = address(tensor, rows, columns, dtype=paddle.bfloat16)
         return stored_matrix(Format.BFLOAT16, rows, columns, data, transposed)
-    return stored_matrix(Format.FLOAT32, rows, columns, address(tensor, rows, columns), transposed)
+    matrix = stored_matrix(Format.FLOAT32, rows, columns, address(tensor, rows, columns), transposed)
+    matrix.trained = not tensor.stop_gradient
+    return matrix
 
 
 def c_array(values: Sequence[float], c_type: type[INTEGER | POINTER | DOUBLE]) -> ctypes.Array:

@@ -248,7 +248,7 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(Index n) : storage(new (std::nothrow) float[n + 16]) {
     if (storage) return;
-    std::fputs("error: Out of memory. finetune --dry_run shows what takes it.\n", stderr);  // an exception could not reach Python
+    std::fputs("error: Out of memory. Use a smaller batch, or quantized weights.\n", stderr);  // an exception could not reach Python
     std::_Exit(2);
   }
   float* data() const { return reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage.get()) + 63) & ~uintptr_t(63)); }

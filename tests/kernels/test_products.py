@@ -30,6 +30,12 @@ def trained(values):
     return paddle.to_tensor(values, stop_gradient=False)
 
 
+def as_multiplied(linear, projection):
+    """The weight as the product sees it."""
+    with paddle.no_grad():
+        return exact(linear(paddle.eye(projection.in_features), [projection]).numpy())
+
+
 @pytest.mark.parametrize("linear", [cpu.linear, bf16.linear])
 def test_products_of_random_shapes_equal_numpys(linear):
     """Under bf16 the factors are rounded, and nothing else is: the sums are as good as float32's."""
@@ -48,9 +54,34 @@ def test_products_of_random_shapes_equal_numpys(linear):
         y.backward(paddle.to_tensor(np.tile(dy, 2)))
 
         d_weight = weight_tensor.grad.numpy()
-        np.testing.assert_allclose(y.numpy(), np.tile(factor(x) @ factor(weight), 2), atol=1e-3)
-        np.testing.assert_allclose(x_tensor.grad.numpy(), 2 * factor(dy) @ factor(weight).T, atol=2e-3)
+        seen = as_multiplied(linear, Projection(weight_tensor, transposed))
+        np.testing.assert_allclose(seen, weight, rtol=2**-7 if factor is rounded else 0)
+        np.testing.assert_allclose(y.numpy(), np.tile(factor(x) @ seen, 2), atol=1e-3)
+        np.testing.assert_allclose(x_tensor.grad.numpy(), 2 * factor(dy) @ seen.T, atol=2e-3)
         np.testing.assert_allclose(d_weight.T if transposed else d_weight, 2 * kept(x).T @ factor(dy), atol=2e-3)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shape", [(576, 192), (301, 203)])
+def test_an_update_far_below_bfloat16s_gap_reaches_the_product(shape, transposed):
+    """Rounding to the nearest would hide it from weights that a bfloat16 file gave."""
+    random = np.random.default_rng(0)
+    start = rounded(random.normal(0, 0.1, shape))
+    update = 1e-5 * random.choice([-1, 1], shape)
+
+    def seen(weight):
+        stored_weight = np.ascontiguousarray(weight.T if transposed else weight, "float32")
+        return as_multiplied(bf16.linear, Projection(trained(stored_weight), transposed))
+
+    np.testing.assert_array_equal(seen(start), start)
+    share_applied = ((seen(start + update) - start) * update).sum() / (update**2).sum()
+    assert share_applied == pytest.approx(1, abs=0.1)
+
+
+def test_a_frozen_weight_is_rounded_to_the_nearest():
+    weight = np.random.default_rng(0).standard_normal((70, 90), "float32")
+    factor = rounded if bf16.has_instructions() else exact
+    np.testing.assert_array_equal(as_multiplied(bf16.linear, Projection(paddle.to_tensor(weight))), factor(weight))
 
 
 @pytest.mark.parametrize("op", ["linear", "activate", "gated", "swiglu"])
