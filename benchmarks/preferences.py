@@ -24,7 +24,6 @@ CONFIG = Path(__file__).parents[1] / "llm" / "config" / "dpo.json"
 RECIPE = json.loads(CONFIG.read_text())
 # Of each group, the search keeps the fastest option, or none. Its padding-free mode is not offered for DPO.
 TRL_OPTIONS = [["mkl"], ["malloc"], ["precompute"], ["autocast", "bf16_weights"], ["compile"]]
-SEARCH_STEPS = 3
 
 LEAST_ACCURACY = 0.70
 MOST_ACCURACY_GAP = 0.03
@@ -36,7 +35,7 @@ def read_pairs(path: Path) -> list[dict[str, str]]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def make_spec(data: Path, steps: int, *, ranks_dev: bool) -> dict:
+def make_spec(data: Path, steps: int) -> dict:
     """Our command reads the files itself. TRL gets the very pairs of its steps."""
     pairs = read_pairs(data / "train.jsonl")
     plan = Plan(RECIPE["per_device_train_batch_size"], seed=SEED)
@@ -52,7 +51,7 @@ def make_spec(data: Path, steps: int, *, ranks_dev: bool) -> dict:
         "steps": steps,
         "file_rows": len(pairs),
         "rows": [pairs[index] for index in order],
-        "dev": read_pairs(data / "dev.jsonl") if ranks_dev else [],
+        "dev": read_pairs(data / "dev.jsonl"),
         "tokens": len(order),
         "unit": "pairs",
     }
@@ -82,10 +81,9 @@ def main() -> int:
     parser.set_defaults(llama_bench=None)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        short = Bench(make_spec(args.data, SEARCH_STEPS, ranks_dev=False), args, Path(scratch))
-        peer = args.trl or short.fastest("trl", TRL_OPTIONS)
-        whole = Bench(make_spec(args.data, args.steps, ranks_dev=True), args, Path(scratch))
-        results = {contender: whole.measure(contender) for contender in ("ours+bf16", "ours", peer)}
+        bench = Bench(make_spec(args.data, args.steps), args, Path(scratch))
+        peer = args.trl or bench.fastest("trl", TRL_OPTIONS)  # in whole runs: a few steps would understate bf16
+        results = {contender: bench.measure(contender) for contender in ("ours+bf16", "ours", peer)}
     return 0 if report(results) else 1
 
 

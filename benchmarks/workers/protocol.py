@@ -26,10 +26,8 @@ def time_preferences(train, evaluate, earlier_seconds=0.0):
     start = time.perf_counter()
     train()
     result = {"seconds": earlier_seconds + time.perf_counter() - start, "peak_mb": peak_mb()}
-    if SPEC["dev"]:
-        metrics = evaluate()
-        result |= {"accuracy": metrics["eval_rewards/accuracies"], "margin": metrics["eval_rewards/margins"]}
-    finish(**result)
+    metrics = evaluate()
+    finish(**result, accuracy=metrics["eval_rewards/accuracies"], margin=metrics["eval_rewards/margins"])
 
 
 def stopwatch(callback_class):
