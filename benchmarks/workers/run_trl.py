@@ -83,7 +83,7 @@ def dpo():
         model,
         args=args,
         train_dataset=Dataset.from_list(SPEC["rows"]),
-        eval_dataset=Dataset.from_list(SPEC["dev"]) if SPEC["dev"] else None,
+        eval_dataset=Dataset.from_list(SPEC["dev"]),
         processing_class=tokenizer,
         peft_config=LoraConfig(r=8, lora_alpha=16, target_modules=LORA_TARGETS, task_type="CAUSAL_LM"),
     )
