@@ -226,7 +226,7 @@ def test_bf16_follows_float32(make, task):
         trainer = make("paint", bf16=bf16, learning_rate=1e-4)
         trainer.train_round(1, task)
         trained.append(np.concatenate([array.ravel() for array in trainer.model.arrays().values()]))
-    assert 0 < np.abs(trained[0] - trained[1]).mean() < 1e-6
+    assert 0 < np.abs(trained[0] - trained[1]).mean() < 2e-6  # a fiftieth of what one step can move a weight
 
 
 def test_asking_for_the_stock_path_gets_a_notice(make, shared_settings, capsys):

@@ -144,7 +144,7 @@ def test_a_trained_head_is_kept_only_while_it_has_the_labels(task_job, tmp_path,
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [
-        ("single_label", {"loss_type": "listwise"}, "loss_type is for task=reranker or embedding"),
+        ("single_label", {"loss_type": "listwise"}, "loss_type is for task=dpo or reranker or embedding"),
         ("single_label", {"chat_template": "default"}, "chat_template is for task=causal_lm"),
         ("single_label", {"do_train": False}, "no trained head"),
         ("single_label", {"metric_for_best_model": "macro_f"}, "Did you mean 'eval_macro_f1'"),
