@@ -8,6 +8,7 @@ import numpy as np
 
 from paddle_trainers.bench.formatting import format_number
 from paddle_trainers.bench.gate.verdict import Comparison
+from paddle_trainers.bench.git import short
 from paddle_trainers.bench.records.folders import read_output_dir
 from paddle_trainers.bench.records.outputs import read_fusion_attention
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup, shared_phases
@@ -176,7 +177,7 @@ def _facts(run: MeasuredRun, with_commit: bool) -> list[str]:
         record["machine"].get("gpu") or cpu_name,
         f"ranks {record['ranks']}, threads {record.get('threads')}",
         f"Paddle {record['versions'].get('paddle')}",
-        f"commit {commit[:9]}" if commit and with_commit else "",
+        f"commit {short(commit)}" if commit and with_commit else "",
         str(record.get("created", ""))[:10],
     ]
 
