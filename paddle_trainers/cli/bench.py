@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from paddle_trainers.api.settings.config_file import read_config
 from paddle_trainers.bench.gate.ab import SIDES
 from paddle_trainers.bench.gate.compare import Rules, compare
 from paddle_trainers.bench.gate.counts import baseline_of, compare_counts, read_baseline, require_counts
@@ -28,7 +29,6 @@ from paddle_trainers.bench.reports.results import new_results_folder, read_resul
 from paddle_trainers.bench.reports.summaries import terminal_summary
 from paddle_trainers.cli import bench_bisect, bench_history
 from paddle_trainers.cli.bench_options import parse
-from paddle_trainers.cli.config_file import read_config
 from paddle_trainers.console import printable, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.redaction import redact

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NoReturn, cast
 
+from paddle_trainers.api.settings.conversion import convert
 from paddle_trainers.bench.gate.ab import MAX_RUNS
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.intervals import MIN_RUNS
 from paddle_trainers.bench.launch.ab import Budget
 from paddle_trainers.cli import bench_bisect, bench_history, options
-from paddle_trainers.cli.conversion import convert
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.errors import UserError
 

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from paddle_trainers.api.settings.conversion import Words
+from paddle_trainers.api.settings.given import GivenValue, given_in, typed_values
 from paddle_trainers.cli import options
-from paddle_trainers.cli.conversion import Words
 from paddle_trainers.config.federated import ClientSettings, RunSettings, federated_key_groups
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated.federation import Federation
@@ -25,11 +26,11 @@ class _TopLevelSettings(RunSettings, ClientSettings):
 
 def parse(argv: list[str]) -> Federation:
     given = options.read_settings(argv)
-    clients = given.pop("clients", options.GivenValue(None, "the config"))
-    return Federation.of(options.typed_values(_TopLevelSettings, given), _client_values(clients))
+    clients = given.pop("clients", GivenValue(None, "the config"))
+    return Federation.of(typed_values(_TopLevelSettings, given), _client_values(clients))
 
 
-def _client_values(clients: options.GivenValue) -> list[dict[str, Any]]:
+def _client_values(clients: GivenValue) -> list[dict[str, Any]]:
     """The typed values of each entry of `clients`."""
     entries = clients.value
     if isinstance(entries, Words):
@@ -41,8 +42,8 @@ def _client_values(clients: options.GivenValue) -> list[dict[str, Any]]:
         raise UserError(f"In {clients.source}, clients must be a list such as {_CLIENTS_EXAMPLE}.")
     values = []
     for number, entry in enumerate(entries, 1):
-        given = options.given_in(f"{clients.source}, client {number}", entry)
-        values.append(options.typed_values(ClientSettings, given))
+        given = given_in(f"{clients.source}, client {number}", entry)
+        values.append(typed_values(ClientSettings, given))
     return values
 
 

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from paddle_trainers.api.settings.given import GivenValue, typed_values
+from paddle_trainers.api.settings.preference_keys import with_preference_keys
+from paddle_trainers.api.settings.script_keys import name_idle_noise, without_script_keys
 from paddle_trainers.cli import options
-from paddle_trainers.cli.preference_keys import with_preference_keys
-from paddle_trainers.cli.script_keys import name_idle_noise, without_script_keys
 from paddle_trainers.config.finetune import finetune_key_groups
 from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.errors import UserError
@@ -46,12 +47,12 @@ def parse(argv: list[str]) -> "FinetuneArguments":
     return _arguments(options.read_settings(argv))
 
 
-def _arguments(given: dict[str, options.GivenValue]) -> "FinetuneArguments":
+def _arguments(given: dict[str, GivenValue]) -> "FinetuneArguments":
     given = with_preference_keys(without_script_keys(given))
 
     from paddle_trainers.trainers.arguments import FinetuneArguments
 
-    values = options.typed_values(FinetuneArguments, given)
+    values = typed_values(FinetuneArguments, given)
     for name in _NEEDED:
         if not values.get(name):
             raise UserError(f"{name} is not set. Give it in the config file, or as --{name}.")

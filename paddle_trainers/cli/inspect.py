@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from paddle_trainers.api.settings.given import config_values
+from paddle_trainers.api.settings.preference_keys import with_preference_keys
 from paddle_trainers.checkpoint.model_folders import base_model_of, config_of, tokenizer_folder
 from paddle_trainers.cli import options
-from paddle_trainers.cli.preference_keys import with_preference_keys
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.keys import Effect, keys_with
@@ -96,7 +97,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 def _configured(args: argparse.Namespace, names: Collection[str]) -> dict:
     """The config's values of these keys, as `finetune` reads them."""
-    return options.config_values(args.config, FinetuneSettings, names, with_preference_keys) if args.config else {}
+    return config_values(args.config, FinetuneSettings, names, with_preference_keys) if args.config else {}
 
 
 def _sources(args: argparse.Namespace) -> list[Source]:

@@ -1,6 +1,6 @@
-"""From key declarations to flags and help, and from flags and config files to typed values. Every command uses it.
+"""From key declarations to flags and help, and from flags to values. Every command uses it.
 
-`finetune` and `federate` take `[CONFIG] [--key value ...]`, which `read_settings` and `typed_values` read. A command
+`finetune` and `federate` take `[CONFIG] [--key value ...]`, which `read_settings` reads. A command
 with arguments of its own is a `KeyParser`.
 """
 
@@ -10,22 +10,16 @@ import json
 import os
 import re
 import typing
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
-from paddle_trainers.cli.config_file import read_config
-from paddle_trainers.cli.conversion import Words, base_type, convert
-from paddle_trainers.config.foreign_keys import advice_for
+from paddle_trainers.api.settings.config_file import read_config
+from paddle_trainers.api.settings.conversion import Words, base_type, convert
+from paddle_trainers.api.settings.given import GivenValue, given_in
 from paddle_trainers.config.keys import KeyGroup, Settings, keys_of
-from paddle_trainers.errors import UserError, nearest
+from paddle_trainers.errors import UserError
 
 _PAIR = re.compile(r"\w[\w.-]*=")
-
-
-class GivenValue(NamedTuple):
-    value: object  # Words, or what a config file holds
-    source: str  # where it was given, for messages
 
 
 def read_settings(argv: Sequence[str]) -> dict[str, GivenValue]:
@@ -45,39 +39,6 @@ def read_settings(argv: Sequence[str]) -> dict[str, GivenValue]:
         else:
             words.append(word)
     return given
-
-
-def given_in(source: str, values: Mapping[str, object]) -> dict[str, GivenValue]:
-    return {name: GivenValue(value, source) for name, value in values.items()}
-
-
-def typed_value(name: str, given: GivenValue, hint: object) -> object:
-    try:
-        return convert(given.value, hint)
-    except ValueError as error:
-        raise UserError(f"In {given.source}, {name} {error}.") from None
-
-
-def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> dict[str, Any]:
-    """Keyword arguments for the class. A null in a file leaves the key at its default."""
-    names = [field.name for field in fields(settings)]
-    for name, each in given.items():
-        if name not in names:
-            advice = advice_for(name, names) or f"{nearest(name, names)} --help lists them all.".lstrip()
-            raise UserError(f"In {each.source}, {name[:100]!r} is not a setting. {advice}")
-    hints = typing.get_type_hints(settings)
-    return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
-
-
-def config_values(
-    path: str,
-    settings: type[Settings],
-    names: Collection[str],
-    translate: Callable[[Mapping[str, GivenValue]], dict[str, GivenValue]] = dict,
-) -> dict[str, Any]:
-    """The typed values of these keys in a config file, whose other keys are left to `translate`."""
-    given = translate(given_in(path, read_config(path)))
-    return typed_values(settings, {name: each for name, each in given.items() if name in names})
 
 
 def wants_help(argv: Sequence[str]) -> bool:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from paddle_trainers.api.settings.given import config_values
 from paddle_trainers.cli import bench_options, federate, finetune, options
 from paddle_trainers.cli.main import main
 from paddle_trainers.config.data import DataSettings
@@ -78,9 +79,9 @@ def test_a_wrong_value_names_its_flag(capsys):
 def test_some_keys_of_a_config_are_read_and_the_rest_left(tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("max_length: 1e3\nlazy: perhaps\nlearning_rate: 1\ncolumns:\n")
-    assert options.config_values(str(config), DataSettings, ["max_length", "columns"]) == {"max_length": 1000}
+    assert config_values(str(config), DataSettings, ["max_length", "columns"]) == {"max_length": 1000}
     with pytest.raises(UserError, match="config.yaml, lazy must be true or false"):
-        options.config_values(str(config), DataSettings, ["lazy"])
+        config_values(str(config), DataSettings, ["lazy"])
 
 
 def test_finetunes_help_has_every_key_and_imports_no_paddle():

@@ -1,5 +1,6 @@
 import pytest
 
+from paddle_trainers.api.settings.given import typed_values
 from paddle_trainers.cli import options
 from paddle_trainers.config.sources import SourceSettings
 from paddle_trainers.data.io.splits import local_files
@@ -12,7 +13,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def given(*words):
-    values = options.typed_values(SourceSettings, options.read_settings(["--dataset_name_or_path", *words]))
+    values = typed_values(SourceSettings, options.read_settings(["--dataset_name_or_path", *words]))
     return [(source.path, source.weight) for source in SourceSettings(**values).sources()]
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from paddle_trainers.cli.conversion import Words
-from paddle_trainers.cli.options import GivenValue, typed_value
+from paddle_trainers.api.settings.conversion import Words
+from paddle_trainers.api.settings.given import GivenValue, typed_value
 from paddle_trainers.config import script_keys
 from paddle_trainers.config.checks import one_of
 from paddle_trainers.config.quantization import UNQUANTIZED

@@ -3,7 +3,12 @@ import time
 
 import pytest
 
-from paddle_trainers.cli.config_file import MAX_CHARACTERS, MAX_JSON5_CHARACTERS, MAX_YAML_CHARACTERS, read_config
+from paddle_trainers.api.settings.config_file import (
+    MAX_CHARACTERS,
+    MAX_JSON5_CHARACTERS,
+    MAX_YAML_CHARACTERS,
+    read_config,
+)
 from paddle_trainers.errors import UserError
 
 SETTINGS = {

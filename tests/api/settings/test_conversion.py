@@ -3,7 +3,7 @@ from typing import Any
 
 import pytest
 
-from paddle_trainers.cli.conversion import Words, convert
+from paddle_trainers.api.settings.conversion import Words, convert
 
 
 class Strategy(enum.Enum):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from paddle_trainers.cli.conversion import Words
-from paddle_trainers.cli.options import GivenValue, typed_value
+from paddle_trainers.api.settings.conversion import Words
+from paddle_trainers.api.settings.given import GivenValue, typed_value
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.script_keys import PREFERENCE_RENAMED, RSLORA_PLUS
 from paddle_trainers.config.task_names import PREFERENCE_TASKS

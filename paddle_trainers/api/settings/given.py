@@ -1,0 +1,50 @@
+"""From the values that a user gave, in a file, as flags or as keywords, to values of their keys' types."""
+
+import typing
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from paddle_trainers.api.settings.config_file import read_config
+from paddle_trainers.api.settings.conversion import convert
+from paddle_trainers.config.foreign_keys import advice_for
+from paddle_trainers.config.keys import Settings
+from paddle_trainers.errors import UserError, nearest
+
+
+class GivenValue(NamedTuple):
+    value: object  # Words, or what a config file holds
+    source: str  # where it was given, for messages
+
+
+def given_in(source: str, values: Mapping[str, object]) -> dict[str, GivenValue]:
+    return {name: GivenValue(value, source) for name, value in values.items()}
+
+
+def typed_value(name: str, given: GivenValue, hint: object) -> object:
+    try:
+        return convert(given.value, hint)
+    except ValueError as error:
+        raise UserError(f"In {given.source}, {name} {error}.") from None
+
+
+def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> dict[str, Any]:
+    """Keyword arguments for the class. A null in a file leaves the key at its default."""
+    names = [field.name for field in fields(settings)]
+    for name, each in given.items():
+        if name not in names:
+            advice = advice_for(name, names) or f"{nearest(name, names)} --help lists them all.".lstrip()
+            raise UserError(f"In {each.source}, {name[:100]!r} is not a setting. {advice}")
+    hints = typing.get_type_hints(settings)
+    return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
+
+
+def config_values(
+    path: str,
+    settings: type[Settings],
+    names: Collection[str],
+    translate: Callable[[Mapping[str, GivenValue]], dict[str, GivenValue]] = dict,
+) -> dict[str, Any]:
+    """The typed values of these keys in a config file, whose other keys are left to `translate`."""
+    given = translate(given_in(path, read_config(path)))
+    return typed_values(settings, {name: each for name, each in given.items() if name in names})
