@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -16,15 +17,32 @@ from paddle_trainers.bench.reports.trackers import tracker_files
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import write_text, writing
 
+_RESULTS = Path("bench-results")
+
 
 def new_results_folder(chosen: Path | None, command: str) -> Path:
     """An empty folder. Results of an earlier command are never overwritten, or mixed into a new verdict."""
-    folder = chosen or Path("bench-results") / f"{command}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise UserError(f"The output folder {folder} is not empty. Choose a new one, or delete it first.")
-    return folder
+    if chosen is None:
+        return _numbered_folder(f"{command}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
+    with writing(chosen):
+        chosen.mkdir(parents=True, exist_ok=True)
+        if any(chosen.iterdir()):
+            raise UserError(f"The output folder {chosen} is not empty. Choose a new one, or delete it first.")
+    return chosen
+
+
+def _numbered_folder(name: str) -> Path:
+    """A program may ask for several within a second, also from threads."""
+    folder = _RESULTS / name
+    number = 1
+    while True:
+        with writing(folder):
+            _RESULTS.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                return folder
+        number += 1
+        folder = _RESULTS / f"{name}-{number}"
 
 
 def write_results(folder: Path, groups: Sequence[RunGroup], comparison: Comparison | None = None) -> Path:
