@@ -4,7 +4,6 @@ import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from paddle_trainers.framework import paddle
 from paddle_trainers.generation.fast_decoders import FastDecoder
 from paddle_trainers.generation.stock_decoders import StockDecoder
 from paddle_trainers.jobs.build import build_job
+from paddle_trainers.jobs.precision_check import PrecisionCheck
 from paddle_trainers.parallel import ranks
 from paddle_trainers.runners.fast_model import FastLanguageModel
 from paddle_trainers.storage import read_json_object, write_json
@@ -39,24 +39,7 @@ _KEYS: dict[str, dict[str, object]] = {
 _LIMITS = {"float32": 5e-3, "bf16": 5e-2, "fp16": 1e-2}
 
 
-@dataclass(frozen=True)
-class Finding:
-    """Of one precision."""
-
-    precision: str
-    gaps: dict[str, float]  # by what was compared
-    fast_tokens_per_second: float
-    stock_tokens_per_second: float
-
-    @property
-    def limit(self) -> float:
-        return _LIMITS[self.precision]
-
-    def failures(self) -> list[str]:
-        return [name for name, gap in self.gaps.items() if not gap <= self.limit]
-
-
-def findings() -> Iterator[Finding]:
+def precision_checks() -> Iterator[PrecisionCheck]:
     """One for each precision that the device has. Every rank must take them all."""
     with _shared_folder() as folder:
         settings = ranks.on_first_rank(lambda: _write_job(folder))
@@ -108,7 +91,7 @@ class _Run(TrainerCallback):
             self.gradient = paddle.concat(pieces).numpy() / self.trainer.loss_scale()
 
 
-def _check(precision: str, settings: dict[str, Any], folder: Path) -> Finding:
+def _check(precision: str, settings: dict[str, Any], folder: Path) -> PrecisionCheck:
     own = settings | _KEYS[precision]
     fast = _Run(own, folder / "fast")
     stock = _Run({**(settings if on_cpu() else own), "fast_path": False}, folder / "stock")  # a CPU's is float32
@@ -121,7 +104,7 @@ def _check(precision: str, settings: dict[str, Any], folder: Path) -> Finding:
     }
     by_rank = ranks.gather(gaps)
     worst = {name: float(np.max([each[name] for each in by_rank])) for name in gaps}
-    return Finding(precision, worst, fast.tokens_per_second, stock.tokens_per_second)
+    return PrecisionCheck(precision, worst, _LIMITS[precision], fast.tokens_per_second, stock.tokens_per_second)
 
 
 def _gap(found: np.ndarray | list[float], wanted: np.ndarray | list[float]) -> float:
