@@ -1,16 +1,18 @@
-"""The command line of `paddle-trainers bench`."""
+"""The command line of `paddle-trainers bench`.
+
+Each option is stored under the name of its function's parameter, and one that is not given keeps that default.
+"""
 
 import argparse
-import math
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import NoReturn
 
-from paddle_trainers.api.settings.conversion import convert
+from paddle_trainers.api.bench import COUNT_TOLERANCE, DEFAULT_RUNS
+from paddle_trainers.api.bench_options import at_least, fraction, seconds
 from paddle_trainers.bench.gate.ab import MAX_RUNS
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.intervals import MIN_RUNS
-from paddle_trainers.bench.launch.ab import Budget
 from paddle_trainers.cli import bench_bisect, bench_history, options
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.errors import UserError
@@ -18,14 +20,6 @@ from paddle_trainers.errors import UserError
 _STATUSES = "exit status: 0 no regression, 1 regression, 2 bad input or a failed job, 3 too noisy to tell"
 _SETTINGS = "Any other --key value is a setting of the job: a config key, ranks, or precision (fp32, bf16, fp16)."
 _NEW_FOLDER = "a new one in bench-results/"
-# An unset shell variable gives an empty one, and leaving it out would measure something else.
-_NEVER_EMPTY = {
-    "--base": "base",
-    "--candidate": "candidate",
-    "--base-ref": "base_ref",
-    "--command": "job_command",
-    "--job": "job",
-}
 
 
 class _BenchParser(argparse.ArgumentParser):
@@ -34,9 +28,9 @@ class _BenchParser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """The options of a subcommand. `settings` has those of the job, as text, and `budget` those of sampling."""
+    """The `subcommand`, and the arguments of its function. `settings` has those of the job, as text."""
     parser = _BenchParser(prog="paddle-trainers bench", description="Benchmark reports and the regression gate.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
@@ -47,24 +41,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     count = _add_count(command("count", "judge a job's counted work against a baseline", _SETTINGS))
     _add_report(command("report", "draw one or many runs"))
     bench_history.add_record_options(command("record", "add results to a history file"))
-    bench_history.add_history_options(command("history", "find drift in a history", bench_history.STATUSES), _fraction)
+    bench_history.add_history_options(
+        command("history", "find drift in a history", bench_history.STATUSES), _checked(fraction)
+    )
     _add_bisect(command("bisect", "find the first slow commit", bench_bisect.STATUSES))
 
     actions_of_job_commands = {"run": run, "count": count}
-    settings: dict[str, str] = {}
+    settings = None
     if argv and argv[0] in actions_of_job_commands:
         own_flags = [flag for action in actions_of_job_commands[argv[0]] for flag in action.option_strings]
         argv, settings = _split_settings(argv, ["--help", *own_flags])
     args = parser.parse_args(argv)
-    for flag, name in _NEVER_EMPTY.items():
-        value = getattr(args, name, None)
-        if isinstance(value, str) and not value.strip():
-            raise UserError(f"{flag} is empty. Give it a value, or leave the option out.")
     args.settings = settings
-    if args.command in ("ab", "bisect"):
-        args.budget = Budget(args.max_runs, args.max_seconds, args.timeout, args.skip_steps, not args.in_turns)
-    if args.command == "run":
-        args.sweep = _sweeps(args.sweep)
+    if args.subcommand == "run":
+        args.sweep = _sweeps(args.sweep or [])
     return args
 
 
@@ -73,11 +63,9 @@ def _add_run(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         _add_config(parser),
         _add_output(parser, _NEW_FOLDER),
         parser.add_argument(
-            "--runs", type=_at_least(1), default=5, metavar="N", help="runs of each variant (default: 5)"
+            "--runs", type=_checked(at_least(1)), metavar="N", help=f"runs of each variant (default: {DEFAULT_RUNS})"
         ),
-        parser.add_argument(
-            "--sweep", action="append", default=[], metavar="KEY=A,B", help="try each value; may be repeated"
-        ),
+        parser.add_argument("--sweep", action="append", metavar="KEY=A,B", help="try each value; may be repeated"),
         _add_timeout(parser),
         _add_skip_steps(parser),
         _add_in_turns(parser),
@@ -96,17 +84,17 @@ def _add_ab(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_bisect(parser: argparse.ArgumentParser) -> None:
-    bench_bisect.add_options(parser, _fraction)
+    bench_bisect.add_options(parser, _checked(fraction))
     _add_output(parser, _NEW_FOLDER)
     _add_budget(parser)
 
 
 def _add_budget(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--max-runs", type=_at_least(MIN_RUNS), default=MAX_RUNS, metavar="N", help="a side (default: %(default)s)"
+        "--max-runs", type=_checked(at_least(MIN_RUNS)), metavar="N", help=f"a side (default: {MAX_RUNS})"
     )
     parser.add_argument(
-        "--max-seconds", type=_seconds, metavar="S", help="start no pair that would end later than this"
+        "--max-seconds", type=_checked(seconds), metavar="S", help="start no pair that would end later than this"
     )
     _add_timeout(parser)
     _add_skip_steps(parser)
@@ -115,7 +103,7 @@ def _add_budget(parser: argparse.ArgumentParser) -> None:
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", type=Path, metavar="BASE", help="a benchmark.json, a log, or a folder of them")
-    parser.add_argument("new", type=Path, metavar="NEW", help="the same for the candidate")
+    parser.add_argument("candidate", type=Path, metavar="NEW", help="the same for the candidate")
     _add_output(parser, "write nothing")
     _add_skip_steps(parser)
     _add_rules(parser)
@@ -125,13 +113,11 @@ def _add_count(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     return [
         _add_config(parser),
         _add_output(parser, "write nothing"),
-        parser.add_argument(
-            "--command", dest="job_command", metavar="CMD", help="in place of CONFIG: any command with our trainers"
-        ),
+        parser.add_argument("--command", metavar="CMD", help="in place of CONFIG: any command with our trainers"),
         parser.add_argument("--baseline", type=Path, required=True, metavar="FILE", help="the committed counts"),
         parser.add_argument("--accept", action="store_true", help="write this job's counts as the new baseline"),
         parser.add_argument(
-            "--tolerance", type=_fraction, default=0.0, metavar="X", help="growth allowed (default: 0)"
+            "--tolerance", type=_checked(fraction), metavar="X", help=f"growth allowed (default: {COUNT_TOLERANCE:g})"
         ),
         _add_timeout(parser),
     ]
@@ -153,12 +139,12 @@ def _add_output(parser: argparse.ArgumentParser, default: str) -> argparse.Actio
 
 
 def _add_timeout(parser: argparse.ArgumentParser) -> argparse.Action:
-    return parser.add_argument("--timeout", type=_seconds, metavar="S", help="fail a run that takes longer")
+    return parser.add_argument("--timeout", type=_checked(seconds), metavar="S", help="fail a run that takes longer")
 
 
 def _add_skip_steps(parser: argparse.ArgumentParser) -> argparse.Action:
     return parser.add_argument(
-        "--skip-steps", type=_at_least(0), metavar="N", help="warm-up steps left out (default: 2)"
+        "--skip-steps", type=_checked(at_least(0)), metavar="N", help="warm-up steps left out (default: 2)"
     )
 
 
@@ -173,9 +159,9 @@ def _add_rules(parser: argparse.ArgumentParser) -> None:
         ("--loss-tolerance", Rules.loss_tolerance, "change of the loss"),
     ):
         purpose = f"{subject} allowed, as {default} or {default:.0%}% (the default); inf never fails"
-        parser.add_argument(flag, type=_fraction, default=default, metavar="X", help=purpose)
+        parser.add_argument(flag, type=_checked(fraction), metavar="X", help=purpose)
     purpose = "compare although this part of the workload or machine differs; may be repeated"
-    parser.add_argument("--allow", action="append", default=[], metavar="KEY", help=purpose)
+    parser.add_argument("--allow", action="append", metavar="KEY", help=purpose)
 
 
 def _split_settings(argv: Sequence[str], own_flags: Collection[str]) -> tuple[list[str], dict[str, str]]:
@@ -210,39 +196,14 @@ def _sweeps(texts: Sequence[str]) -> dict[str, list[str]]:
     return swept
 
 
-def _number(text: str) -> float:
-    """Infinity is a number here, unlike in a config key. Anything else is nan, which fails every comparison."""
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
+def _checked(read: Callable[[str], object]) -> Callable[[str], str]:
+    """For argparse's `type=`, so that a refusal names the flag. The function is given the text, and reads it."""
 
-
-def _fraction(text: str) -> float:
-    value = _number(text.removesuffix("%"))
-    if text.endswith("%") and value >= 0:
-        return value / 100
-    if 0 <= value < 1 or value == math.inf:
-        return value
-    raise argparse.ArgumentTypeError(f"{text!r} is neither a fraction below 1 (0.05) nor a percentage (5%)")
-
-
-def _seconds(text: str) -> float:
-    seconds = _number(text)
-    if not 0 < seconds < 1e9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        refusal = argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}")
+    def check(text: str) -> str:
         try:
-            number = cast(int, convert(text, int))
-        except ValueError:
-            raise refusal from None
-        if number < least:
-            raise refusal
-        return number
+            read(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        return text
 
-    return whole_number
+    return check

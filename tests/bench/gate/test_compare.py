@@ -68,7 +68,7 @@ def test_another_machine_is_named(judge, monkeypatch):
 
 
 def test_a_fault_of_our_own_does_not_exit_as_a_regression(judge, monkeypatch):
-    monkeypatch.setattr("paddle_trainers.cli.bench.compare", lambda *_: 1 / 0)
+    monkeypatch.setattr("paddle_trainers.api.bench.compare", lambda *_: 1 / 0)
     assert judge()[0] == 2
 
 

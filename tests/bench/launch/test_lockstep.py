@@ -1,6 +1,5 @@
 """Lockstep on real processes. Their times are held only to what must be true on a busy machine too."""
 
-import shlex
 import signal
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import psutil
 import pytest
 
 from paddle_trainers.bench.launch import lockstep
@@ -18,8 +16,7 @@ from paddle_trainers.bench.launch.rounds import Rounds
 from paddle_trainers.bench.launch.watchdog import start_watchdog
 from paddle_trainers.bench.records.folders import find_runs
 from tests.bench.fakes import step_line
-
-STEPPER = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("stepper.py"))])
+from tests.bench.launch.processes import STEPPER, survivors
 
 
 @pytest.fixture(autouse=True)
@@ -38,11 +35,6 @@ def play(commands, count=1, timeout=60, warmup_steps=None):
             }
             runs = rounds.run(planned)
     return runs, rounds.notes
-
-
-def survivors():
-    processes = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split() if psutil.pid_exists(int(pid))]
-    return [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.mark.parametrize("way", ["", "launcher", "stock", "| cat"])
