@@ -35,6 +35,15 @@ _EXPORTS = {
     "trainers.preferences": ["DPOTrainer", "KTOTrainer"],
     "trainers.adapter": ["AdapterTrainer", "Seq2SeqAdapterTrainer"],
     "federated.trainer": ["ATCTrainer"],
+    "api.score": ["score", "Scores"],
+    "api.inspect": ["inspect", "Inspection", "InspectedSplit"],
+    "api.inspect_tokens": ["InspectedRow", "TokenSequence"],
+    "api.doctor": ["doctor", "Diagnosis"],
+    "jobs.precision_check": ["PrecisionCheck"],
+    "api.bench": ["bench_ab", "bench_compare", "bench_count", "bench_report", "bench_run"],
+    "api.bench_results": ["BenchResult", "GateResult"],
+    "api.bench_history": ["bench_history", "bench_record", "HistoryResult", "RecordedResult"],
+    "api.bench_bisect": ["bench_bisect", "BisectResult"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
