@@ -12,7 +12,7 @@ from typing import NamedTuple
 from paddle_trainers.cli.main import main
 from tests.runs import ROOT, flags
 from tests.simulated_device.build import build_plugin
-from tests.simulated_device.ranks import load_paddle, run_ranks, send_output_to
+from tests.simulated_device.ranks import end_with_parent, load_paddle, run_ranks, send_output_to
 
 
 class SimulatedGpu:
@@ -25,7 +25,8 @@ class SimulatedGpu:
         self.output = ""  # all that the ranks of the last call printed
 
     def close(self) -> None:
-        self._server.communicate(pickle.dumps(None))  # a fork of this process may keep the pipe open
+        with self._server:
+            self._server.kill()
 
     def call(self, ranks: int, function: Callable, *args: object, **kwargs: object) -> list:
         """Each rank's result of `function`, which must be defined at the top level of a module."""
@@ -74,11 +75,10 @@ class _Job(NamedTuple):
 
 
 def serve() -> None:
-    """Reads jobs from stdin until None comes, and answers each with its ranks' exit statuses."""
+    """Reads jobs from stdin, and answers each with its ranks' exit statuses."""
+    end_with_parent()
     load_paddle()
     while sys.stdin.buffer.peek():
         job = pickle.load(sys.stdin.buffer)
-        if job is None:
-            return
         pickle.dump(run_ranks(job.ranks, job.run), sys.stdout.buffer)
         sys.stdout.flush()

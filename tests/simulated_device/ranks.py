@@ -3,6 +3,8 @@
 Importing Paddle and PaddleNLP takes many seconds, so one process does that, and every rank is a fork of it.
 """
 
+import ctypes
+import functools
 import importlib
 import os
 import signal
@@ -17,6 +19,17 @@ from pathlib import Path
 from tests.simulated_device.build import build_plugin
 
 _GRACE_SECONDS = 3  # how long the other ranks may go on after one has failed
+_PR_SET_PDEATHSIG = 1
+
+
+def end_with_parent() -> None:
+    """Linux then kills this process when its parent ends, and likewise each fork of it.
+
+    Not by SIGTERM, which a training rank only notes, and a loader's worker takes from its own parent alone.
+    """
+    ask = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    ask()
+    os.register_at_fork(after_in_child=ask)
 
 
 def load_paddle() -> None:

@@ -1,12 +1,17 @@
 """The simulated device itself, on which the other tests here rely."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 
 from paddle_trainers.framework import paddle
@@ -35,6 +40,28 @@ def test_it_rounds_to_half_precision_and_counts_its_work(gpu):
 
     np.testing.assert_array_equal(product, rounded(rounded(a) @ rounded(b)))
     assert counts == Counts(uploads=2, uploaded_bytes=128, reads=1, read_bytes=64, syncs=1, kernels=4)
+
+
+def leave_a_fork():
+    """As a rank leaves its loader's worker, which SIGTERM does not end."""
+    started, tell = os.pipe()
+    fork = os.fork()
+    if fork == 0:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.write(tell, b".")
+        time.sleep(20)
+        os._exit(0)
+    os.read(started, 1)
+    return fork
+
+
+def test_a_fork_ends_with_its_rank(gpu):
+    (fork,) = gpu.call(1, leave_a_fork)
+    deadline = time.monotonic() + 10
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(fork).status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
 
 
 def sum_of_ranks():
