@@ -25,12 +25,58 @@ class Decoder(Protocol):
         """
 
 
+class CausalDecoder(Decoder, Protocol):
+    def resume(self, prompt: Sequence[int], kept: int, max_new_tokens: int) -> Tensor:
+        """As `start` for one prompt, whose first `kept` tokens are those of the one text before, and not computed."""
+
+
 def pick_rows(state: Nested, rows: np.ndarray, row_count: int) -> Nested:
     """These rows of every tensor in the nested lists and tuples of `state`. Each tensor has `row_count` rows."""
     if np.array_equal(rows, np.arange(row_count)):
         return state
     index = paddle.to_tensor(rows)
     return paddle.utils.map_structure(lambda tensor: paddle.gather(tensor, index), state)
+
+
+class PrefixDecoder:
+    """For one text after another, such as a growing conversation. The tokens with which the last one began are kept.
+
+    They are compared by id, since a template may rewrite earlier turns, and an answer's text may give other tokens
+    than it came from. `short_length` is that of `RereadingDecoder`. Without `resumes`, each text is computed whole.
+    """
+
+    def __init__(self, decoder: CausalDecoder, short_length: int | None, *, resumes: bool = True) -> None:
+        self.decoder = decoder
+        self.short_length = short_length
+        self.resumes = resumes
+        self.cached: list[int] = []
+        self.kept = 0  # of the latest prompt's tokens
+
+    def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
+        (prompt,) = prompts
+        assert num_beams == 1, "beams leave more than one text in the cache"
+        self.kept = self._reusable(prompt)
+        self.cached = []  # in case the pass is interrupted
+        if self.kept:
+            logits = self.decoder.resume(prompt, self.kept, max_new_tokens)
+        else:
+            logits = self.decoder.start(prompts, max_new_tokens)
+        self.cached = list(prompt)
+        return logits
+
+    def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
+        logits = self.decoder.advance(rows, tokens)
+        self.cached += tokens.tolist()
+        return logits
+
+    def _reusable(self, prompt: Sequence[int]) -> int:
+        """The last token is always computed, for its logits."""
+        short = self.short_length
+        has_other_keys = short is not None and (len(self.cached) > short) != (len(prompt) > short)
+        if has_other_keys or not self.resumes:
+            return 0
+        most = min(len(self.cached), len(prompt) - 1)
+        return next((place for place in range(most) if self.cached[place] != prompt[place]), most)
 
 
 class RereadingDecoder:

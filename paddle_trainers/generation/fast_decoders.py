@@ -1,5 +1,6 @@
 """Decoding on the fast path: the shared Transformer, with its self-attention over a `KVCache`."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol, TypeAlias
 
@@ -80,13 +81,16 @@ class FastDecoder(_CachedDecoder):
 
     replay: Replay | None = None
 
+    def _allocate(self, prompt_lengths: np.ndarray, max_new_tokens: int, num_beams: int) -> None:
+        super()._allocate(prompt_lengths, max_new_tokens, num_beams)
+        self.replay = None
+        self._attempts_left = _ATTEMPTS_TO_RECORD if self.cache.layers[0].place.is_cpu_place() else 0
+
     def start(self, prompts: Prompts, max_new_tokens: int, num_beams: int = 1) -> Tensor:
         stack = self.stack
         rows = UnpaddedBatch.of_prompts(prompts)
         spans = Spans(rows.lengths)
         self._allocate(rows.lengths, max_new_tokens, num_beams)
-        self.replay = None
-        self._attempts_left = _ATTEMPTS_TO_RECORD if self.cache.layers[0].place.is_cpu_place() else 0
         cursor = self.cache.cursor
         entries = paddle.to_tensor(np.repeat(cursor.slots * cursor.capacity, rows.lengths) + rows.positions)
 
@@ -100,6 +104,28 @@ class FastDecoder(_CachedDecoder):
         hidden = stack.hidden_states(
             rows.ids, rows.positions, store_and_attend, wanted=last_tokens, row_lengths=row_lengths
         )
+        return self.model.logits(hidden)
+
+    def resume(self, prompt: Sequence[int], kept: int, max_new_tokens: int) -> Tensor:
+        """The kept keys and values are copied into a cache that has room for this text."""
+        stack = self.stack
+        earlier = self.cache.layers
+        ids = np.array(prompt[kept:], np.int64)
+        queries = Spans([len(ids)])
+        keys = Spans([len(prompt)])
+        self._allocate(keys.lengths, max_new_tokens, num_beams=1)
+        entries = paddle.arange(len(prompt), dtype="int64")
+
+        def store_and_attend(number: int, qkv: Tensor, options: AttentionOptions) -> Tensor:
+            q, new_kv = qkv.split([stack.heads.query_width, stack.heads.kv_width], axis=1)
+            kv = paddle.concat([earlier[number][:kept], new_kv.astype(stack.dtype)])
+            paddle.scatter_(self.cache.layers[number], entries, kv)
+            return stack.ops.general_attention(q, kv, queries, keys, stack.heads, options, self.position_bias)
+
+        positions = np.arange(kept, len(prompt))
+        last_token = np.array([len(ids) - 1])
+        row_lengths = np.full(len(ids), len(prompt))
+        hidden = stack.hidden_states(ids, positions, store_and_attend, wanted=last_token, row_lengths=row_lengths)
         return self.model.logits(hidden)
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:

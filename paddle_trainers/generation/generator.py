@@ -1,14 +1,22 @@
 """Joins a model, its decoder and the search that the settings ask for."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.beams import beam_search
-from paddle_trainers.generation.decoders import Decoder, LockstepDecoder, Prompts, RereadingDecoder
+from paddle_trainers.generation.decoders import (
+    CausalDecoder,
+    Decoder,
+    LockstepDecoder,
+    PrefixDecoder,
+    Prompts,
+    RereadingDecoder,
+)
 from paddle_trainers.generation.fast_decoders import FastDecoder, FastSeq2SeqDecoder
-from paddle_trainers.generation.search import Search, generate
+from paddle_trainers.generation.search import Search, generate, stream
 from paddle_trainers.generation.stock_decoders import StockDecoder, StockSeq2SeqDecoder
 from paddle_trainers.models.config import context_length, decoder_start_id
 from paddle_trainers.models.families import family_of_model
@@ -51,16 +59,35 @@ class Generator:
         decoder.finish()
         return texts
 
+    def stream(self, prompt: Sequence[int], stop_ids: Collection[int]) -> Iterator[int]:
+        """As `generate` for one prompt, a token at a time. It is for a causal model, and uses no beams.
+
+        The cache lasts from call to call, so the weights must not change between them.
+        """
+        return stream(self._with_rereading(self.prefix_decoder), prompt, self._search(stop_ids))
+
+    @cached_property
+    def prefix_decoder(self) -> PrefixDecoder:
+        """Only of our families do we know how the model's own cache is laid out."""
+        is_known = family_of_model(self.model).is_supported
+        return PrefixDecoder(self._causal_decoder(), self._short_length(), resumes=is_known)
+
     def _decoder(self) -> Decoder:
         if self.start_id is not None and self.path.fast:
             return FastSeq2SeqDecoder(FastLanguageModel.of(self.model, self.dtype), self.start_id)
         if self.start_id is not None:
             return StockSeq2SeqDecoder(self.model, self.start_id)
-        decoder = (
-            FastDecoder(FastLanguageModel.of(self.model, self.dtype)) if self.path.fast else StockDecoder(self.model)
-        )
-        short_length = family_of_model(self.model).short_context_length(vars(self.model.config))
+        return self._with_rereading(self._causal_decoder())
+
+    def _causal_decoder(self) -> CausalDecoder:
+        return FastDecoder(FastLanguageModel.of(self.model, self.dtype)) if self.path.fast else StockDecoder(self.model)
+
+    def _with_rereading(self, decoder: Decoder) -> Decoder:
+        short_length = self._short_length()
         return decoder if short_length is None else RereadingDecoder(decoder, short_length)
+
+    def _short_length(self) -> int | None:
+        return family_of_model(self.model).short_context_length(vars(self.model.config))
 
     def _search(self, stop_ids: Collection[int]) -> Search:
         config = self.model.config

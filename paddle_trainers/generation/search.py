@@ -1,6 +1,6 @@
 """Chooses tokens. A row's text depends on its prompt and the settings alone, never on the rows beside it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,6 +96,23 @@ def _repeating_tokens(text: np.ndarray, size: int) -> np.ndarray:
 @paddle.no_grad()
 def generate(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[int]]:
     """Greedy search or sampling. Each prompt's new tokens, with the token that stopped it if one did."""
+    *_, outputs = _steps(decoder, prompts, search)
+    return outputs
+
+
+def stream(decoder: Decoder, prompt: Sequence[int], search: Search) -> Iterator[int]:
+    """As `generate` for one prompt, a token at a time."""
+    steps = _steps(decoder, [prompt], search)
+    while True:
+        with paddle.no_grad():  # not around the yield, or it would hold in the caller's code too
+            outputs = next(steps, None)
+        if outputs is None:
+            return
+        yield outputs[0][-1]
+
+
+def _steps(decoder: Decoder, prompts: Prompts, search: Search) -> Iterator[list[list[int]]]:
+    """After each step, every prompt's new tokens so far."""
     limits = [search.token_limit(len(prompt)) for prompt in prompts]
     is_sampling = search.top_k != 1
     randoms = [np.random.RandomState([search.seed, *prompt]) for prompt in prompts] if is_sampling else []
@@ -123,7 +140,8 @@ def generate(decoder: Decoder, prompts: Prompts, search: Search) -> list[list[in
             outputs[number].append(token)
             if token not in search.stop_ids and len(outputs[number]) < limits[number]:
                 unfinished.append(row)
+        yield outputs
         if not unfinished:
-            return outputs
+            return
         active = [active[row] for row in unfinished]
         logits = decoder.advance(np.array(unfinished), tokens[unfinished])

@@ -1,5 +1,7 @@
 """Decoding on the stock path: the model's own `forward`, with its own cache of keys and values."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +10,9 @@ from paddle_trainers.data.batching.batches import padded
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.decoders import Prompts, pick_rows
 from paddle_trainers.runners.stock import plain_attention
+
+# isort: split
+from paddlenlp.transformers import MistralConfig
 
 Tensor: TypeAlias = paddle.Tensor
 
@@ -27,6 +32,14 @@ class StockDecoder:
         ids, self.mask = _padded_with_mask(prompts, left=True)
         self.past_key_values = None
         return self._step(ids)
+
+    def resume(self, prompt: Sequence[int], kept: int, max_new_tokens: int) -> Tensor:
+        """For a model of one of our families, whose cache has the tokens along a known axis."""
+        axis = 2 if isinstance(self.model.config, MistralConfig) else 1
+        cut = partial(paddle.slice, axes=[axis], starts=[0], ends=[kept])
+        self.past_key_values = paddle.utils.map_structure(cut, self.past_key_values)
+        ids, self.mask = _padded_with_mask([prompt], left=True)
+        return self._step(ids[:, kept:])
 
     def advance(self, rows: np.ndarray, tokens: np.ndarray) -> Tensor:
         self.past_key_values = pick_rows(self.past_key_values, rows, len(self.mask))
