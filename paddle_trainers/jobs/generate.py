@@ -1,77 +1,58 @@
-"""Generates text with a model or a finished run, for one prompt or for the rows of a file."""
+"""Generates text with a model or a finished run, for some prompts or for the rows of a file."""
 
-import json
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddle_trainers.checkpoint.loading import load_model
-from paddle_trainers.checkpoint.model_folders import config_of, tokenizer_folder
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.config.generation import GenerationSettings
-from paddle_trainers.config.quantization import UNQUANTIZED, QuantizationSettings
-from paddle_trainers.console import printable, progress
+from paddle_trainers.config.quantization import UNQUANTIZED
+from paddle_trainers.console import notice, progress
 from paddle_trainers.data.batching.plan import chunks
-from paddle_trainers.data.text import prompts
 from paddle_trainers.data.text.example import Example
+from paddle_trainers.data.text.prompts import DEFAULT_IS_USED, Prompt, encode_prompts, read_prompts, stop_ids, uncut
 from paddle_trainers.data.text.seq2seq import Seq2SeqTokenizer, check_seq2seq_settings
-from paddle_trainers.data.tokenizer.template_choice import chosen_template
-from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.generator import Generator
-from paddle_trainers.models.config import context_length
-from paddle_trainers.models.families import family_of
+from paddle_trainers.jobs.generate_request import GenerationRequest
 from paddle_trainers.parallel import process
+from paddle_trainers.tasks.records import OutputRecord
 from paddle_trainers.tasks.text_outputs import text_record
 
 
-@dataclass
-class GenerationRequest:
-    model: str
-    source: str | Path  # one prompt, or a file of them
-    data: DataSettings
-    settings: GenerationSettings
-    trained_on_chat: bool | None  # whether a run trained through a chat template; None for any other model
-    batch_size: int
-    seed: int
-    dtype: str | None = None  # of the weights and the products
-    storage: QuantizationSettings = field(default_factory=QuantizationSettings)
-
-
-def print_generations(request: GenerationRequest) -> None:
-    """Prints the text that follows one prompt, or a line of JSON for each row of a file."""
-    tokenizer = TextTokenizer.from_folder(tokenizer_folder(request.model))
-    config = config_of(request.model)
-    family = family_of(config)
-    if family.is_encoder_decoder and family.is_supported:
+def generated_records(request: GenerationRequest, prompts: Sequence[Prompt] | Path) -> Iterator[OutputRecord]:
+    """A record for each prompt, batch by batch. All prompts are checked before the model loads."""
+    settings = request.settings
+    if settings.columns and not isinstance(prompts, Path):
+        notice("columns has no effect, since the prompts come from no file")
+    if request.is_encoder_decoder:
         chat = False
-        examples = _seq2seq_examples(request, tokenizer, context_length(config))
+        examples = _seq2seq_examples(request, prompts)
     else:
-        chat = _uses_chat(request, tokenizer)
-        # With None, a file of conversations still gets a template.
-        examples = _examples(request.source, request.data, tokenizer, chat=chat or None)
-    stop_ids = prompts.stop_ids(request.data, tokenizer, chat=chat)
+        chat = _uses_chat(request, prompts)
+        examples = _examples(request, prompts, settings, chat=chat or None)
+    if not examples:
+        return
+    stops = stop_ids(settings, request.tokenizer, chat=chat)
 
-    process.use_threads(request.settings.threads)
-    generator = _generator(request)
+    generator = load_generator(request)
     with progress("Generating", len(examples), "row") as bar:
-        for batch in chunks(examples, request.batch_size):
-            generated = generator.generate([example.prompt_ids for example in batch], stop_ids)
+        for batch in chunks(examples, settings.batch_size):
+            generated = generator.generate([example.prompt_ids for example in batch], stops)
             for example, ids in zip(batch, generated, strict=True):
-                text = tokenizer.decode(token for token in ids if token not in stop_ids)
-                print(_output(request.source, example, text), flush=True)
+                yield text_record(example, request.tokenizer.decode(token for token in ids if token not in stops))
             bar.update(len(batch))
 
 
-def _generator(request: GenerationRequest) -> Generator:
-    quantization = UNQUANTIZED if request.storage.wants_unquantized else request.storage.quantization()
-    has_bf16_products = paddle.get_device() == "cpu" and request.dtype == "bfloat16"
-    model = load_model(request.model, dtype=_weights_dtype(request.dtype), frozen=True, quantization=quantization)
-    generator = Generator(model, request.settings, request.seed, "bfloat16" if has_bf16_products else None)
+def load_generator(request: GenerationRequest) -> Generator:
+    settings = request.settings
+    process.use_threads(settings.threads)
+    quantization = UNQUANTIZED if settings.wants_unquantized else settings.quantization()
+    has_bf16_products = paddle.get_device() == "cpu" and settings.dtype == "bfloat16"
+    model = load_model(request.model, dtype=_weights_dtype(settings.dtype), frozen=True, quantization=quantization)
+    generator = Generator(model, settings, settings.seed, "bfloat16" if has_bf16_products else None)
     if has_bf16_products and not generator.path.fast:
-        raise UserError(
-            f"On a CPU, --dtype bfloat16 needs the fast path, and {generator.path.stock_reason}. Remove it."
-        )
+        raise UserError(f"On a CPU, dtype bfloat16 needs the fast path, and {generator.path.stock_reason}. Remove it.")
     return generator
 
 
@@ -80,33 +61,42 @@ def _weights_dtype(asked: str | None) -> str:
     if not paddle.get_device().startswith("gpu"):
         is_possible = asked in (None, "float32") or (asked == "bfloat16" and paddle.get_device() == "cpu")
         if not is_possible:
-            raise UserError(f"--dtype {asked} is for a GPU, and this is a {paddle.get_device()}. Remove it.")
+            raise UserError(f"dtype {asked} is for a GPU, and this is a {paddle.get_device()}. Remove it.")
         return asked or "float32"
     return asked or ("bfloat16" if paddle.device.cuda.get_device_capability()[0] >= 8 else "float16")
 
 
-def _uses_chat(request: GenerationRequest, tokenizer: TextTokenizer) -> bool:
-    has_template = chosen_template(request.data, tokenizer) is not None
-    if request.trained_on_chat is None or request.data.chat_template or request.data.chat_template_kwargs:
-        return has_template
-    return request.trained_on_chat
+def _uses_chat(request: GenerationRequest, prompts: Sequence[Prompt] | Path) -> bool:
+    """As in a data set, one conversation sends all prompts through a template."""
+    settings = request.settings
+    if _has_conversations(prompts):
+        if not request.has_template:
+            notice(DEFAULT_IS_USED)
+        return True
+    asks_for_a_layout = settings.chat_template or settings.chat_template_kwargs or settings.system is not None
+    if request.trained_on_chat is None or asks_for_a_layout:
+        return request.has_template
+    return request.trained_on_chat or (isinstance(prompts, Path) and request.has_template)
 
 
-def _examples(source: str | Path, data: DataSettings, tokenizer: TextTokenizer, chat: bool | None) -> list[Example]:
-    if isinstance(source, Path):
-        return list(prompts.read_prompts(source, data, tokenizer, chat=chat))
-    return [Example(prompts.encode_prompt(source, data, tokenizer, chat=bool(chat)), source, "")]
+def _has_conversations(prompts: Sequence[Prompt] | Path) -> bool:
+    return not isinstance(prompts, Path) and any(isinstance(each, list | tuple) for each in prompts)
 
 
-def _seq2seq_examples(request: GenerationRequest, tokenizer: TextTokenizer, positions: int | None) -> list[Example]:
+def _examples(
+    request: GenerationRequest, prompts: Sequence[Prompt] | Path, data: DataSettings, chat: bool | None
+) -> list[Example]:
+    """With `chat=None`, a file of conversations still gets a template."""
+    system = request.settings.system
+    if isinstance(prompts, Path):
+        return list(read_prompts(prompts, data, request.tokenizer, chat=chat, system=system))
+    return encode_prompts(prompts, data, request.tokenizer, chat=bool(chat), system=system)
+
+
+def _seq2seq_examples(request: GenerationRequest, prompts: Sequence[Prompt] | Path) -> list[Example]:
     """The prompts are read whole, and then tokenised and cut as an encoder's sources."""
-    check_seq2seq_settings(request.data)
-    source_tokenizer = Seq2SeqTokenizer(request.data, tokenizer, positions, predict=True)
-    uncut = replace(request.data, src_length=2**30, max_length=2**31)
-    return list(source_tokenizer.with_sources(_examples(request.source, uncut, tokenizer, chat=False)))
-
-
-def _output(source: str | Path, example: Example, text: str) -> str:
-    if isinstance(source, Path):
-        return json.dumps(text_record(example, text), ensure_ascii=False)
-    return "\n".join(printable(line) for line in text.split("\n"))
+    check_seq2seq_settings(request.settings)
+    if _has_conversations(prompts):
+        request.require_template("A conversation", "Give plain prompts")
+    source_tokenizer = Seq2SeqTokenizer(request.settings, request.tokenizer, request.context_length, predict=True)
+    return list(source_tokenizer.with_sources(_examples(request, prompts, uncut(request.settings), chat=False)))
