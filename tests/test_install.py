@@ -63,5 +63,5 @@ def test_without_paddle_it_says_what_to_install_and_the_light_commands_work(inst
         and done.stderr.startswith("error: PaddlePaddle is not installed")
         and "pip install" in done.stderr
     )
-    for name in ("finetune", "generate", "score", "inspect", "export", "bench", "doctor"):
+    for name in ("finetune", "generate", "chat", "score", "inspect", "export", "bench", "doctor"):
         assert python(installed, hidden, name, "--help", cwd=tmp_path).returncode == 0, name

@@ -12,6 +12,7 @@ from paddle_trainers.launcher import tidy_after_launcher
 COMMANDS = {
     "finetune": "train, evaluate and predict",
     "generate": "write text with a model or a finished run",
+    "chat": "talk with a model or a finished run",
     "score": "ROUGE and BLEU of saved predictions",
     "inspect": "show how a data file is read",
     "export": "write a run as a folder that transformers or peft loads",
@@ -28,6 +29,7 @@ _LESS_MEMORY = {
         "takes it. Checkpoints that were saved are whole."
     ),
     "generate": "Or lower --batch_size, --num_beams or --tgt_length, or set --weight_quantize_algo nf4.",
+    "chat": "Or lower --tgt_length, or set --weight_quantize_algo nf4.",
     "export": "Merging LoRA takes 4 bytes a weight, and --adapter no more than the run's base took.",
     "federate": "Or lower the batch size or the rows' length.",
 }
@@ -81,6 +83,10 @@ def _main_of(name: str) -> Callable[[list[str]], int]:
             from paddle_trainers.cli import generate
 
             return generate.main
+        case "chat":
+            from paddle_trainers.cli import chat
+
+            return chat.main
         case "score":
             from paddle_trainers.cli import score
 
