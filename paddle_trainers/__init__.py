@@ -12,6 +12,9 @@ __version__ = "0.1.0"
 # The public names, by the module that defines them.
 _EXPORTS = {
     "errors": ["UserError"],
+    "api.chat": ["chat"],
+    "api.generate": ["generate"],
+    "jobs.chat": ["AnswerDetails", "ChatSession"],
     "config.quantization": ["Quantization"],
     "models.tokenizer": ["load_tokenizer"],
     "adapters.composition": ["Average", "Fuse", "Parallel", "Stack"],
