@@ -23,6 +23,9 @@ from paddle_trainers.models.families import family_of_model
 from paddle_trainers.runners.choice import ExecutionPath, choose_path
 from paddle_trainers.runners.fast_model import FastLanguageModel
 
+# isort: split
+from paddlenlp.transformers import PretrainedModel
+
 
 class Generator:
     """Generates from a causal language model or an encoder-decoder.
@@ -68,8 +71,8 @@ class Generator:
 
     @cached_property
     def prefix_decoder(self) -> PrefixDecoder:
-        """Only of our families do we know how the model's own cache is laid out."""
-        is_known = family_of_model(self.model).is_supported
+        """We know the layout of a model's own cache only for our families, and a wrapper may add a tuned prefix."""
+        is_known = family_of_model(self.model).is_supported and isinstance(self.model, PretrainedModel)
         return PrefixDecoder(self._causal_decoder(), self._short_length(), resumes=is_known)
 
     def _decoder(self) -> Decoder:

@@ -57,6 +57,14 @@ def test_on_a_gpu(gpu, case, tmp_path):
     np.testing.assert_allclose(resumed, whole, atol=0.1)
 
 
+def test_a_cache_that_starts_with_a_tuned_prefix_is_not_cut(tiny_llama):
+    from paddlenlp.peft import PrefixConfig, PrefixModelForCausalLM
+
+    config = PrefixConfig(num_prefix_tokens=3, num_attention_heads=2, num_hidden_layers=2, hidden_size=24)
+    model = PrefixModelForCausalLM(load_model(tiny_llama), config)
+    assert not Generator(model, GenerationSettings(), 0).prefix_decoder.resumes
+
+
 def test_a_model_of_no_family_reads_each_text_whole():
     from paddlenlp.transformers import GPTConfig, GPTForCausalLM
 
