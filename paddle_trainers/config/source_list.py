@@ -1,4 +1,4 @@
-"""The forms of `dataset_name_or_path`: one source, or several with their weights."""
+"""The forms of `dataset_name_or_path`: one source, several with their weights, or those of each split."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import PurePath
 
 from paddle_trainers.config.checks import require
@@ -32,10 +33,13 @@ class Source:
     name: str = ""  # for logs and scores. A source that stands alone has none
     splits: Mapping[str, str] = field(default_factory=dict)  # its own names of train, dev and test
     reading: Mapping[str, object] = field(default_factory=dict)  # its own values of the keys that say how to read it
+    only_split: str = ""  # the one that it was given for, as in {"train": ..., "dev": ...}
 
 
 def sources_in(value: object) -> list[Source]:
     """Checked, and named if there are several."""
+    if isinstance(value, Mapping) and value and value.keys() <= set(SPLITS) and not holds_weights(value):
+        return [source for split, each in value.items() for source in _sources_of_split(split, each)]
     entries = _entries(value)
     if len(entries) > MAX_SOURCES:
         raise UserError(f"dataset_name_or_path has more sources than the limit of {MAX_SOURCES:,}. Join some by globs.")
@@ -43,6 +47,21 @@ def sources_in(value: object) -> list[Source]:
     if sources and all(source.weight == 0 for source in sources):
         raise UserError("Every source of dataset_name_or_path has the weight 0. Give one a weight above 0.")
     return _named(sources) if len(sources) > 1 else [replace(source, name="") for source in sources]
+
+
+def holds_weights(mapping: Mapping[object, object]) -> bool:
+    """Whether it has the form {path: weight}."""
+    return all(isinstance(each, Real) or _is_spelled_number(each) for each in mapping.values())
+
+
+def is_entry(mapping: Mapping[object, object]) -> bool:
+    """Whether it describes a source, if with a mistyped key, and is no row of data."""
+    strange = [str(key) for key in mapping if key not in _ENTRY_KEYS]
+    return bool(mapping) and all("path" in mapping and nearest(key, _ENTRY_KEYS) for key in strange)
+
+
+def _sources_of_split(split: str, value: object) -> list[Source]:
+    return [replace(source, only_split=split) for source in sources_in(value) if source.only_split in ("", split)]
 
 
 def _entries(value: object) -> Sequence[object]:
@@ -75,7 +94,7 @@ def _parsed(text: str) -> object:
 def _source(entry: object, where: str) -> Source:
     keys: Mapping = entry if isinstance(entry, Mapping) else _spelled_entry(entry)
     given = {key: value for key, value in keys.items() if value is not None}
-    if isinstance(given.get("weight"), str) and re.fullmatch(_NUMBER, given["weight"]):
+    if _is_spelled_number(given.get("weight")):
         given["weight"] = float(given["weight"])
     for key, value in given.items():
         _check_entry_key(key, value, where)
@@ -119,6 +138,10 @@ def _check_entry_key(key: object, value: object, where: str) -> None:
 def _is_number(value: object) -> bool:
     """One that a weight can be."""
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST_WEIGHT
+
+
+def _is_spelled_number(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(_NUMBER, value) is not None
 
 
 def _holds_texts(mapping: Mapping[object, object]) -> bool:

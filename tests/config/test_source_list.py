@@ -2,7 +2,9 @@ import pytest
 
 from paddle_trainers.api.settings.given import typed_values
 from paddle_trainers.cli import options
+from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.sources import SourceSettings
+from paddle_trainers.data.choosing import choose_files
 from paddle_trainers.data.io.splits import local_files
 from paddle_trainers.errors import UserError
 
@@ -71,3 +73,21 @@ def test_the_local_files_of_all_sources_are_listed(tmp_path):
         (tmp_path / name).touch()
     found = local_files(["a.csv=2", "p*.json", "clone:subset"])
     assert [str(path) for path in found] == ["a.csv", "p1.json", "p2.json", "clone/rows.jsonl"]
+
+
+def test_each_split_may_have_a_source_of_its_own(tmp_path):
+    (tmp_path / "both").mkdir()
+    for name in ("a.csv", "test.csv", "both/train.json", "both/dev.json"):
+        (tmp_path / name).touch()
+
+    def files(value):
+        chosen = choose_files(DataSettings(value), ["train", "dev"])
+        return [(each.label, *map(str, each.paths)) for each in chosen]
+
+    assert files({"train": "test.csv", "dev": "both"}) == [("train", "test.csv"), ("dev", "both/dev.json")]
+    assert files({"train": ["a.csv=2", "both"], "dev": "a.csv"}) == [
+        ("train (a)", "a.csv"),
+        ("train (both)", "both/train.json"),
+        ("dev", "a.csv"),
+    ]
+    assert given('{"train": 3, "dev": "1"}') == [("train", 3), ("dev", 1)]

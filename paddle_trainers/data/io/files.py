@@ -12,6 +12,7 @@ from paddle_trainers.data.io.compression import EXPANSION_ALLOWANCE, GZIP_MAGIC,
 from paddle_trainers.data.io.delimited import DELIMITERS, Dialect, find_dialect, read_delimited
 from paddle_trainers.data.io.encodings import check_text, detect_encoding, open_text, read_lines
 from paddle_trainers.data.io.json_rows import is_json_lines, looks_like_json, read_json_document, read_json_lines
+from paddle_trainers.data.io.locations import SplitCopy
 from paddle_trainers.data.io.parquet import read_parquet
 from paddle_trainers.data.io.records import BadRows, ReadOptions, RowError, SourceRow, column_name, place
 from paddle_trainers.data.io.released_cells import with_turns_as_text
@@ -90,6 +91,8 @@ def _then_refuse(rows: Iterator[SourceRow], bad: BadRows) -> Iterator[SourceRow]
 
 
 def _open(path: Path, known: set[str], options: ReadOptions, bad: BadRows) -> RowSource:
+    if isinstance(path, SplitCopy):  # which is ours, whatever the settings say of the user's files
+        return RowSource("JSON Lines", None, read_json_lines(path, "utf-8", bad))
     start = _first_bytes(path)
     for magic, kind in _BINARY.items():
         if start.startswith(magic):

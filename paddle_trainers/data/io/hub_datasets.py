@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -148,7 +148,8 @@ def _load(dataset: DatasetName, commit: str, scratch: str) -> Mapping[str, "data
     from datasets.load import load_dataset, load_from_disk
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # a request to another host
-    if not sys.stderr.isatty():
+    hides_bars = datasets.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hides_bars:
         datasets.disable_progress_bars()
     try:
         if dataset.is_local and dataset.subset is None and is_saved_dataset(Path(dataset.path)):
@@ -164,22 +165,30 @@ def _load(dataset: DatasetName, commit: str, scratch: str) -> Mapping[str, "data
             f"The data set {dataset.path} cannot be read ({reason[:500]}). A subset is chosen as "
             f"{dataset.path}:SUBSET, and a data set's own code is never run."
         ) from error
+    finally:
+        if hides_bars:
+            datasets.enable_progress_bars()
     return loaded if isinstance(loaded, dict) else {ONLY_SPLIT: loaded}
 
 
 def _write_rows(dataset: DatasetName, rows: "datasets.Dataset", path: Path) -> None:
+    with path.open("w", encoding="utf-8") as stream:
+        for row in plain_rows(f"the data set {dataset.path}", rows):
+            stream.write(json.dumps(row, ensure_ascii=False, default=str) + "\n")
+
+
+def plain_rows(name: str, rows: "datasets.Dataset") -> Iterator[dict[str, object]]:
+    """As a file would hold them. `name` is for messages."""
     for column, feature in rows.features.to_dict().items():
         if _MEDIA.search(repr(feature)):
             raise UserError(
-                f"The data set {dataset.path} has images or other media in {column!r}, and only text can be trained. "
+                f"In {name} there are images or other media in {column!r}, and only text can be trained. "
                 "Save its other columns to a file, and name that."
             )
-    with path.open("w", encoding="utf-8") as stream:
-        for batch in rows.iter(_ROWS_AT_ONCE):
-            columns = [[_plain(value, rows.features[name]) for value in values] for name, values in batch.items()]
-            for values in zip(*columns, strict=True):
-                row = dict(zip(batch, values, strict=True))
-                stream.write(json.dumps(row, ensure_ascii=False, default=str) + "\n")
+    for batch in rows.iter(_ROWS_AT_ONCE):
+        columns = [[_plain(value, rows.features[column]) for value in values] for column, values in batch.items()]
+        for values in zip(*columns, strict=True):
+            yield dict(zip(batch, values, strict=True))
 
 
 def _plain(value: object, feature: object) -> object:

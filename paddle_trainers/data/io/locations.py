@@ -9,6 +9,17 @@ from typing import NamedTuple
 from paddle_trainers.errors import nearest
 
 DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx", ".txt")
+SPLIT_OF_WORD = {
+    "train": "train",
+    "training": "train",
+    "dev": "dev",
+    "validation": "dev",
+    "valid": "dev",
+    "val": "dev",
+    "eval": "dev",
+    "test": "test",
+    "testing": "test",
+}
 
 _SUBSET = r"(:(?P<subset>\w[\w.+-]*))?"
 _ON_HUB = re.compile(rf"(?P<path>\w[\w.-]*/\w[\w.-]*){_SUBSET}(@(?P<revision>\w[\w.+-]*(/\w[\w.+-]*)*))?", re.ASCII)
@@ -49,6 +60,15 @@ def dataset_name(location: str) -> DatasetName | None:
     if on_hub is None or (location.lower().endswith((*DATA_SUFFIXES, ".gz")) and not on_hub["revision"]):
         return None
     return DatasetName(on_hub["path"], on_hub["subset"], on_hub["revision"])
+
+
+def split_named(name: str) -> str | None:
+    """train, dev or test, for a name such as `validation` or `train_sft`."""
+    words = re.findall("[a-z]+", name.lower())
+    named = [SPLIT_OF_WORD[word] for word in words if word in SPLIT_OF_WORD]
+    if not named:
+        return None
+    return named[0] if words[0] in SPLIT_OF_WORD else named[-1]
 
 
 def nearest_path(path: Path) -> str:

@@ -11,24 +11,21 @@ from paddle_trainers.config.source_list import SPLITS, sources_in
 from paddle_trainers.console import notice
 from paddle_trainers.data.io import hub_datasets
 from paddle_trainers.data.io.files import data_suffix
-from paddle_trainers.data.io.locations import DATA_SUFFIXES, DatasetName, dataset_name, nearest_path
+from paddle_trainers.data.io.locations import (
+    DATA_SUFFIXES,
+    SPLIT_OF_WORD,
+    DatasetName,
+    dataset_name,
+    nearest_path,
+    split_named,
+)
+from paddle_trainers.data.io.memory import copy_at
 from paddle_trainers.data.io.records import quoted
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.run_files import is_from_a_run
 
 UNSPLIT = "data"
 NO_LOCATION = "Set dataset_name_or_path to a data file, a glob, or a folder with train and dev files."
-_SPLIT_OF_WORD = {
-    "train": "train",
-    "training": "train",
-    "dev": "dev",
-    "validation": "dev",
-    "valid": "dev",
-    "val": "dev",
-    "eval": "dev",
-    "test": "test",
-    "testing": "test",
-}
 _SUFFIXES = (*DATA_SUFFIXES, "")
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|notice|dataset_infos?|dataset_dict)(\.|$)", re.IGNORECASE)
 
@@ -48,7 +45,7 @@ def find_splits(location: str | None, roles: Mapping[str, str] | None = None) ->
     found = _on_this_machine(location)
     if not roles:
         return found
-    return _by_role(location, found, {role: _SPLIT_OF_WORD.get(own, own) for role, own in roles.items()})
+    return _by_role(location, found, {role: SPLIT_OF_WORD.get(own, own) for role, own in roles.items()})
 
 
 def local_files(dataset_name_or_path: object) -> list[Path]:
@@ -82,6 +79,9 @@ def _dataset_at(location: str) -> DatasetName | None:
 
 
 def _on_this_machine(location: str) -> dict[str, list[Path]]:
+    copy = copy_at(location)
+    if copy is not None:
+        return {UNSPLIT: [copy]}
     path = Path(location).expanduser()
     if os.path.isdir(path):
         return _in_folder(path)
@@ -134,7 +134,7 @@ def _by_role(location: str, found: Mapping[str, list[Path]], roles: Mapping[str,
     others = [own for own in found if own not in roles.values()]
     advice = f'Choose with dataset_name_or_path={{"path": "{location}", "splits": {{"train": ..., "dev": ...}}}}.'
     for role in SPLITS:
-        exact = [own for own in others if _SPLIT_OF_WORD.get(own) == role]
+        exact = [own for own in others if SPLIT_OF_WORD.get(own) == role]
         fitting = exact or [own for own in others if split_of(Path(own)) == role]
         if role in splits or not fitting:
             continue
@@ -159,13 +159,12 @@ def assign_unsplit(found: dict[str, list[Path]], split: str) -> dict[str, list[P
 
 def split_of(path: Path) -> str:
     """The split that a name such as `dev.json`, `train-00001-of-00004.parquet` or `e2e_test.csv` belongs to."""
-    words = re.findall("[a-z]+", path.name.lower())
-    named = [_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD]
+    named = split_named(path.name)
     if named:
-        return named[0] if words[0] in _SPLIT_OF_WORD else named[-1]
+        return named
     folder_words = re.findall("[a-z]+", path.parent.name.lower())
     if len(folder_words) == 1:
-        return _SPLIT_OF_WORD.get(folder_words[0], UNSPLIT)
+        return SPLIT_OF_WORD.get(folder_words[0], UNSPLIT)
     return UNSPLIT
 
 
@@ -187,7 +186,7 @@ def _data_files(folder: Path) -> list[Path]:
 def _in_folder(folder: Path) -> dict[str, list[Path]]:
     splits = _by_split(_data_files(folder))
     for child in sorted(folder.iterdir()):
-        split = _SPLIT_OF_WORD.get(child.name.lower())
+        split = SPLIT_OF_WORD.get(child.name.lower())
         if split and child.is_dir():
             for file in _data_files(child):
                 splits.setdefault(split, []).append(file)
@@ -196,7 +195,7 @@ def _in_folder(folder: Path) -> dict[str, list[Path]]:
     if not splits:
         raise UserError(f"The folder {folder} holds no data files. Put train and dev files there, such as train.jsonl.")
     first, *others = (file for files in splits.values() for file in files)
-    is_named_for_split = first.name.lower().partition(".")[0] in _SPLIT_OF_WORD
+    is_named_for_split = first.name.lower().partition(".")[0] in SPLIT_OF_WORD
     if not others and first.parent == folder and not is_named_for_split:
         return {UNSPLIT: [first]}
     for files in splits.values():

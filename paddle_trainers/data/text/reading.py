@@ -136,6 +136,8 @@ class ConversationFile:
         known = ", ".join(" and ".join(shape.required) for shape in self.shapes)
         has_pairs = {"chosen", "sort"}.intersection(present) and self.shapes is SHAPES
         hint = " For preferences, set task=dpo or task=kto." if has_pairs else ""
+        if "input_ids" in present:
+            hint = " Rows that are already tokenised go to a trainer, such as LlamaTrainer."
         raise UserError(
             f"{path} {problem}. {listing} Say which to use with the setting columns, as {self.column_examples}. "
             f"Found by name: {known}.{hint}"
