@@ -9,6 +9,7 @@ from paddle_trainers.data.batching.batches import (
     as_array,
     check_ids,
     check_length,
+    check_shifted,
     padded,
     real_positions,
 )
@@ -25,6 +26,7 @@ from paddle_trainers.totals import Totals
 
 
 class CausalLMTask(LanguageModelTask):
+    name = "causal_lm"
     lr_decay_ratio = 0.1
 
     def __init__(self, context: TaskContext) -> None:
@@ -53,6 +55,8 @@ class CausalLMTask(LanguageModelTask):
                 f"input_ids is {list(ids.shape)} and labels is {list(labels.shape)}. Both must be [rows, length], with "
                 "the label at position t holding token t + 1, or -100."
             )
+        if not self.context.custom_loss:  # which may shift them itself
+            check_shifted(ids, labels)
         real = real_positions(batch)
         supervised = labels[labels != IGNORE_INDEX]
         check_ids("input_ids", ids[real], self.vocab_size)

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch, Collator, TokenRow, as_array, real_positions
+from paddle_trainers.data.batching.batches import (
+    IGNORE_INDEX,
+    Batch,
+    Collator,
+    TokenRow,
+    as_array,
+    check_shifted,
+    real_positions,
+)
 from paddle_trainers.errors import UserError
 
 PAIR_FIELDS = ("prompt_ids", "chosen_ids", "rejected_ids")
@@ -47,7 +55,7 @@ def token_field(row: object, name: str) -> np.ndarray:
         found = f"has {', '.join(map(str, row))}" if isinstance(row, Mapping) else f"is a {type(row).__name__}"
         raise UserError(
             f"A row needs {name}, and this one {found}. DPO takes the token ids {', '.join(PAIR_FIELDS)}, and KTO "
-            f"takes prompt_ids, completion_ids and a {DESIRABLE}. For texts, use paddle-trainers finetune."
+            f"takes prompt_ids, completion_ids and a {DESIRABLE}. Rows of text go in a list or a file."
         )
     ids = as_array(row[name])
     if ids.ndim != 1 or not len(ids) or ids.dtype.kind not in "iu":
@@ -101,5 +109,6 @@ def answer_rows(batch: Batch) -> list[AnswerRow]:
             "A batch needs input_ids and shifted labels of shape [2 x rows, length], with each row's two answers one "
             "after the other, and a label in each. Check the collator, or pass none."
         )
+    check_shifted(ids, labels)
     answers = [Answer(ids[index, real], labels[index, real]) for index, real in enumerate(real_positions(batch))]
     return list(zip(answers[::2], answers[1::2], strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -88,6 +88,44 @@ def check_length(length: int, limit: int | None) -> None:
         raise UserError(f"A row has {length} positions, and the model has {limit}. Cut the rows shorter.")
 
 
+def check_shifted(ids: np.ndarray, labels: np.ndarray) -> None:
+    """Refuses labels that are the inputs themselves, as transformers takes them.
+
+    A shifted label is the next input. So where shifted labels equal their inputs, two neighbours cannot differ.
+    """
+    supervised = labels != IGNORE_INDEX
+    neighbours_differ = supervised[:, 1:] & supervised[:, :-1] & (labels[:, 1:] != labels[:, :-1])
+    if neighbours_differ.any() and (labels == ids)[supervised].all():
+        raise UserError(
+            "The labels are the input_ids themselves, as transformers takes them, so the model would learn to repeat "
+            "its input. Here position t holds token t + 1: give each row input_ids[:-1] and labels[1:], or give the "
+            "trainer rows of text."
+        )
+
+
+def check_token_rows(rows: Sequence[object]) -> None:
+    """Refuses rows that no collator of ours could pad."""
+    for row in rows:
+        if not isinstance(row, Mapping) or "input_ids" not in row:
+            found = f"has {', '.join(map(str, row))}" if isinstance(row, Mapping) else f"is a {type(row).__name__}"
+            raise UserError(
+                f"A row needs input_ids, and this one {found}. A trainer tokenises rows of text itself where they come "
+                "as a path, a list or a datasets.Dataset."
+            )
+    partial = [name for name in ("labels", "position_ids") if len({name in cast(TokenRow, row) for row in rows}) > 1]
+    if partial:
+        raise UserError(f"Some rows have {partial[0]}, and others do not. Give all rows the same fields.")
+
+
+def token_column(rows: Sequence[TokenRow], name: str) -> list[np.ndarray]:
+    """Each row's ids under that name."""
+    column = [as_array(row[name]) for row in rows]
+    for row, ids in zip(rows, column, strict=True):
+        if ids.ndim != 1 or ids.dtype.kind not in "iuf":
+            raise UserError(f"A row's {name} must be one list of token ids, not {row[name]!r:.60}.")
+    return column
+
+
 @dataclass(frozen=True)
 class Collator:
     """Pads on the right, to the longest row or to `length`, rounded up to `multiple`."""
@@ -97,9 +135,13 @@ class Collator:
     multiple: int = 1
 
     def __call__(self, rows: Sequence[TokenRow]) -> dict[str, np.ndarray]:
-        lengths = np.array([len(row["input_ids"]) for row in rows])
+        check_token_rows(rows)
+        names = [name for name in ("input_ids", "labels", "position_ids", ROW_ENDS) if name in rows[0]]
+        columns = {name: token_column(rows, name) for name in names}
+        lengths = np.array([len(ids) for ids in columns["input_ids"]])
         width = round_up(max(lengths.max(), self.length or 1), self.multiple)
         fills = {"input_ids": self.pad_id, "labels": IGNORE_INDEX, "position_ids": 0, ROW_ENDS: width}
-        batch = {key: padded([row[key] for row in rows], fill, width) for key, fill in fills.items() if key in rows[0]}
+        # A row for generation has its reference in `labels`, which may be longer than its prompt.
+        batch = {name: padded(ids, fills[name], max(width, *map(len, ids))) for name, ids in columns.items()}
         batch["attention_mask"] = (np.arange(width) < lengths[:, None]).astype(np.int64)
         return batch

@@ -12,9 +12,11 @@ from paddle_trainers.data.batching.batches import (
     Collator,
     TokenRow,
     as_array,
+    check_token_rows,
     padded,
     real_positions,
     round_up,
+    token_column,
     visible,
 )
 from paddle_trainers.errors import UserError
@@ -31,9 +33,10 @@ class Seq2SeqCollator:
     label_length: int = 1
 
     def __call__(self, rows: Sequence[TokenRow]) -> dict[str, np.ndarray]:
+        check_token_rows(rows)
         batch = self.sources([{"input_ids": row["input_ids"]} for row in rows])
         if "labels" in rows[0]:
-            labels = [row["labels"] for row in rows]
+            labels = token_column(rows, "labels")
             longest = max(len(row) for row in labels)
             width = round_up(max(longest, self.label_length), self.sources.multiple)
             batch["labels"] = padded(labels, self.label_fill, width)

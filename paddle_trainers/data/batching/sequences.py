@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch, Collator, TokenRow, as_array, padded
+from paddle_trainers.data.batching.batches import (
+    IGNORE_INDEX,
+    Batch,
+    Collator,
+    TokenRow,
+    as_array,
+    check_token_rows,
+    padded,
+)
 from paddle_trainers.data.batching.groups import offsets, split_by_tokens
 from paddle_trainers.errors import UserError
 
@@ -22,6 +30,7 @@ class TaskCollator(Collator):
     token_labels: Sequence[str] = ()  # those of them that have a label for each token
 
     def __call__(self, rows: Sequence[TokenRow]) -> dict[str, np.ndarray]:
+        check_token_rows(rows)
         first = rows[0]
         nested = len(first["input_ids"]) > 0 and np.ndim(first["input_ids"][0]) > 0
 
