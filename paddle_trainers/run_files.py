@@ -15,6 +15,7 @@ REFERENCE_FILE = "reference_log_probs.npz"
 
 IN_PROGRESS = "in-progress"  # the outputs of a training that has yet to replace the folder's result
 BENCHMARK_FOLDER = "benchmark"  # the outputs of a benchmark, where the folder holds a run
+GUEST_FOLDER = "other-evaluations"  # those of a trainer in Python that had no part in the folder's run
 EARLIER_PREFIX = "earlier-"  # what a later training moved out of its way
 
 # What an evaluation writes of each row.
@@ -47,7 +48,7 @@ RESULT = (
 )
 
 _REPLACED_FOLDER = re.compile(rf"checkpoint-\d+|{IN_PROGRESS}")
-_KEPT_FOLDER = re.compile(rf"{EARLIER_PREFIX}\d+|{BENCHMARK_FOLDER}")
+_KEPT_FOLDER = re.compile(rf"{EARLIER_PREFIX}\d+|{BENCHMARK_FOLDER}|{GUEST_FOLDER}")
 _LOG_START = re.compile(rb'$|{"step": \d+, "(epoch|stage)"')
 
 

@@ -30,10 +30,10 @@ from paddle_trainers.data.text.reading import ConversationReader
 from paddle_trainers.data.text.seq2seq import Seq2SeqBuilder, Seq2SeqReader
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.row_layout import row_layout
 from paddle_trainers.models.config import context_length
 from paddle_trainers.models.head_spec import heads_in
 from paddle_trainers.models.hub import model_folder
+from paddle_trainers.tasks.reading.row_layout import row_layout
 
 DEFAULT_ROWS = 3
 

@@ -10,7 +10,7 @@ from paddle_trainers.config.checks import one_of
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.generation import GenerationSettings, RuntimeSettings
 from paddle_trainers.config.inherited import INHERITED_KEYS
-from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of, own_keys
+from paddle_trainers.config.keys import Effect, KeyGroup, Settings, key, keys_of, keys_with, own_keys
 from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.config.model import ModelSettings
 from paddle_trainers.config.preferences import PreferenceSettings, loss_name, refuse_lockstep_modes
@@ -79,6 +79,13 @@ class FinetuneSettings(
             raise UserError("lora and adapter each choose what is trained. Remove one; adapter=lora is LoRA by name.")
         if not self.continue_training:
             raise UserError("An adapter would train on random weights that are never saved. Set continue_training.")
+
+
+def row_keys() -> list[str]:
+    """The keys that say how a task's data becomes rows of tokens."""
+    reading = keys_with(FinetuneSettings, Effect.READING | Effect.TOKENIZING)
+    names = dict.fromkeys([*keys_of(DataSettings), *reading, "max_negatives", "max_score"])
+    return [name for name in names if name not in ("task", "dataset_name_or_path", "reranker_head", "lazy")]
 
 
 def finetune_key_groups() -> list[KeyGroup]:

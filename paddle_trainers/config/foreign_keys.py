@@ -6,7 +6,7 @@ from collections.abc import Collection
 OTHER_NAMES = {
     "model_name_or_path": ("model_name", "model", "base_model"),
     "revision": ("model_revision",),
-    "tokenizer_name_or_path": ("tokenizer_name",),
+    "tokenizer_name_or_path": ("tokenizer_name", "tokenizer", "processing_class"),
     "dataset_name_or_path": (
         "dataset",
         "datasets",
@@ -75,6 +75,7 @@ OTHER_NAMES = {
 _OURS = {other: name for name, others in OTHER_NAMES.items() for other in others}
 
 _ALWAYS = "What it asks for always happens here. Remove it."
+_ONE_DATA_KEY = 'All data goes in dataset_name_or_path, as {"train": ..., "dev": ...}.'
 _ONLY_ANSWERS = "Only answers are trained, unless autoregressive is set. Remove it."
 _OWN_REFERENCE = "The reference is the model that the run starts from, and it scores each row once. Remove it."
 _FUSED = "The fast path has fused kernels of its own. Remove it."
@@ -126,6 +127,9 @@ _ADVICE = {
     **dict.fromkeys(
         _WITHOUT_COUNTERPART, "It is a key of transformers or TRL that has no counterpart here. Remove it."
     ),
+    "train_dataset": _ONE_DATA_KEY,
+    "eval_dataset": _ONE_DATA_KEY,
+    "peft_config": "Set lora, and keys such as lora_rank and lora_target_modules.",
     "assistant_only_loss": _ONLY_ANSWERS,
     "completion_only_loss": _ONLY_ANSWERS,
     "padding_free": _ALWAYS,

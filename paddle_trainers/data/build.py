@@ -38,6 +38,16 @@ class Split:
     rows: np.ndarray
 
 
+@dataclass(frozen=True)
+class Preparation:
+    """How a dataset's rows were made. A trainer reads further rows in the same way, and records it with the run."""
+
+    task: str
+    split: str
+    keys: Mapping[str, object]  # all those that shape rows
+    tokenizer: TextTokenizer  # with the chat template that the rows went through
+
+
 class RowBuilder(Protocol[Reader]):
     """What differs between kinds of data."""
 

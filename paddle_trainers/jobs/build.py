@@ -1,16 +1,22 @@
 """From a run's settings to its trainer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import paddle_trainers.framework  # noqa: F401
+
+# isort: split
+from paddlenlp.trainer import TrainerCallback
 
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.data.batching.loaders import Dataset
-from paddle_trainers.jobs.inputs import JobInputs
+from paddle_trainers.jobs.inputs import JobInputs, check_watched_metric
 from paddle_trainers.jobs.labelled import labelled_inputs
 from paddle_trainers.jobs.language_model import causal_lm_inputs, seq2seq_inputs
 from paddle_trainers.jobs.memory.check import check_memory
 from paddle_trainers.jobs.model_sources import adapters_digest
 from paddle_trainers.jobs.preferences import preference_inputs
+from paddle_trainers.tasks.metric_function import MetricFunction
 from paddle_trainers.trainers.adapter import AdapterTrainer, Seq2SeqAdapterTrainer
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
@@ -47,12 +53,31 @@ class FinetuneJob:
     test_dataset: Dataset | None
 
 
-def build_job(args: FinetuneArguments) -> FinetuneJob:
+@dataclass(frozen=True)
+class Hooks:
+    """The code that a program adds to a run."""
+
+    callbacks: Sequence[TrainerCallback] = ()
+    metric_function: MetricFunction | None = None
+
+
+NO_HOOKS = Hooks()
+
+
+def read_inputs(args: FinetuneArguments, hooks: Hooks) -> JobInputs:
+    inputs = RECIPES[args.task].inputs(args)
+    if hooks.metric_function is None:  # whose names show only once it has run
+        check_watched_metric(args, inputs.metrics)
+    return inputs
+
+
+def build_job(args: FinetuneArguments, hooks: Hooks = NO_HOOKS) -> FinetuneJob:
     recipe = RECIPES[args.task]
-    inputs = recipe.inputs(args)
+    inputs = read_inputs(args, hooks)
     check_memory(args, inputs)
     model = inputs.load_model()
     model.adapters_digest = adapters_digest(args)
+    args.are_applied = True
     trainer_type = recipe.trainer if adapters_of(model) is None else recipe.adapter_trainer
     trainer = trainer_type(
         model=model,
@@ -61,7 +86,9 @@ def build_job(args: FinetuneArguments) -> FinetuneJob:
         data_collator=inputs.collator,
         train_dataset=inputs.datasets.get("train"),
         eval_dataset=inputs.datasets.get("dev"),
+        callbacks=list(hooks.callbacks),
     )
+    trainer.metric_function = hooks.metric_function
     trainer.do_generation = args.eval_with_do_generation
     if "test" in inputs.datasets:
         trainer.later_datasets = [inputs.datasets["test"]]

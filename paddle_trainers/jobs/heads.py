@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from paddle_trainers.checkpoint.model_folders import tokenizer_folder
+from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.console import notice
 from paddle_trainers.data.labelled.labels import LabelReader
 from paddle_trainers.data.labelled.problems import infer_problem
@@ -11,9 +12,8 @@ from paddle_trainers.data.labelled.store import TaskSplit
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.inputs import model_name
-from paddle_trainers.jobs.row_layout import reusable_head, uses_yes_no
 from paddle_trainers.models.head_spec import HeadSpec, own_pooling
-from paddle_trainers.trainers.arguments import FinetuneArguments
+from paddle_trainers.tasks.reading.row_layout import reusable_head, uses_yes_no
 
 HeadFields = dict[str, Any]  # some of HeadSpec's fields; None where the run has no wish
 
@@ -22,7 +22,7 @@ class HeadChoice:
     """`own` is the model's active head, and `reusable` the same if it is of a kind that serves this run."""
 
     def __init__(
-        self, args: FinetuneArguments, config: Mapping[str, Any], own: HeadSpec | None, tokenizer: TextTokenizer
+        self, args: FinetuneSettings, config: Mapping[str, Any], own: HeadSpec | None, tokenizer: TextTokenizer
     ) -> None:
         self.args = args
         self.config = config

@@ -1,23 +1,20 @@
 """What every job prepares for its trainer, and the steps of that which the jobs share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TypeVar
 
-from paddle_trainers.checkpoint.model_folders import tokenizer_folder
+from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.data.batching.loaders import Collate, IndexedDataset
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.head_spec import HeadSpec
-from paddle_trainers.models.hub import at_revision, model_folder
-from paddle_trainers.parallel.ranks import together
+from paddle_trainers.models.hub import at_revision
 from paddle_trainers.trainers import selection
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
-
-Result = TypeVar("Result")
+from paddle_trainers.trainers.tokenizers import stored_tokenizer
 
 
 @dataclass
@@ -26,11 +23,12 @@ class JobInputs:
     tokenizer: TextTokenizer
     collator: Collate
     datasets: Mapping[str, IndexedDataset]  # by split: train, dev, test
+    metrics: Sequence[str]  # those that an evaluation will give
     head: HeadSpec | None = None  # of a task on labelled rows
     prepare_trainer: Callable[[BaseTrainer], None] | None = None
 
 
-def model_name(args: FinetuneArguments) -> str:
+def model_name(args: FinetuneSettings) -> str:
     if not args.model_name_or_path:
         raise UserError("model_name_or_path is not set. Give a Hugging Face name, a model's folder or a run.")
     return at_revision(args.model_name_or_path, args.revision)
@@ -41,22 +39,8 @@ def wanted_splits(args: FinetuneArguments) -> list[str]:
     return [split for split, is_wanted in wanted.items() if is_wanted]
 
 
-def read_tokenizer(args: FinetuneArguments) -> TextTokenizer:
-    """The model's, unless `lora_path` has one with more tokens."""
-    tokenizer = TextTokenizer.from_folder(tokenizer_folder(args.tokenizer_name_or_path or model_name(args)))
-    if args.lora_path and not args.tokenizer_name_or_path:
-        folder = model_folder(args.lora_path)
-        own = TextTokenizer.from_folder(folder) if (folder / "tokenizer.json").exists() else tokenizer
-        if own.vocab_size > tokenizer.vocab_size:
-            return own
-    return tokenizer
-
-
-def on_every_rank(read: Callable[[], Result]) -> Result:
-    """This rank's own result of `read`. If it fails on any rank, it fails on all."""
-    results: list[Result] = []
-    together(lambda: results.append(read()))
-    return results[0]
+def read_tokenizer(args: FinetuneSettings) -> TextTokenizer:
+    return stored_tokenizer(args, model_name(args))
 
 
 def check_watched_metric(args: FinetuneArguments, metrics: Iterable[str]) -> None:

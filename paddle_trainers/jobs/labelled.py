@@ -1,41 +1,45 @@
 """The inputs of `task=classification`, `reranker`, `embedding` and `span_qa`."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from paddle_trainers.checkpoint.model_folders import config_of, saved_heads
+from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.console import say
 from paddle_trainers.data.batching.sequences import TaskCollator
-from paddle_trainers.data.labelled.dataset import Groups, LabelledRows, Questions, ScoredPairs, TaskDataset
-from paddle_trainers.data.labelled.labels import LabelReader
-from paddle_trainers.data.labelled.released import ReleasedTaskRows
-from paddle_trainers.data.labelled.store import TaskSplit, read_splits
+from paddle_trainers.data.labelled.dataset import TaskDataset
+from paddle_trainers.data.labelled.store import read_splits
+from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.adapters import with_adapters
 from paddle_trainers.jobs.heads import HeadChoice
 from paddle_trainers.jobs.inputs import (
     JobInputs,
-    check_watched_metric,
     model_name,
-    on_every_rank,
     read_tokenizer,
     wanted_splits,
 )
-from paddle_trainers.jobs.lora import with_lora
 from paddle_trainers.jobs.model import load_starting_model
 from paddle_trainers.jobs.problem_type import pin_problem_type
-from paddle_trainers.jobs.row_layout import row_layout
 from paddle_trainers.models.families import family_of
 from paddle_trainers.models.head_spec import HeadSpec, heads_in
 from paddle_trainers.models.hub import model_folder
+from paddle_trainers.parallel.ranks import on_every_rank
 from paddle_trainers.runners.task_model import TaskModel, as_task_model, with_heads
 from paddle_trainers.tasks.objectives.base import Objective
-from paddle_trainers.tasks.objectives.choice import choose_objective, embedding_loss
+from paddle_trainers.tasks.objectives.choice import choose_objective
+from paddle_trainers.tasks.reading.labelled import keep_token_types, labelled_datasets
+from paddle_trainers.tasks.reading.padding import with_padding
+from paddle_trainers.tasks.reading.row_layout import row_layout
 from paddle_trainers.trainers.arguments import FinetuneArguments
+from paddle_trainers.trainers.lora import with_lora
+
+
+class LabelledData(NamedTuple):
+    datasets: dict[str, TaskDataset]
+    head: HeadSpec
+    is_own_head: bool  # whether the model's own weights serve that head
 
 
 def labelled_inputs(args: FinetuneArguments) -> JobInputs:
@@ -43,33 +47,32 @@ def labelled_inputs(args: FinetuneArguments) -> JobInputs:
     pin_problem_type(args)
     config = _model_config(args)
     tokenizer = read_tokenizer(args)
-    own_heads, active = heads_in(config, Path(model_name(args)))
-    own_head = own_heads.get(active)
-    layout = row_layout(args, config, own_head)
-    choice = HeadChoice(args, config, own_head, tokenizer)
-    splits = on_every_rank(lambda: read_splits(args, layout, tokenizer, wanted_splits(args), args.seed))
-    head, is_own_head = choice.decide(splits, layout.pair_template)
-
-    datasets = {name: _dataset(split, head, args) for name, split in splits.items()}
-    if "train" in datasets:
-        dataset_of = partial(_dataset, head=head, args=args)
-        datasets["train"].released = ReleasedTaskRows(args, layout, tokenizer, args.seed, dataset_of)
+    datasets, head, is_own_head = read_with_head(args, tokenizer, config, wanted_splits(args), args.seed)
     first = next(iter(datasets.values()))
     if not args.do_train:  # the trainer tells the loss from the shape of its data
         datasets.setdefault("dev", first)
     objective = choose_objective(args.task, head, args, config.get("hidden_size", 0), first)
-    if args.task == "embedding":
-        _check_embedding_rows(splits, embedding_loss(args, first), args.max_score)
-    check_watched_metric(args, ["loss", *objective.metrics])
     say(_describe(objective, head, is_own_head))
 
-    if family_of(config).is_encoder and tokenizer.backend.encode("a", "b").type_ids[-1]:
-        # Saved without this, the tokenizer would give transformers no types, and so other scores for a pair.
-        tokenizer.kept_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-    collator = TaskCollator(0, layout.max_length if args.pad_to_max_length else None, args.pad_to_multiple_of or 1)
-    return JobInputs(
-        lambda: with_adapters(_model_with_head(args, head, is_own_head), args), tokenizer, collator, datasets, head
-    )
+    def load_model() -> TaskModel:
+        return with_adapters(_model_with_head(args, head, is_own_head), args)
+
+    collator = with_padding(TaskCollator(0), args, config)
+    return JobInputs(load_model, tokenizer, collator, datasets, ["loss", *objective.metrics], head)
+
+
+def read_with_head(
+    settings: FinetuneSettings, tokenizer: TextTokenizer, config: Mapping[str, Any], names: Sequence[str], seed: int
+) -> LabelledData:
+    """The splits of these names, and the head that they call for. `config` is the model's."""
+    own_heads, active = heads_in(config, Path(model_name(settings)))
+    own_head = own_heads.get(active)
+    layout = row_layout(settings, config, own_head)
+    choice = HeadChoice(settings, config, own_head, tokenizer)
+    splits = on_every_rank(lambda: read_splits(settings, layout, tokenizer, names, seed))
+    head, is_own_head = choice.decide(splits, layout.pair_template)
+    keep_token_types(tokenizer, config)
+    return LabelledData(labelled_datasets(splits, head, settings, layout, tokenizer, seed), head, is_own_head)
 
 
 def _model_config(args: FinetuneArguments) -> dict[str, Any]:
@@ -77,47 +80,6 @@ def _model_config(args: FinetuneArguments) -> dict[str, Any]:
     if args.lora_path:
         config |= saved_heads(model_folder(args.lora_path))
     return config
-
-
-def _dataset(split: TaskSplit, head: HeadSpec, args: FinetuneArguments) -> TaskDataset:
-    """The split's rows in the head's terms."""
-    is_trained = split.name == "train"
-    if args.task == "classification":
-        reader = LabelReader(split.name, head.kind, list(split.labels()))
-        reader.report_unknown(head.labels)
-        return LabelledRows(split, reader, head.labels)
-    if split.form == "question":
-        return Questions(split, head.pooling == "last", single_windows=is_trained)
-    if split.form == "group":
-        return Groups(split, args.task == "embedding", args.max_negatives if is_trained else None, args.seed)
-    return ScoredPairs(split, args.max_score)
-
-
-def _check_embedding_rows(splits: Mapping[str, TaskSplit], loss: str, max_score: float) -> None:
-    takes_pairs = loss != "infonce"
-    if "train" in splits and splits["train"].form != ("pair" if takes_pairs else "group"):
-        needs = "text_a, text_b and a score" if takes_pairs else "a query with positives"
-        raise UserError(f"The {loss} loss needs rows of {needs}, and train has others. Choose another loss_type.")
-    for split in splits.values():
-        if takes_pairs and split.form == "pair":
-            _check_scores(split, loss, max_score)
-    if max_score != 1 and (not takes_pairs or all(split.form == "group" for split in splits.values())):
-        raise UserError("max_score scales the labels of a loss on pairs, and this run has none. Remove it.")
-
-
-def _check_scores(split: TaskSplit, loss: str, max_score: float) -> None:
-    scores = np.fromiter(split.labels(), float)
-    if loss == "cosine":
-        wrong = scores[np.abs(scores) > max_score]
-        rule = f"at most max_score, {max_score:g}"
-    else:
-        wrong = scores[~np.isin(scores, (0, max_score))]
-        rule = f"0 or max_score, {max_score:g}"
-    if len(wrong):
-        raise UserError(
-            f"{split.name} has the score {wrong.max():g}, and for the {loss} loss a score must be {rule}. Set "
-            "max_score to the top of the scale, such as 5, or choose another loss_type."
-        )
 
 
 def _describe(objective: Objective, head: HeadSpec, is_own_head: bool) -> str:

@@ -12,11 +12,11 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
 from paddle_trainers.jobs.adapters import with_adapters
 from paddle_trainers.jobs.inputs import model_name
-from paddle_trainers.jobs.lora import with_lora
-from paddle_trainers.jobs.tokens import AddedTokens
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.inherited import on_cpu
+from paddle_trainers.trainers.lora import with_lora
+from paddle_trainers.trainers.tokens import AddedTokens
 
 
 def build_model(args: FinetuneArguments, tokens: AddedTokens | None = None) -> paddle.nn.Layer:

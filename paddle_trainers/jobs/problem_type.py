@@ -6,10 +6,10 @@ from pathlib import Path
 from paddle_trainers.checkpoint.manifest import MANIFEST, read_manifest
 from paddle_trainers.checkpoint.model_folders import config_of
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.revision import recorded_settings, resumed_checkpoint
 from paddle_trainers.models.head_spec import heads_in
 from paddle_trainers.parallel import ranks
 from paddle_trainers.trainers.arguments import FinetuneArguments
+from paddle_trainers.trainers.recorded import recorded_settings, resumed_checkpoint
 
 
 def pin_problem_type(args: FinetuneArguments) -> None:

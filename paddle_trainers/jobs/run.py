@@ -1,6 +1,7 @@
 """A whole run: check, build, train, save, evaluate, predict, report, upload."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from paddle_trainers.callbacks.profiler import StepProfiler
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder
 from paddle_trainers.checkpoint.run_folder import Claim, RunFolder
+from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.console import say
 from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs import ownership, scores, uploads
-from paddle_trainers.jobs.build import RECIPES, FinetuneJob, build_job
+from paddle_trainers.jobs.build import NO_HOOKS, FinetuneJob, Hooks, build_job, read_inputs
 from paddle_trainers.jobs.memory.check import describe_run
 from paddle_trainers.jobs.revision import pin_revision
 from paddle_trainers.jobs.summary import print_records, print_scores
@@ -28,8 +30,14 @@ class ConfigFile(NamedTuple):
     path: Path
     has_secrets: bool
 
+    @classmethod
+    def at(cls, path: str | os.PathLike[str], keys: Iterable[str]) -> "ConfigFile":
+        """`keys` are those that the run was given."""
+        return cls(Path(path).expanduser(), has_secrets=any(name in SECRET_KEYS for name in keys))
 
-def run(args: FinetuneArguments, config: ConfigFile | None = None) -> None:
+
+def run(args: FinetuneArguments, config: ConfigFile | None = None, hooks: Hooks = NO_HOOKS) -> Path | None:
+    """Returns the folder that holds the run's log and scores. A dry run has none."""
     process.use_threads(args.threads)
     _check_before_loading(args)
     use_scratch_folder(args)
@@ -37,11 +45,13 @@ def run(args: FinetuneArguments, config: ConfigFile | None = None) -> None:
         pin_revision(args)
         ranks.on_first_rank(lambda: ownership.check_inputs(args, config.path if config else None))
         if args.dry_run:
-            describe_run(args, RECIPES[args.task].inputs(args))
-            return
+            describe_run(args, read_inputs(args, hooks))
+            return None
         uploader = uploads.make_uploader(args, config.path if config and config.has_secrets else None)
         with folder.exclusive(Path(args.output_dir)):
-            _run_job(build_job(args), uploader)
+            job = build_job(args, hooks)
+            _run_job(job, uploader)
+        return job.trainer.outputs_folder
 
 
 def _run_job(job: FinetuneJob, uploader: UploaderCallback | None) -> None:

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from paddle_trainers.checkpoint.manifest import SETTINGS_FILE
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.revision import recorded_settings
 from paddle_trainers.parallel import ranks
 from paddle_trainers.storage import read_json_object
 from paddle_trainers.trainers.arguments import FinetuneArguments
+from paddle_trainers.trainers.recorded import recorded_settings
 
 
 def pin_template_date(args: FinetuneArguments) -> None:
     """Sets `chat_template_date`, which training_args.json then records."""
-    if not args.chat_template_date:
-        args.chat_template_date = ranks.on_first_rank(lambda: _recorded_date(args) or date.today().isoformat())
+    args.chat_template_date = ranks.on_first_rank(lambda: _recorded_date(args) or date.today().isoformat())
 
 
 def _recorded_date(args: FinetuneArguments) -> str | None:

@@ -13,10 +13,10 @@ from paddle_trainers.checkpoint.identity import model_identity
 from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
-from paddle_trainers.jobs.revision import recorded_settings
 from paddle_trainers.run_files import MANIFEST
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.base import BaseTrainer
+from paddle_trainers.trainers.recorded import recorded_settings
 
 
 def make_uploader(args: FinetuneArguments, config_with_secrets: Path | None) -> UploaderCallback | None:

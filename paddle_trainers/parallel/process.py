@@ -1,6 +1,7 @@
 """This process's share of the machine: its threads and its memory. Imports no Paddle until threads are set."""
 
 import ctypes
+import gc
 import math
 import mmap
 import os
@@ -20,6 +21,8 @@ _M_MMAP_MAX = -4
 _MADV_HUGEPAGE = 14
 # The files that hold a container's CPU quota and its period, under cgroups 2 and 1.
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+
+_threads = 1  # as Paddle starts
 
 
 def local_ranks() -> int:
@@ -56,12 +59,18 @@ def use_threads(count: int | None = None) -> int:
     from paddle_trainers.framework import paddle
     from paddle_trainers.kernels import native
 
+    global _threads
     count = count or default_threads()
+    _threads = count
     paddle.base.core.set_num_threads(count)
     native.set_threads(count)
     if paddle.get_device() == "cpu":
         keep_freed_memory()
     return count
+
+
+def threads_in_use() -> int:
+    return _threads
 
 
 @contextmanager
@@ -102,6 +111,18 @@ def keep_freed_memory() -> None:
         first_page = start + (-start) % mmap.PAGESIZE  # rounded up
         libc.madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size - mmap.PAGESIZE), _MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(start))
+
+
+def release_freed_memory() -> None:
+    """Gives back what `keep_freed_memory` holds on to, and a GPU's cache."""
+    from paddle_trainers.framework import paddle
+
+    gc.collect()  # a trainer and its parts refer to each other
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+        keep_freed_memory.cache_clear()  # the heap that it grew is gone
+    if paddle.get_device().startswith("gpu"):
+        paddle.device.cuda.empty_cache()
 
 
 def peak_resident_mb() -> float:

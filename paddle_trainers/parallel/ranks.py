@@ -56,6 +56,13 @@ def on_first_rank(action: Callable[[], T]) -> T:
     return cast(T, results[0])
 
 
+def on_every_rank(read: Callable[[], T]) -> T:
+    """This rank's own result of `read`. If it fails on any rank, it fails on all."""
+    results: list[T] = []
+    together(lambda: results.append(read()))
+    return results[0]
+
+
 def any_rank(value: bool) -> bool:
     return add_up([value])[0] > 0
 

@@ -83,6 +83,7 @@ class Task(ABC):
     A task gives sums and counts, never means. The trainer divides, once it has added up all batches and ranks.
     """
 
+    name = ""  # the value of the key `task`, if `finetune` can read its data
     has_perplexity = False
     generates = False  # whether evaluation also writes text
     lr_decay_ratio = 0.0  # where the linear schedule ends, unless the settings say

@@ -39,20 +39,27 @@ class RecordRequest:
     records: list[OutputRecord] = field(default_factory=list)
 
 
+def labelled_task(model: paddle.nn.Layer, args: object) -> str:
+    """`args.task`, or else the task of the model's active head."""
+    if not isinstance(model, TaskModel):
+        raise UserError("TaskTrainer needs a model with a head. Pass model=add_head(load_model(name), kind, ...).")
+    usual = KINDS[model.head.spec.kind][0]
+    asked = getattr(args, "task", usual)
+    return asked if asked in ROW_TASKS else usual
+
+
 class LabelledTask(Task):
     """Serves the model's active head. `all_heads` are those whose labels share a batch, if others run beside it."""
 
+    name = "classification"  # until the model has said
     label_names: list[str]
 
     def __init__(self, context: TaskContext, all_heads: Sequence[HeadSpec] = ()) -> None:
         super().__init__(context)
-        if not isinstance(self.model, TaskModel):
-            raise UserError("TaskTrainer needs a model with a head. Pass model=add_head(load_model(name), kind, ...).")
+        self.name = labelled_task(self.model, self.args)
         if context.custom_loss:
             raise UserError("TaskTrainer takes no criterion or compute_loss. Set loss_type, or replace its objective.")
         head = self._head()
-        asked = getattr(self.args, "task", None)
-        self.name = asked if asked in ROW_TASKS else KINDS[head.kind][0]
         self.objective = choose_objective(self.name, head, self.args, self.model.config.hidden_size, context.dataset)
         self.runs_empty_batches = self.objective.batch_wide
         self.max_positions = longest_input(self.model.config.to_dict())
@@ -185,7 +192,9 @@ class LabelledTask(Task):
     ) -> tuple[Prediction, list[OutputRecord]]:
         if self.args.prediction_loss_only:
             return step(batch, loss_only=loss_only), []
-        request = RecordRequest(list(map(dataset.example, row_numbers)) if isinstance(dataset, TaskDataset) else [])
+        request = RecordRequest([])
+        if isinstance(dataset, TaskDataset) and dataset.split.name != "train":  # which keeps no text
+            request.examples = list(map(dataset.example, row_numbers))
         return step({**batch, RECORDS: request}, loss_only=loss_only), request.records
 
     def make_scorer(self, dataset: Dataset) -> Scorer:

@@ -11,6 +11,7 @@ from paddle_trainers.config.inherited import model_parallel_mode, sharding_optio
 from paddle_trainers.data.batching.batches import Batch, as_array, real_positions
 from paddle_trainers.data.batching.loaders import Dataset
 from paddle_trainers.data.batching.row_accuracy import right_rows
+from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.example import Example
 from paddle_trainers.errors import UserError
 from paddle_trainers.generation.generator import Generator
@@ -83,6 +84,15 @@ class LanguageModelTask(Task):
         if generates and self.args.sequence_parallel:
             raise UserError("Generation does not run with sequence_parallel. Turn eval_with_do_generation off.")
         self.generates = generates
+
+    def usable_dataset(self, dataset: Dataset, purpose: str) -> Dataset:
+        if not (self.generates and purpose != "training" and isinstance(dataset, TokenDataset)):
+            return dataset
+        if dataset.store.facts["text"]:
+            raise UserError(f"The data for {purpose} is plain text, with no prompts. Turn generation off.")
+        if dataset.preparation and dataset.preparation.split == "train":
+            raise UserError("A training set keeps no prompts to generate from. Pass its rows or its file instead.")
+        return dataset
 
     # The loss
 

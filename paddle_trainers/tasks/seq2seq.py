@@ -36,6 +36,8 @@ def check_seq2seq_arguments(args: TrainingArguments) -> None:
 class Seq2SeqTask(LanguageModelTask):
     """`token_config` names the pad and EOS tokens, if not the model's own config."""
 
+    name = "seq2seq"
+
     def __init__(self, context: TaskContext, token_config: PretrainedConfig | None = None) -> None:
         config = getattr(context.model, "config", None)
         if config is None or not family_of(config).is_encoder_decoder:

@@ -20,16 +20,22 @@ from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.optim.schedules import schedule_name
 from paddle_trainers.parallel import gloo
+from paddle_trainers.trainers.argument_checks import explains_keywords, settle_types
 from paddle_trainers.trainers.inherited import check_inherited, fall_back_on_cpu, has_flash_attention
 from paddle_trainers.trainers.selection import prefers_lower
 
 
+@explains_keywords
 @dataclass
 class FinetuneArguments(FinetuneSettings, TrainingArguments):
     """PaddleNLP's TrainingArguments and all our keys, which docs/configuration.md lists.
 
-    It checks its values as it is made, before PaddleNLP would silently clear some of them.
+    It checks its values as it is made, before PaddleNLP would silently clear some of them. A trainer applies the keys
+    of the data to a path or to rows of text, and those of LoRA to a model that has none. Any key that it cannot act on
+    is refused, or named in a notice.
     """
+
+    are_applied = False  # whether a job has built the model and read the data by these keys
 
     if TYPE_CHECKING:  # fields of PaddleNLP's class that are read here before they are set
         sharding: str = ""
@@ -43,6 +49,7 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
         save_strategy: str = "steps"
 
     def __post_init__(self) -> None:
+        settle_types(self)
         self._unwrap_enums()
         self.check()
         if self.upload_to:

@@ -4,6 +4,7 @@
 the loss, `Steps`, which know the gradients, and a `Checkpointer`, which knows the files.
 """
 
+import os
 import time
 from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,7 +34,7 @@ from paddle_trainers.callbacks.run_log import RunLog
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.checkpoint import folder
 from paddle_trainers.checkpoint.checkpointer import Checkpointer, Progress, Resume
-from paddle_trainers.checkpoint.identity import model_identity, stored_settings, training_identity
+from paddle_trainers.checkpoint.identity import as_json, model_identity, stored_settings, training_identity
 from paddle_trainers.checkpoint.manifest import STATE_FILE
 from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.config.inherited import model_parallel_mode, sharding_options
@@ -41,6 +42,7 @@ from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
 from paddle_trainers.data.batching.batches import Batch
 from paddle_trainers.data.batching.loaders import Dataset, EvaluationBatches, MicroBatch, StreamSteps
+from paddle_trainers.data.io.memory import is_table
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.patches import patch_layer_norms
 from paddle_trainers.optim import factory
@@ -50,15 +52,20 @@ from paddle_trainers.runners import pipeline
 from paddle_trainers.runners.options import ForwardOptions
 from paddle_trainers.sums import Sum
 from paddle_trainers.tasks.base import Prediction, Task, TaskContext
+from paddle_trainers.tasks.metric_function import MetricFunction
+from paddle_trainers.tasks.reading.preparation import preparation_of
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers import events, feeding, selection, split, startup
+from paddle_trainers.trainers import events, feeding, job_keys, preparing, selection, split, startup
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
+from paddle_trainers.trainers.guest import Guest
 from paddle_trainers.trainers.inherited import on_cpu
 from paddle_trainers.trainers.interruption import Abandoned, Interruption, exit_for
 from paddle_trainers.trainers.preview import Preview, planned_rows
+from paddle_trainers.trainers.reader import DataReader, GivenData
 from paddle_trainers.trainers.report import RunReport
-from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_kwargs
+from paddle_trainers.trainers.signature import KwargsAfterModel, check_trainer_kwargs, shows_trainer_kwargs
 from paddle_trainers.trainers.step import Steps, WholeModelSteps
+from paddle_trainers.trainers.tokenizers import AnyTokenizer
 
 
 class _TrainerType(ABCMeta):
@@ -68,7 +75,12 @@ class _TrainerType(ABCMeta):
 
 
 class BaseTrainer(Trainer, metaclass=_TrainerType):
-    """Takes the arguments of PaddleNLP's Trainer. A subclass names its `task_type`, or overrides `make_task`."""
+    """Takes the arguments of PaddleNLP's Trainer. A subclass names its `task_type`, or overrides `make_task`.
+
+    A dataset may be rows of tokens, or anything that `finetune` reads: a path, a list of rows of text, a
+    `datasets.Dataset` or a DataFrame. Those are tokenised as the data keys of `args` say, by `tokenizer` or else by the
+    model's own. Rows in a list or a `datasets.Dataset` stay as they are for a `data_collator` that is passed in.
+    """
 
     task_type: type[Task]
     acts_as: type | None = None
@@ -76,6 +88,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     announces_path = True
     owns_scheduler = False  # whether the schedule comes from the settings, and was not passed in
     later_datasets: Sequence[Dataset] = ()  # besides eval_dataset, those that will be evaluated after training
+    metric_function: MetricFunction | None = None  # `finetune`'s compute_metrics
 
     # Set by PaddleNLP's Trainer.
     model: paddle.nn.Layer
@@ -84,6 +97,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     lr_scheduler: paddle.optimizer.lr.LRScheduler
     control: TrainerControl
     state: TrainerState
+    tokenizer: AnyTokenizer | None
 
     steps: Steps  # of the present or last training
     step_rate: float  # the last step's
@@ -92,7 +106,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     @shows_trainer_kwargs
     def __init__(self, model: paddle.nn.Layer | None = None, **trainer_kwargs: Unpack[KwargsAfterModel]) -> None:
         if not isinstance(model, paddle.nn.Layer):
-            raise UserError(f"{type(self).__name__} needs a model. Pass model=load_model(name).")
+            raise UserError(f"{type(self).__name__} needs a model. Pass model=load_model(name), or use finetune.")
+        check_trainer_kwargs(type(self).__name__, trainer_kwargs)
+        trainer_kwargs["callbacks"] = events.listed_callbacks(trainer_kwargs.get("callbacks"))
         args = trainer_kwargs.get("args") or TrainingArguments(output_dir="tmp_trainer")
         self.settings = TrainerSettings.of(args)
         startup.adapt_arguments(args, model)
@@ -104,24 +120,35 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.checkpointer = Checkpointer(self)
         self.run_report = RunReport(self.checkpointer, self.settings)
         self.interruption = Interruption()
+        self._guest = Guest(self.checkpointer, is_owner=getattr(args, "are_applied", False))
+        self._reader = self._make_reader(model, args, trainer_kwargs)
         self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
         self._made_up_state: TrainerState | None = None
         self._path_chosen = False
         self._true_settings: dict[str, object] = {}
-        super().__init__(model, **{**trainer_kwargs, "args": args})
+        super().__init__(model, **preparing.prepare_inputs(self._reader, trainer_kwargs))
         ranks.prepare_clean_exit()
         if self.model_parallel:
             split.prepare_model(model, args, self.settings)
 
         self.task = self.make_task(self._task_context())
+        self._own_collator = None
         if trainer_kwargs.get("data_collator") is None:
-            self.data_collator = self.task.make_collator()
+            self._own_collator = preparing.default_collator(self.task, self._reader)
+            self.data_collator = self._own_collator
         if self.task.label_names is not None:
             self.label_names = self.task.label_names
         elif args.label_names not in (None, ["labels"]):
             raise UserError(f"label_names is for models with heads, and {type(self).__name__} reads labels. Remove it.")
         self._signature_columns = self.task.columns
         self._add_own_callbacks()
+
+    def _make_reader(self, model: paddle.nn.Layer, args: TrainingArguments, given: KwargsAfterModel) -> DataReader:
+        loaders = ("get_train_dataloader", "get_eval_dataloader")
+        has_own_loader = any(getattr(type(self), name) is not getattr(BaseTrainer, name) for name in loaders)
+        task = preparing.task_name(getattr(self, "task_type", None), model, args)
+        takes_text = bool(task) and given.get("data_collator") is None and not has_own_loader
+        return DataReader(task, model, args, preparing.given_tokenizer(given.get("tokenizer")), takes_text=takes_text)
 
     def make_task(self, context: TaskContext) -> Task:
         return self.task_type(context)
@@ -165,7 +192,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     @property
     def outputs_folder(self) -> Path:
-        return self.checkpointer.outputs_folder
+        return self._guest.outputs_folder
 
     @property
     def model_parallel(self) -> str | None:
@@ -197,9 +224,22 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def do_generation(self, generates: bool) -> None:
         self.task.set_generation(bool(generates))
 
+    def keys_ask_for_generation(self) -> bool:
+        """For a causal model, whose rows of tokens have another form when it generates, which only their user knows."""
+        if not (job_keys.is_left_to_trainer(self.args) and self.settings.eval_with_do_generation):
+            return False
+        named = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+        given = [dataset for dataset in named if dataset is not None] or [self.train_dataset]
+        if all(map(preparation_of, given)):
+            return True
+        notice("eval_with_do_generation has no effect unless the trainer is made with texts. Pass do_generation=True.")
+        return False
+
     def config(self) -> dict[str, object]:
         """Every setting, as JSON values."""
-        return stored_settings(self.args, self.settings) | self._true_settings
+        preparation = preparation_of(self.train_dataset)
+        row_keys = as_json(dict(preparation.keys)) if preparation else {}
+        return stored_settings(self.args, self.settings) | row_keys | self._true_settings
 
     def identity(self) -> dict[str, object]:
         """What must stay the same for a checkpoint to continue this run."""
@@ -211,7 +251,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def record_file(self, prefix: str) -> Path:
         """Where evaluation under that prefix writes each row's record."""
-        return self.outputs_folder / self.task.record_file_name(prefix)
+        return self._guest.records_folder / self.task.record_file_name(prefix)
 
     def print_config(self, args: object = None, key: str = "") -> None:
         """The settings are in training_args.json and benchmark.json, so they are printed only when asked for."""
@@ -231,6 +271,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     def choose_path(self) -> None:
         """Looks at the model as it is now, and says once what runs."""
+        process.use_threads(self.threads)  # which hold for one thread, and until another trainer sets its own
         context = self.task.context
         context.model = self.model
         context.tokenizer = self.tokenizer
@@ -252,11 +293,19 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             sequence_group=self.sequence_group,
         )
 
-    def usable_dataset(self, dataset: Dataset | None, purpose: str) -> Dataset:
-        if dataset is None:
-            raise UserError(f"There is no data for {purpose}. Pass it to the trainer.")
-        is_table = type(dataset).__module__ == "datasets.arrow_dataset"
-        rows = self._remove_unused_columns(dataset, description=purpose) if is_table else dataset
+    def usable_dataset(self, data: GivenData | None, purpose: str) -> Dataset:
+        if data is None:
+            raise UserError(
+                f"There is no data for {purpose}. Pass it to the trainer, as train_dataset or eval_dataset. Only "
+                "finetune(...) reads dataset_name_or_path."
+            )
+        self._reader.takes_text &= self.data_collator is self._own_collator
+        dataset = self._reader.dataset(data, "test" if purpose == "prediction" else "dev")
+        if self.tokenizer is None and preparation_of(dataset):
+            self.tokenizer = self._reader.tokenizer_for(dataset)
+        if job_keys.is_left_to_trainer(self.args):
+            job_keys.name_idle_data_keys(self.args, [self.train_dataset, self.eval_dataset, dataset], self._reader.task)
+        rows = self._remove_unused_columns(dataset, description=purpose) if is_table(dataset) else dataset
         return self.task.usable_dataset(rows, purpose)
 
     def get_train_dataloader(self) -> StreamSteps:
@@ -317,11 +366,16 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if adapters_of(self.model) is not None and not self.trains_adapters:
             raise UserError("The model has named adapters. Train it with AdapterTrainer or Seq2SeqAdapterTrainer.")
         startup.check_quantized_model(self.model)
+        if self.data_collator is self._own_collator and self._reader.is_unread(self.train_dataset):
+            raise UserError("A trainer reads a path or rows of text as it is made. Pass train_dataset to a new one.")
+        if job_keys.is_left_to_trainer(self.args):
+            job_keys.check_upload(self.args, self.callback_handler.callbacks)
         self.choose_path()
         late_save = None if self.settings.benchmark else self.save_model  # for a signal that follows the last step
         with folder.exclusive(self.output_dir), self.interruption.listening(late_save):
             asked = resume_from_checkpoint or self.args.resume_from_checkpoint
             self.checkpointer.begin(asked, is_benchmark=self.settings.benchmark)
+            self._guest.take_over()
             resumed = self.checkpointer.resumed
             self.before_weights_change(resumed)
             self.progress = Progress.read(resumed) if resumed else self.fresh_progress()
@@ -596,15 +650,17 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     # Saving and resuming
 
-    def save_model(self, output_dir: str | None = None, merge_tensor_parallel: bool = False) -> None:
+    def save_model(self, output_dir: str | os.PathLike[str] | None = None, merge_tensor_parallel: bool = False) -> None:
         """Writes the weights, the tokenizer and the settings. Call it on every rank."""
         target = Path(output_dir or self.output_dir)
         with self.interruption.listening(), self.checkpointer.saving_result(target) as with_outputs:
             if self.checkpointer.by_paddlenlp:
                 ranks.on_first_rank(lambda: RunFolder(target).discard_result(with_outputs=with_outputs))
-                super().save_model(output_dir, merge_tensor_parallel)
+                super().save_model(output_dir and os.fspath(output_dir), merge_tensor_parallel)
             else:
                 self.checkpointer.save_result(target, with_outputs=with_outputs)
+        if target.resolve() == self.output_dir.resolve():
+            self._guest.take_over()
 
     def _save_step(self, model: paddle.nn.Layer, metrics: dict[str, float] | None) -> None:
         self._saved_step = self.state.global_step
@@ -641,26 +697,39 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     # Evaluation
 
     def evaluate(
-        self, eval_dataset: Dataset | None = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
+        self,
+        eval_dataset: GivenData | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
     ) -> dict[str, float]:
-        """After `train`, the scores also go into report.html."""
-        metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
+        """Scores a dataset, a path or rows of text; by default the trainer's own `eval_dataset`.
+
+        Each of a dict of datasets is scored under its name. After `train`, the scores also go into report.html. Where
+        output_dir holds a run that this trainer had no part in, nothing of that run is lost.
+        """
+        given = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(given, dict) and self._reader.is_unread(given):
+            each = [self.evaluate(data, ignore_keys, f"{metric_key_prefix}_{name}") for name, data in given.items()]
+            return {name: score for scores in each for name, score in scores.items()}
+        with self._guest.evaluating():
+            metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
         self.run_report.add_scores(metrics)
         return metrics
 
     def predict(
-        self, test_dataset: Dataset, ignore_keys: list[str] | None = None, metric_key_prefix: str = "test"
+        self, test_dataset: GivenData, ignore_keys: list[str] | None = None, metric_key_prefix: str = "test"
     ) -> PredictionOutput:
-        """After `train`, the scores also go into report.html."""
-        output = super().predict(test_dataset, ignore_keys, metric_key_prefix)
+        """As `evaluate`, and returns each row's prediction too. Rows of text need no target."""
+        with self._guest.evaluating():
+            output = super().predict(test_dataset, ignore_keys, metric_key_prefix)
         self.run_report.add_scores(output.metrics)
         return output
 
-    def get_eval_dataloader(self, eval_dataset: Dataset | None = None) -> EvaluationBatches:
+    def get_eval_dataloader(self, eval_dataset: GivenData | None = None) -> EvaluationBatches:
         dataset = self.usable_dataset(self.eval_dataset if eval_dataset is None else eval_dataset, "evaluation")
         return feeding.evaluation_batches(dataset, self.data_collator, self.args)
 
-    def get_test_dataloader(self, test_dataset: Dataset) -> EvaluationBatches:
+    def get_test_dataloader(self, test_dataset: GivenData) -> EvaluationBatches:
         return self.get_eval_dataloader(self.usable_dataset(test_dataset, "prediction"))
 
     def evaluation_loop(
@@ -682,8 +751,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             max_rounds=max_eval_iters if max_eval_iters and max_eval_iters > 0 else None,
             compute_metrics=self.compute_metrics,
             quiet=self.quiet,
-            outputs_folder=self.outputs_folder,
+            outputs_folder=self._guest.records_folder,
             interruption=self.interruption,
+            metric_function=self.metric_function,
         )
         return self.evaluate_task(self.task, dataloader, request)
 

@@ -25,6 +25,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.parallel.ranks import gather, on_first_rank
 from paddle_trainers.storage import staged
 from paddle_trainers.tasks.base import PredictionStep, Task
+from paddle_trainers.tasks.metric_function import FunctionScorer, MetricFunction
 from paddle_trainers.tasks.records import OutputRecord, Scorer
 from paddle_trainers.totals import Totals
 from paddle_trainers.trainers.interruption import Interruption
@@ -39,6 +40,7 @@ class EvaluationRequest(NamedTuple):
     quiet: bool
     outputs_folder: Path
     interruption: Interruption
+    metric_function: MetricFunction | None = None
 
 
 class _BatchResult(NamedTuple):
@@ -123,7 +125,10 @@ def run_evaluation(
     """Every rank gets the same output."""
 
     def make_scorer() -> Scorer | None:
-        return None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
+        scorer = None if task.args.prediction_loss_only else task.make_scorer(batches.dataset)
+        if scorer is None or request.metric_function is None:
+            return scorer
+        return FunctionScorer(scorer, request.metric_function, task.name)
 
     record_file = request.outputs_folder / task.record_file_name(request.prefix) if make_scorer() else None
     rounds = min(filter(None, [batches.rounds, request.max_rounds]), default=None)

@@ -1,6 +1,6 @@
 """A trainer's callbacks, and what is due between two steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import paddle_trainers.framework  # noqa: F401
 
@@ -16,6 +16,7 @@ from paddlenlp.trainer import (
 
 from paddle_trainers.callbacks.benchmark import BenchmarkCallback
 from paddle_trainers.callbacks.reporters import patch_reporter
+from paddle_trainers.errors import UserError
 
 
 class OnEvent(TrainerCallback):
@@ -24,6 +25,18 @@ class OnEvent(TrainerCallback):
     def __init__(self, **actions: Callable[[], None]) -> None:
         for event, action in actions.items():
             setattr(self, event, lambda *_, action=action, **__: action())
+
+
+def listed_callbacks(callbacks: object) -> list[TrainerCallback]:
+    """One may stand for a list of it."""
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [] if callbacks is None else [callbacks]
+    for callback in listed:
+        if not hasattr(callback, "on_init_end"):
+            raise UserError(
+                f"callbacks has {callback!r:.80}. Each must be a paddlenlp.trainer.TrainerCallback, with methods such "
+                "as on_log and on_step_end."
+            )
+    return listed
 
 
 def find_benchmark(callbacks: Sequence[TrainerCallback], profiler_options: str | None) -> BenchmarkCallback:

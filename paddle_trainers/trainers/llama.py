@@ -16,11 +16,13 @@ from paddle_trainers.trainers.signature import TrainerKwargs, shows_trainer_kwar
 class LlamaTrainer(BaseTrainer):
     """Fine-tunes a causal language model. Takes `do_generation`, then the arguments of PaddleNLP's Trainer by name.
 
-    Labels must already be shifted: position t holds token t + 1, or -100. The learning rate warms up, then falls
-    linearly to a tenth. Each log has the loss, the perplexity and the speed, and training ends with a benchmark record.
+    A dataset is a path or rows of text, as `finetune` takes them, or rows of `input_ids` and `labels`. Such labels must
+    already be shifted: position t holds token t + 1, or -100. With `lora` in FinetuneArguments, a model without LoRA
+    gets it, in place. The learning rate warms up, then falls linearly to a tenth. Each log has the loss, the perplexity
+    and the speed, and training ends with a benchmark record.
 
     With `do_generation`, evaluation also writes up to `args.tgt_length` new tokens for each row, and scores them with
-    ROUGE and BLEU. An evaluation batch then holds the prompts in `input_ids` and the references in `labels`.
+    ROUGE and BLEU. Rows of tokens then hold the prompts in `input_ids` and the references in `labels`.
     """
 
     task_type: type[Task] = CausalLMTask
@@ -30,4 +32,4 @@ class LlamaTrainer(BaseTrainer):
         if not isinstance(do_generation, bool | int):
             raise UserError("LlamaTrainer's first argument is do_generation. Pass the model by name: model=model.")
         super().__init__(**trainer_kwargs)
-        self.do_generation = do_generation
+        self.do_generation = do_generation or self.keys_ask_for_generation()

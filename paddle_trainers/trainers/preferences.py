@@ -14,7 +14,8 @@ from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_k
 class DPOTrainer(BaseTrainer):
     """Tunes a causal language model on pairs of answers. Takes the arguments of PaddleNLP's Trainer.
 
-    A row has the token ids `prompt_ids`, `chosen_ids` and `rejected_ids`. docs/preferences.md has the losses.
+    A dataset is a path or rows of text, as `finetune` takes them, or rows of the token ids `prompt_ids`, `chosen_ids`
+    and `rejected_ids`. `args.loss_type` chooses the loss.
     """
 
     task_type: type[Task] = DPOTask
@@ -27,7 +28,8 @@ class DPOTrainer(BaseTrainer):
 class KTOTrainer(BaseTrainer):
     """Tunes a causal language model on single answers. Takes the arguments of PaddleNLP's Trainer.
 
-    A row has the token ids `prompt_ids` and `completion_ids`, and a `label` that is true if the answer is desirable.
+    A dataset is a path or rows of text, as `finetune` takes them, or rows of the token ids `prompt_ids` and
+    `completion_ids`, with a `label` that is true if the answer is desirable.
     """
 
     task_type: type[Task] = KTOTask

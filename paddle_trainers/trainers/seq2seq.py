@@ -29,8 +29,10 @@ class Seq2SeqTrainer(BaseTrainer):
 
     Labels are not shifted. `config` names the pad and EOS tokens, if not the model's own. `data_args` may carry
     `val_max_target_length`, `eval_beams` and `ignore_pad_token_for_loss`, which win over `args`. With
-    `args.predict_with_generate`, evaluation also writes text.
+    `args.predict_with_generate`, evaluation also writes text. A dataset may be a path or rows of text too.
     """
+
+    task_type: type[Task] = Seq2SeqTask
 
     @shows_trainer_kwargs
     def __init__(

@@ -28,8 +28,6 @@ def adapt_arguments(args: TrainingArguments, model: paddle.nn.Layer) -> None:
     """Refuses or changes what this machine would not honour. `args` may be stock ones, which nothing has checked."""
     check_inherited(args)
     use_scratch_folder(args)
-    if isinstance(args, FinetuneSettings):
-        _check_keys_of_the_command(args, model)
     prepare_reporters(args)
     fall_back_on_cpu(args)
     if on_cpu():
@@ -54,20 +52,6 @@ def use_scratch_folder(args: TrainingArguments) -> None:
         args.logging_dir = os.path.join(scratch, "runs")
         if isinstance(args, FinetuneSettings):
             args.upload_to = None
-
-
-def _check_keys_of_the_command(args: FinetuneSettings, model: paddle.nn.Layer) -> None:
-    """The command acts on these before it loads a model, and a trainer is given one that is loaded."""
-    if args.dry_run:
-        raise UserError("A trainer has no dry_run. Remove it, or run the command: paddle-trainers finetune --dry_run.")
-    held = quantization_of(model)
-    if not args.describes(held):
-        wanted = args.quantization()
-        raise UserError(
-            f"weight_quantize_algo asks for {wanted or 'no quantization'}, and the model has {held or 'none'}. A "
-            "trainer takes its model as it is. Use load_model(name, quantization=...) or the command "
-            "paddle-trainers finetune, or remove the quantization keys."
-        )
 
 
 def _paddlenlp_checkpoint(args: TrainingArguments) -> Path | None:

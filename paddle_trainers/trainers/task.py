@@ -13,7 +13,8 @@ from paddle_trainers.trainers.signature import KwargsAfterModel, shows_trainer_k
 class TaskTrainer(BaseTrainer):
     """Fine-tunes a model with a head, from `load_model` or `add_head`. Takes the arguments of PaddleNLP's Trainer.
 
-    The task is `args.task`, or else that of the model's active head. docs/tasks.md gives the form of a dataset's rows.
+    The task is `args.task`, or else that of the model's active head. A dataset is a path or rows of text, as
+    `finetune` takes them, or rows of `input_ids` and `labels`.
     """
 
     task: LabelledTask

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, TokenRow
+from paddle_trainers.data.build import Preparation
 from paddle_trainers.data.former_rows import FormerRows
 from paddle_trainers.data.io.cache import digest
 from paddle_trainers.data.labelled.labels import LabelReader
@@ -22,6 +23,7 @@ class TaskDataset:
         self.store = split.store
         self.rows = split.rows
         self.released: FormerRows | None = None
+        self.preparation: Preparation | None = None
         self._choices = choices
 
     def __len__(self) -> int:
@@ -57,11 +59,13 @@ class TaskDataset:
 
 
 class LabelledRows(TaskDataset):
-    """One sequence and its class, its classes or its score. `names` are the head's labels."""
+    """One sequence and its class, its classes or its score. `kind` and `labels` are those of the head."""
 
     def __init__(self, split: TaskSplit, reader: LabelReader, names: tuple[str, ...]) -> None:
         super().__init__(split, reader.kind, names)
         self.reader = reader
+        self.kind = reader.kind
+        self.labels = list(names)
         self.numbers = {name: number for number, name in enumerate(names)}
 
     def __getitem__(self, index: int) -> TokenRow:

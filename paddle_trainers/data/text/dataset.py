@@ -9,6 +9,7 @@ import numpy as np
 
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, ROW_ENDS
 from paddle_trainers.data.batching.groups import offsets
+from paddle_trainers.data.build import Preparation
 from paddle_trainers.data.former_rows import FormerRows
 from paddle_trainers.data.io.cache import RowStore, digest
 from paddle_trainers.data.text.example import Example
@@ -35,6 +36,7 @@ class TokenDataset:
         self.chat: bool = store.facts["chat"]
         self.max_token_id: int = store.facts["max_token_id"]
         self.released: FormerRows | None = None
+        self.preparation: Preparation | None = None
         self._pack_starts = pack_starts
 
     def __len__(self) -> int:

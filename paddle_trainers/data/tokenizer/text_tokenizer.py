@@ -21,8 +21,8 @@ TOKEN_ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", 
 _KEPT_SETTINGS = ("model_max_length", "model_input_names", "padding_side")
 # Where two files have the same key, the later one wins.
 _CONFIG_FILES = ("config.json", "generation_config.json", "special_tokens_map.json", "tokenizer_config.json")
-_PARALLELISM = "TOKENIZERS_PARALLELISM"
-_USER_CHOSE_PARALLELISM = _PARALLELISM in os.environ
+PARALLELISM_VARIABLE = "TOKENIZERS_PARALLELISM"
+_USER_CHOSE_PARALLELISM = PARALLELISM_VARIABLE in os.environ
 
 
 class TextTokenizer:
@@ -173,8 +173,8 @@ def _all_cores() -> Iterator[None]:
     if _USER_CHOSE_PARALLELISM:
         yield
         return
-    os.environ[_PARALLELISM] = "true"
+    os.environ[PARALLELISM_VARIABLE] = "true"
     try:
         yield
     finally:
-        os.environ[_PARALLELISM] = "false"
+        os.environ[PARALLELISM_VARIABLE] = "false"

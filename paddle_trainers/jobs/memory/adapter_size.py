@@ -14,10 +14,10 @@ from paddle_trainers.checkpoint.model_folders import find_model
 from paddle_trainers.config.adapter_types import AdapterConfig
 from paddle_trainers.framework import nn
 from paddle_trainers.jobs.inputs import model_name
-from paddle_trainers.jobs.lora import wanted_lora
 from paddle_trainers.models.hub import model_folder
 from paddle_trainers.models.tensors import weight_count
 from paddle_trainers.trainers.arguments import FinetuneArguments
+from paddle_trainers.trainers.lora import wanted_lora
 
 
 class AdapterSize(NamedTuple):

@@ -20,7 +20,7 @@ from paddle_trainers.jobs.memory.model_size import ModelSize
 from paddle_trainers.jobs.memory.workload import Workload
 from paddle_trainers.jobs.model import check_adapter_use, is_base_frozen, run_quantization, weight_dtype
 from paddle_trainers.models.head_spec import HeadSpec
-from paddle_trainers.parallel import ranks
+from paddle_trainers.parallel import process, ranks
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.inherited import on_cpu
 
@@ -52,6 +52,8 @@ def check_memory(args: FinetuneArguments, inputs: JobInputs) -> None:
     """Every rank calls it."""
     if args.check_memory:
         setup = _setup(args, Workload.of(args, inputs.datasets), inputs.head)
+        if setup is not None and _Budget.here().refuses(setup):
+            process.release_freed_memory()  # an earlier run in this process may have left some
         ranks.together(lambda: _require_fit(args, setup, _Budget.here()))
 
 

@@ -28,8 +28,6 @@ from paddle_trainers.totals import Totals
 class PreferenceTask(Task):
     """The loss is averaged over a step's rows."""
 
-    name: str
-
     def __init__(self, context: TaskContext) -> None:
         super().__init__(context)
         self._check_context()

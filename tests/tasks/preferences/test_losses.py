@@ -192,7 +192,7 @@ def test_new_rows_after_training_need_the_starting_weights_which_only_lora_keeps
 @pytest.mark.parametrize(
     ("cls", "rows", "message"),
     [
-        (DPOTrainer, cases.PAIRS, "A row needs prompt_ids, and this one has prompt, chosen, rejected"),
+        (DPOTrainer, [{"input_ids": [1, 2]}], "A row needs prompt_ids, and this one has input_ids"),
         (DPOTrainer, [{**PAIRS[0], "chosen_ids": []}], "chosen_ids must be a list of one or more token ids"),
         (DPOTrainer, [{**PAIRS[0], "chosen_ids": [999]}], "labels holds ids from 999"),
         (DPOTrainer, iter(PAIRS), "need a length and an index"),
