@@ -1,20 +1,14 @@
 """`finetune [CONFIG] [--key value ...]`: reads the settings and hands them to the run."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paddle_trainers.api.settings.given import GivenValue, typed_values
-from paddle_trainers.api.settings.preference_keys import with_preference_keys
-from paddle_trainers.api.settings.script_keys import name_idle_noise, without_script_keys
+from paddle_trainers.api.settings.arguments import check_has_work, finetune_values
+from paddle_trainers.api.settings.given import GivenValue
 from paddle_trainers.cli import options
 from paddle_trainers.config.finetune import finetune_key_groups
-from paddle_trainers.config.inherited import SECRET_KEYS
-from paddle_trainers.errors import UserError
 
 if TYPE_CHECKING:
     from paddle_trainers.trainers.arguments import FinetuneArguments
-
-_NEEDED = ("model_name_or_path", "dataset_name_or_path", "output_dir")
 
 _USAGE = """usage: paddle-trainers finetune [CONFIG] [--key value ...]
 
@@ -35,10 +29,7 @@ def main(argv: list[str]) -> int:
 
     from paddle_trainers.jobs.run import ConfigFile, run
 
-    config = None
-    if not argv[0].startswith("--"):
-        config = ConfigFile(Path(argv[0]).expanduser(), has_secrets=not given.keys().isdisjoint(SECRET_KEYS))
-    run(args, config)
+    run(args, None if argv[0].startswith("--") else ConfigFile.at(argv[0], given))
     return 0
 
 
@@ -48,16 +39,10 @@ def parse(argv: list[str]) -> "FinetuneArguments":
 
 
 def _arguments(given: dict[str, GivenValue]) -> "FinetuneArguments":
-    given = with_preference_keys(without_script_keys(given))
+    values = finetune_values(given, spelled="--{}")
 
     from paddle_trainers.trainers.arguments import FinetuneArguments
 
-    values = typed_values(FinetuneArguments, given)
-    for name in _NEEDED:
-        if not values.get(name):
-            raise UserError(f"{name} is not set. Give it in the config file, or as --{name}.")
     args = FinetuneArguments(**values)
-    if not (args.do_train or args.do_eval or args.do_predict):
-        raise UserError("There is nothing to do. Set do_train, do_eval or do_predict.")
-    name_idle_noise(given)
+    check_has_work(args, given)
     return args

@@ -6,19 +6,31 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 from paddle_trainers.api.settings.config_file import read_config
-from paddle_trainers.api.settings.conversion import convert
+from paddle_trainers.api.settings.conversion import Words, convert
 from paddle_trainers.config.foreign_keys import advice_for
 from paddle_trainers.config.keys import Settings
+from paddle_trainers.config.python_values import as_plain
 from paddle_trainers.errors import UserError, nearest
+
+KEYWORDS = "the call"
 
 
 class GivenValue(NamedTuple):
     value: object  # Words, or what a config file holds
     source: str  # where it was given, for messages
 
+    @property
+    def wins(self) -> bool:
+        """Whether it is a flag or a keyword, which wins over a file."""
+        return isinstance(self.value, Words) or self.source == KEYWORDS
+
 
 def given_in(source: str, values: Mapping[str, object]) -> dict[str, GivenValue]:
     return {name: GivenValue(value, source) for name, value in values.items()}
+
+
+def given_keywords(keys: Mapping[str, object]) -> dict[str, GivenValue]:
+    return {name: GivenValue(as_plain(value), KEYWORDS) for name, value in keys.items()}
 
 
 def typed_value(name: str, given: GivenValue, hint: object) -> object:
@@ -33,7 +45,8 @@ def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> d
     names = [field.name for field in fields(settings)]
     for name, each in given.items():
         if name not in names:
-            advice = advice_for(name, names) or f"{nearest(name, names)} --help lists them all.".lstrip()
+            listing = "The command's --help" if each.source == KEYWORDS else "--help"
+            advice = advice_for(name, names) or f"{nearest(name, names)} {listing} lists them all.".lstrip()
             raise UserError(f"In {each.source}, {name[:100]!r} is not a setting. {advice}")
     hints = typing.get_type_hints(settings)
     return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}

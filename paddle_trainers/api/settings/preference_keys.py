@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from paddle_trainers.api.settings.conversion import Words
 from paddle_trainers.api.settings.given import GivenValue, typed_value
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.config.script_keys import PREFERENCE_RENAMED, RSLORA_PLUS
@@ -88,7 +87,7 @@ def _take_files(given: dict[str, GivenValue]) -> None:
     other = given.get("dataset_name_or_path")
     if other and other.source == first.source:
         raise UserError(f"In {first.source}, {name} and dataset_name_or_path both name the data. Remove one.")
-    if files and not (other and isinstance(other.value, Words)):
+    if files and not (other and other.wins):
         given["dataset_name_or_path"] = GivenValue({"path": next(iter(files.values())), "splits": files}, first.source)
 
 
@@ -97,7 +96,7 @@ def _put(given: dict[str, GivenValue], name: str, value: GivenValue, old_name: s
     present = given.get(name)
     if present and present.source == value.source and present.value != value.value:
         raise UserError(f"In {value.source}, {old_name} sets {name}, and they differ. Remove one.")
-    if not (present and isinstance(present.value, Words)):
+    if not (present and present.wins):
         given[name] = value
 
 

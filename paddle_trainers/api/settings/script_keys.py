@@ -73,7 +73,7 @@ def _rename(given: dict[str, GivenValue], old_name: str, name: str) -> None:
         return
     value = typed_value(old_name, old, bool)
     new = given.get(name)
-    if new is None or new.value is None or (isinstance(old.value, Words) and not isinstance(new.value, Words)):
+    if new is None or new.value is None or (old.wins and not new.wins):
         given[name] = old
     elif new.source == old.source and typed_value(name, new, bool) != value:
         raise UserError(f"In {old.source}, {old_name} and {name} are one setting, and they differ. Remove one.")
