@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from paddle_trainers.api.inference import read_request, typed_keys
+from paddle_trainers.api.process_state import as_in_a_new_process
 from paddle_trainers.config.inference import CHAT_KEYS
 from paddle_trainers.errors import UserError
 from paddle_trainers.jobs.chat import ChatSession
@@ -30,7 +31,8 @@ def chat(model_or_run: str | os.PathLike[str], *, system: str | None = None, **k
         UserError: For an unknown key, a wrong value, or a model that cannot hold a conversation.
     """
     values = typed_keys("chat", (*CHAT_KEYS, "num_beams"), {"system": system, **keys})
-    return start_chat(model_or_run, values)
+    with as_in_a_new_process():
+        return start_chat(model_or_run, values)
 
 
 def start_chat(model_or_run: str | os.PathLike[str], values: Mapping[str, object]) -> ChatSession:

@@ -41,7 +41,12 @@ def generate(
         UserError: For an unknown key, a wrong value, or a prompt or a model that cannot be used.
     """
     values = typed_keys("generate", GENERATE_KEYS, {"system": system, **keys})
-    return [record["output"] for record in generate_records(model_or_run, _list_or_file(prompts), values)]
+    source = _list_or_file(prompts)
+
+    from paddle_trainers.api.process_state import as_in_a_new_process
+
+    with as_in_a_new_process():
+        return [record["output"] for record in generate_records(model_or_run, source, values)]
 
 
 def generate_records(

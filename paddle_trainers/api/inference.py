@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 
-from paddle_trainers.api.settings.given import given_in, typed_value
+from paddle_trainers.api.settings.given import given_keywords, typed_value
 from paddle_trainers.checkpoint.manifest import MANIFEST, SETTINGS_FILE, checkpoint_steps, read_manifest
 from paddle_trainers.config.foreign_keys import advice_for
 from paddle_trainers.config.inference import InferenceSettings
@@ -24,7 +24,7 @@ def typed_keys(function: str, names: Collection[str], keys: Mapping[str, object]
             advice = advice_for(name, names) or f"{nearest(name, names)} It takes {', '.join(names)}.".lstrip()
             raise UserError(f"{name[:100]!r} is not a setting of {function}. {advice}")
     hints = typing.get_type_hints(InferenceSettings)
-    given = given_in(f"the call of {function}", keys)
+    given = given_keywords(keys)
     return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
 
 

@@ -10,6 +10,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.generation.text_stream import text_pieces
 from paddle_trainers.jobs.generate import load_generator
 from paddle_trainers.jobs.generate_request import GenerationRequest
+from paddle_trainers.parallel import process
 
 _START_AFRESH = "start afresh (/reset, or reset() in Python)"
 
@@ -99,6 +100,7 @@ class ChatSession:
             self._open_stream.close()
 
     def _answer(self, turns: list[dict[str, str]], prompt: list[int]) -> Generator[str, None, None]:
+        process.use_threads(self._request.settings.threads)  # the program may have set others since the last turn
         details = AnswerDetails(len(prompt))
         self.last_answer = details
         answer = {"role": "assistant", "content": ""}

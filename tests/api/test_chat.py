@@ -3,6 +3,7 @@ import pytest
 from paddle_trainers import UserError, chat, generate
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.stock_decoders import StockDecoder
+from paddle_trainers.parallel import process
 from paddle_trainers.runners.transformer import TransformerStack
 from tests import runs, tiny_chat, tiny_seq2seq
 from tests.data.support import turns
@@ -163,6 +164,13 @@ def test_a_full_context_is_an_error_and_reset_makes_room(tmp_path):
     session.reset()
     assert session.messages == turns(system="S")
     assert session.send("red") == first
+
+
+def test_each_answer_has_the_sessions_threads(model):
+    session = chat(model, **FEW)
+    process.use_threads(2)
+    session.send("red")
+    assert process.threads_in_use() == 1
 
 
 def test_mistakes(model, tmp_path):

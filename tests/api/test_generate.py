@@ -89,11 +89,13 @@ def test_system_goes_to_each_prompt_that_has_none_of_its_own(model, tmp_path, ba
     assert batches == [[given], [given], [given, own, given], [given, own, given]]
 
 
-def test_a_template_with_no_system_role_gets_the_text_in_the_users_turn(model, batches, capsys):
-    drops_it = tiny_chat.TEMPLATE.replace("in messages", "in messages if turn.role != 'system'")
-    generate(model, "a", system="S", chat_template=drops_it, **FEW)
-    assert batches == [[ids_of("[user]S\n\na</s>[assistant]")]]
-    assert "system text is put before the user's" in capsys.readouterr().err
+def test_a_template_with_no_system_role_gets_the_text_in_the_users_turn(model, tmp_path, batches, capsys):
+    drops_it = tmp_path / "template.jinja"
+    drops_it.write_text(tiny_chat.TEMPLATE.replace("in messages", "in messages if turn.role != 'system'"))
+    for _ in range(2):  # each call has its own notices
+        generate(model, "a", system="S", chat_template=drops_it, **FEW)
+        assert batches.pop() == [ids_of("[user]S\n\na</s>[assistant]")]
+        assert "system text is put before the user's" in capsys.readouterr().err
 
 
 def test_without_a_template_conversations_get_the_default_one(tmp_path, batches, capsys):
