@@ -18,6 +18,7 @@ _EXPORTS = {
     "api.finetune": ["finetune"],
     "api.run": ["Run"],
     "api.data": ["load_data"],
+    "metrics": ["compute_metrics", "compute_metrics_not_do_generation"],
     "config.quantization": ["Quantization"],
     "models.tokenizer": ["load_tokenizer"],
     "adapters.composition": ["Average", "Fuse", "Parallel", "Stack"],
