@@ -5,9 +5,12 @@ Modules that need either take `paddle` from here, before any import from `paddle
 
 import logging
 import os
+import sys
+import traceback
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from types import FrameType
 
 import huggingface_hub.constants  # noqa: F401  (it finds the user's token and models while HOME is still theirs)
 
@@ -59,7 +62,30 @@ with writable_home(), warnings.catch_warnings():
 if _omp_threads is not None:
     os.environ["OMP_NUM_THREADS"] = _omp_threads
 
-logger.logger.setLevel(logging.WARNING)
+_LEVEL_NOT_CHOSEN = logging.DEBUG - 1  # lets through what PaddleNLP's default does, and no user sets it
+_LIBRARIES = {"paddle", "paddlenlp", "decorator", *sys.stdlib_module_names}
+
+
+def _only_passes_on(frame: FrameType) -> bool:
+    """Whether this is a library's code, or code of ours that stands in for PaddleNLP's."""
+    module = frame.f_globals.get("__name__", "")
+    stands_in = module == "paddle_trainers.models.patches" or frame.f_code.co_name == "print_config"
+    return stands_in or module.partition(".")[0] in _LIBRARIES
+
+
+def _is_for_the_user(record: logging.LogRecord) -> bool:
+    """PaddleNLP narrates every call. Those that we make stay quiet, unless the user has set the logger's level."""
+    if record.levelno >= logging.WARNING or logger.logger.level != _LEVEL_NOT_CHOSEN:
+        return True
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if not _only_passes_on(frame):
+            return frame.f_globals.get("__name__", "").partition(".")[0] != "paddle_trainers"
+    return False
+
+
+if logger.logger.level == logging.DEBUG:
+    logger.logger.setLevel(_LEVEL_NOT_CHOSEN)
+logger.logger.addFilter(_is_for_the_user)
 # Fleet narrates its set-up, and sets its loggers' levels as it starts. Sharding speaks through the root logger.
 paddle.distributed.fleet.utils.log_util.logger.addFilter(lambda record: record.levelno >= logging.ERROR)
 logging.getLogger().addFilter(lambda record: record.levelno >= logging.ERROR or record.module != "group_sharded")
