@@ -78,6 +78,16 @@ def _is_off(args: TrainingArguments, name: str) -> bool:
     return is_empty or value == _DEFAULTS[name]
 
 
+def mention_label_smoothing(args: TrainingArguments) -> None:
+    """PaddleNLP's Llama example puts 0.1 on its arguments by default, and its own trainer never reads that."""
+    smoothing = getattr(args, "label_smoothing", 0)
+    if smoothing and not isinstance(args, FinetuneSettings):
+        notice(
+            f"label_smoothing={smoothing} is applied to the loss, and PaddleNLP's own LlamaTrainer ignores it. For "
+            "that trainer's results, set it to 0. To keep it without this notice, pass FinetuneArguments."
+        )
+
+
 def fall_back_on_cpu(args: TrainingArguments, also: Sequence[str] = ()) -> None:
     """Turns off what a CPU cannot do and the result does not depend on, and says so in one notice with `also`."""
     changes = list(also)

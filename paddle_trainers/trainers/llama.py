@@ -10,6 +10,7 @@ from paddle_trainers.errors import UserError
 from paddle_trainers.tasks.base import Task
 from paddle_trainers.tasks.causal_lm import CausalLMTask
 from paddle_trainers.trainers.base import BaseTrainer
+from paddle_trainers.trainers.inherited import mention_label_smoothing
 from paddle_trainers.trainers.signature import TrainerKwargs, shows_trainer_kwargs
 
 
@@ -33,3 +34,5 @@ class LlamaTrainer(BaseTrainer):
             raise UserError("LlamaTrainer's first argument is do_generation. Pass the model by name: model=model.")
         super().__init__(**trainer_kwargs)
         self.do_generation = do_generation or self.keys_ask_for_generation()
+        if self.train_dataset is not None:
+            mention_label_smoothing(self.args)
