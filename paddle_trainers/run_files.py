@@ -39,6 +39,7 @@ RESULT = (
     *WEIGHTS,
     MODEL_CONFIG_FILE,
     "lora_config.json",
+    "prefix_config.json",
     "adapters.json",
     "generation_config.json",
     "tokenizer.json",

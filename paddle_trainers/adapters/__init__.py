@@ -9,4 +9,5 @@ lora.py         `add_lora`; layer_names.py finds its layers, and merge.py folds 
 sizes.py        how many weights each kind would have, without making them
 stand_in.py     the base of lora_layers.py and token_rows.py, whose layers take the place of the model's own
 vocabulary.py   the embedding and the head; untrained.py finds rows in them that pretraining never reached
+wrappers.py     PaddleNLP's own LoRAModel and PrefixModelForCausalLM
 """

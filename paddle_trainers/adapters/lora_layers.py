@@ -99,11 +99,8 @@ class LoraLinear(LoraLayer, ProjectionLayer):
 
     def projection(self) -> Projection:
         projection = self.frozen_projection()
-        if self.training and self.config.dropout:
-            seed = int(np.random.randint(2**31))
-            projection.lora = LoraTerm(self.lora_A, self.lora_B, self.own.scale, self.config.dropout, seed)
-        else:
-            projection.lora = LoraTerm(self.lora_A, self.lora_B, self.own.scale)
+        dropout = self.config.dropout if self.training else 0.0
+        projection.lora = LoraTerm.for_one_pass(self.lora_A, self.lora_B, self.own.scale, dropout)
         if self.config.use_dora:
             projection.epilogue = partial(self._dora_epilogue, self._inverse_lengths(), projection.bias)
             projection.bias = None

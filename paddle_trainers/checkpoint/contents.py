@@ -9,7 +9,8 @@ import numpy as np
 
 from paddle_trainers.adapters.lora import adapter_weights, lora_layers
 from paddle_trainers.adapters.modules import adapters_of
-from paddle_trainers.checkpoint.adapters import files, lora_files, lora_folder
+from paddle_trainers.adapters.wrappers import has_prefix, is_wrapper
+from paddle_trainers.checkpoint.adapters import files, lora_files, lora_folder, wrapper_files
 from paddle_trainers.checkpoint.manifest import OPTIMIZER_PREFIX, FileEntries
 from paddle_trainers.checkpoint.tensor_file import whole_bytes, write_tensors
 from paddle_trainers.errors import UserError
@@ -20,20 +21,18 @@ from paddle_trainers.parallel.parts import STAGE3_PREFIX
 from paddle_trainers.storage import write_json
 
 
-def _is_paddlenlp_lora(model: paddle.nn.Layer) -> bool:
-    return hasattr(model, "lora_config")
-
-
 def needs_base(model: paddle.nn.Layer) -> bool:
     """Whether what is saved of the model is an addition to the one that was loaded."""
-    return bool(lora_layers(model)) or _is_paddlenlp_lora(model) or adapters_of(model) is not None
+    return bool(lora_layers(model)) or is_wrapper(model) or adapters_of(model) is not None
 
 
 def stored_weights(model: paddle.nn.Layer) -> tuple[str, dict[str, paddle.Tensor]]:
-    """A file name and its tensors: all of a model's, or the trained ones alone if it has LoRA."""
-    if not (lora_layers(model) or _is_paddlenlp_lora(model)):
-        return MODEL_FILES[0], unique_weights(model)
-    return lora_folder.WEIGHTS_FILE, adapter_weights(model.model if _is_paddlenlp_lora(model) else model)
+    """A file name and its tensors: all of a model's, or the trained ones alone if it has LoRA or a prefix."""
+    if is_wrapper(model):
+        return lora_folder.WEIGHTS_FILE, wrapper_files.trained_weights(model)
+    if lora_layers(model):
+        return lora_folder.WEIGHTS_FILE, adapter_weights(model)
+    return MODEL_FILES[0], unique_weights(model)
 
 
 def require_finite(tensors: Mapping[str, paddle.Tensor], step: int) -> None:
@@ -59,14 +58,15 @@ def save_weights(model: paddle.nn.Layer, folder: Path, step: int) -> FileEntries
     file, tensors = stored_weights(model)
     require_finite(tensors, step)
     entry = write_tensors(folder / file, tensors)
-    if file == lora_folder.WEIGHTS_FILE:  # without an index, PaddleNLP's LoRAModel would start from scratch
+    if file == lora_folder.WEIGHTS_FILE:  # without an index, PaddleNLP's wrappers would start from scratch
         size = {"total_size": sum(map(whole_bytes, tensors.values()))}
-        index = {"metadata": size, "weight_map": dict.fromkeys(tensors, file), "type": "lora"}
+        kind = "ptuning" if has_prefix(model) else "lora"
+        index = {"metadata": size, "weight_map": dict.fromkeys(tensors, file), "type": kind}
         write_json(folder / f"{file}.index.json", index)
-    if lora_layers(model):
+    if is_wrapper(model):
+        wrapper_files.write_config(model, folder)
+    elif lora_layers(model):
         write_json(folder / lora_folder.CONFIG_FILE, lora_files.lora_config(model))
-    elif _is_paddlenlp_lora(model):
-        model.lora_config.save_pretrained(str(folder))
     elif hasattr(model, "config"):
         write_config(model, folder, next(iter(tensors.values())).dtype)
     return {file: entry}
@@ -87,6 +87,9 @@ def load_weights(model: paddle.nn.Layer, folder: Path) -> None:
         files.refill(model, folder)
         return
     file, tensors = stored_weights(model)
+    if has_prefix(model) and not (folder / file).exists():  # release 0.1.0 saved the prefix with its whole model
+        file = MODEL_FILES[0]
+        tensors = unique_weights(model)
     fill(tensors, read_weights([folder / file]), folder)
 
 

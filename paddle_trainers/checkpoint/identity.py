@@ -14,7 +14,7 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainingArguments
 
-from paddle_trainers.checkpoint.adapters.identity import lora_identity
+from paddle_trainers.checkpoint.adapters.identity import lora_identity, wrapper_identity
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.inherited import SECRET_KEYS
 from paddle_trainers.config.keys import Effect, keys_of, keys_with
@@ -62,6 +62,7 @@ def model_identity(model: paddle.nn.Layer) -> dict[str, object]:
     return {
         **as_json({f"model_{key}": getattr(config, key, None) or "unset" for key in _MODEL_CONFIG_KEYS}),
         "lora": lora_identity(model),
+        **wrapper_identity(model),
         "quantization": str(quantization_of(model) or "off"),
         "trained_parameters": sum(math.prod(shape) for _, shape, frozen in shapes if not frozen),
         "model_shape": hashlib.sha256(repr(shapes).encode()).hexdigest()[:16],

@@ -4,7 +4,6 @@ The steps are the same for every family: read the config, build the model, renam
 check that nothing is missing or left over, and take a digest. What differs is asked of the `ModelFamily`.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +18,7 @@ import numpy as np
 from paddle_trainers.framework import paddle
 
 # isort: split
+from paddlenlp.peft import PrefixModelForCausalLM
 from paddlenlp.transformers import PretrainedConfig, PretrainedModel
 from paddlenlp.transformers.model_utils import dtype_guard, no_init_weights
 
@@ -26,6 +26,9 @@ from paddle_trainers.adapters.lora import freeze_all_but_heads
 from paddle_trainers.checkpoint.adapters.files import load_all
 from paddle_trainers.checkpoint.adapters.index import is_adapter_folder
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
+from paddle_trainers.checkpoint.adapters.prefix_folder import is_prefix_folder, refuse_prefix
+from paddle_trainers.checkpoint.adapters.wrapper_files import load_prefix
+from paddle_trainers.checkpoint.digest import combined_digest
 from paddle_trainers.checkpoint.manifest import check_weights
 from paddle_trainers.checkpoint.model_folders import find_model, recorded_quantization, saved_heads
 from paddle_trainers.checkpoint.task_layout import HEAD_FILE, with_own_head_names
@@ -57,12 +60,14 @@ def load_model(
     frozen: bool = False,
     quantization: Quantization | str | None = None,
     **overrides: object,
-) -> PretrainedModel | TaskModel:
+) -> PretrainedModel | TaskModel | PrefixModelForCausalLM:
     """A PaddleNLP model, in evaluation mode, with every weight accounted for.
 
     An encoder, or a model that was saved with a task's head, comes as a `TaskModel`. A folder of LoRA weights or
-    adapters gives its base model with those on it. With `pretrained=False` the weights are random, and the folder needs
-    only config.json. `revision` is a branch, a tag or a commit of a model on the Hub, or of a local adapter's base.
+    adapters gives its base model with those on it, and a prefix-tuning run gives a `PrefixModelForCausalLM`.
+
+    With `pretrained=False` the weights are random, and the folder needs only config.json. `revision` is a branch, a tag
+    or a commit of a model on the Hub, or of a local adapter's base.
     `overrides` are set on the config, as `use_flash_attention=True`.
 
     A `frozen` model is for LoRA, adapters, evaluation and generation. It computes the same, and on a CPU its matrices
@@ -90,6 +95,7 @@ def load_model(
 
 def load_expanded(name: str, dtype: str) -> paddle.nn.Layer:
     """With every weight in `dtype`, however the folder was trained or stored."""
+    refuse_prefix(find_model(name)[0])
     request = _Request(pretrained=True, frozen=False, quantization=None, expand=True, overrides={"dtype": dtype})
     return _load(name, request)
 
@@ -138,6 +144,8 @@ def _check_before_download(name: str | os.PathLike[str]) -> None:
 def _add_adapters(base: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     if is_adapter_folder(folder):
         return load_all(base, folder)
+    if is_prefix_folder(folder):
+        return load_prefix(base, folder)
     head_settings = saved_heads(folder)
     if head_settings:
         specs, active = heads_in({**base.config.to_dict(), **head_settings}, folder)
@@ -256,8 +264,7 @@ def _fill(store: WeightStore, arrays: Iterable[NamedArray], folder: Path, undige
     optional = [name for name in targets if family.is_optional(name)]
     left_over = fill_with(store.put, targets, digested(), folder, optional)
     _check_left_over(left_over, store.model, family, folder)
-    in_order = [digests[name] for name in sorted(targets) if name in digests and name not in undigested]
-    return hashlib.sha256(b"".join(in_order)).hexdigest()[:16]
+    return combined_digest({name: digests[name] for name in targets if name in digests and name not in undigested})
 
 
 def _check_left_over(names: list[str], model: paddle.nn.Layer, family: ModelFamily, folder: Path) -> None:

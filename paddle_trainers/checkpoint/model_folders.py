@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from paddle_trainers.checkpoint.adapters import prefix_folder
 from paddle_trainers.checkpoint.adapters.index import INDEX_FILE, base_of_adapters, is_adapter_folder, read_saved
 from paddle_trainers.checkpoint.adapters.lora_folder import (
     CONFIG_FILE,
@@ -21,7 +22,7 @@ from paddle_trainers.storage import read_json_object
 
 
 def base_model_of(folder: Path) -> str | None:
-    """The model that a folder of adapters or of LoRA weights adds to, at the revision that it names; or else None."""
+    """The model that a folder of adapters, LoRA weights or a prefix adds to, at the revision that it names, if any."""
     if is_adapter_folder(folder):
         index = folder / INDEX_FILE
         return at_revision(
@@ -29,6 +30,8 @@ def base_model_of(folder: Path) -> str | None:
         )
     if is_lora_folder(folder):
         return at_revision(base_of(folder), read_settings(folder).get("revision"))
+    if prefix_folder.is_prefix_folder(folder):
+        return prefix_folder.base_of_prefix(folder)
     return None
 
 
@@ -50,7 +53,8 @@ def find_model(name_or_path: str | os.PathLike[str], *, weights: bool = False) -
 
 
 def _config_name(folder: Path) -> str:
-    return next((name for name in (INDEX_FILE, CONFIG_FILE, PEFT_CONFIG_FILE) if (folder / name).exists()), "config")
+    names = (INDEX_FILE, CONFIG_FILE, PEFT_CONFIG_FILE, prefix_folder.CONFIG_FILE)
+    return next((name for name in names if (folder / name).exists()), "config")
 
 
 def recorded_quantization(folder: Path) -> Quantization | None:

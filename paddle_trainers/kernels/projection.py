@@ -8,7 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from paddle_trainers.framework import paddle
+
+# isort: split
+from paddlenlp.peft.lora import LoRALinear
+
 from paddle_trainers.kernels.native import Matrix, dense_matrix, element_count
 
 Tensor: TypeAlias = paddle.Tensor
@@ -33,6 +39,11 @@ class LoraTerm(NamedTuple):
     scale: float
     dropout: float = 0.0
     seed: int = 0
+
+    @classmethod
+    def for_one_pass(cls, a: Tensor, b: Tensor, scale: float, dropout: float) -> "LoraTerm":
+        """With dropout, this draws the seed from NumPy's global generator."""
+        return cls(a, b, scale, dropout, int(np.random.randint(2**31))) if dropout else cls(a, b, scale)
 
 
 @dataclass(slots=True, eq=False)
@@ -107,7 +118,16 @@ def projection_of(layer: paddle.nn.Linear | ProjectionLayer) -> Projection:
     """The layer as it is now, for one pass: a LoRA layer that is training draws the seed of its dropout."""
     if isinstance(layer, ProjectionLayer):
         return layer.projection()
-    return Projection(layer.weight, bias=layer.bias)
+    lora = _paddlenlp_lora_term(layer) if isinstance(layer, LoRALinear) else None
+    return Projection(layer.weight, lora=lora, bias=layer.bias)
+
+
+def _paddlenlp_lora_term(layer: LoRALinear) -> LoraTerm | None:
+    if layer.merged or layer.disable_lora:
+        return None
+    dropout = layer.lora_dropout  # a function, where the rate is 0
+    rate = dropout.p if isinstance(dropout, paddle.nn.Dropout) and dropout.training else 0.0
+    return LoraTerm.for_one_pass(layer.lora_A, layer.lora_B, layer.scaling, rate)
 
 
 def parameter_flops(parameter: Tensor) -> int:

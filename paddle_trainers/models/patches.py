@@ -3,7 +3,8 @@
 Only this file and trainers/base.py touch PaddleNLP's, so these two are what a port to another release has to check.
 """
 
-from functools import partial
+from functools import partial, wraps
+from pathlib import Path
 
 from paddle_trainers.framework import paddle
 
@@ -54,3 +55,21 @@ def _layer_norm_forward(norm: nn.LayerNorm, x: paddle.Tensor) -> paddle.Tensor:
         return nn.LayerNorm.forward(norm, x)
     scaled = nn.functional.layer_norm(x, norm._normalized_shape, epsilon=norm._epsilon) * norm.weight
     return scaled if norm.bias is None else scaled + norm.bias
+
+
+def _note_folders_in_from_pretrained() -> None:
+    """A model from PaddleNLP's `from_pretrained` does not know its folder, which LoRA weights for it have to name."""
+    load_weights = PretrainedModel._load_pretrained_model.__func__
+
+    @wraps(load_weights)
+    def load_and_note(cls: type[PretrainedModel], model: PretrainedModel, *given: object, **named: object) -> object:
+        files = named.get("resolved_archive_file")  # one, or a list of shards
+        file = files[0] if isinstance(files, list) and files else files
+        if isinstance(file, str):
+            model.base_name = str(Path(file).parent.resolve())
+        return load_weights(cls, model, *given, **named)
+
+    PretrainedModel._load_pretrained_model = classmethod(load_and_note)
+
+
+_note_folders_in_from_pretrained()  # a script loads its model before it makes a trainer

@@ -5,6 +5,7 @@ With `options.predict`, both also return the most likely token at each position 
 
 import numpy as np
 
+from paddle_trainers.adapters.wrappers import has_prefix
 from paddle_trainers.console import notice
 from paddle_trainers.data.batching.batches import IGNORE_INDEX, Batch, as_array, real_positions
 from paddle_trainers.data.batching.unpadded import NotPackable, UnpaddedBatch, unpad
@@ -83,8 +84,9 @@ def stock_logits(
 ) -> paddle.Tensor:
     """`inputs` are the batch's `attention_inputs`."""
     del inputs["labels"]
+    recomputes = options.recompute and not has_prefix(model)  # a prefix has a gradient, and its model takes only ids
     with options.autocast():
-        if options.noise or (options.recompute and model.get_input_embeddings().weight.stop_gradient):
+        if options.noise or (recomputes and model.get_input_embeddings().weight.stop_gradient):
             embedded = model.get_input_embeddings()(inputs.pop("input_ids"))
             if options.noise:
                 embedded = add_noise(embedded, real_positions(batch).sum(axis=1)[:, None, None], options.noise)

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
-from paddle_trainers.adapters.sites import has_foreign_hook, own_layers
 from paddle_trainers.framework import paddle
+
+# isort: split
+from paddlenlp.peft.lora import LoRALinear
+
+from paddle_trainers.adapters.sites import has_foreign_hook, own_layers
+from paddle_trainers.adapters.wrappers import has_prefix, lora_layer_reason, only_passes_on
 from paddle_trainers.kernels.projection import ProjectionLayer
 from paddle_trainers.models.block import FastPathSpec
 from paddle_trainers.models.families import family_of_model
@@ -32,7 +37,9 @@ def choose_path(model: paddle.nn.Layer, *, fast_path: bool = True, stock_reason:
         return ExecutionPath(stock_reason)
     if isinstance(model, TaskModel):
         return ExecutionPath(_task_model_reason(model))
-    return ExecutionPath(_language_model_reason(model))
+    if has_prefix(model):
+        return ExecutionPath("the model has a tuned prefix")
+    return ExecutionPath(_language_model_reason(model.model if only_passes_on(model) else model))
 
 
 def _language_model_reason(model: paddle.nn.Layer) -> str | None:
@@ -60,12 +67,16 @@ def _layers_reason(model: paddle.nn.Layer, spec: FastPathSpec) -> str | None:
     if family_reason:
         return family_reason
     # Only the direct subclasses: a user's own subclass of the LoRA layer may compute more than its projection says.
-    classes = {*_PLAIN_LAYERS, *ProjectionLayer.__subclasses__(), *spec.layer_classes}
+    classes = {*_PLAIN_LAYERS, LoRALinear, *ProjectionLayer.__subclasses__(), *spec.layer_classes}
     modules = {module.__name__ for module in spec.layer_modules}
     for path, layer in own_layers(model):
-        known = type(layer) in classes or type(layer).__module__ in modules
+        is_lora_dropout = path.endswith(".lora_dropout") and type(layer) is paddle.nn.Dropout
+        known = type(layer) in classes or type(layer).__module__ in modules or is_lora_dropout
         if not known and not path.startswith("criterion"):  # neither path runs the model's own loss
             return f"its layer {path} is a {type(layer).__name__}"
         if has_foreign_hook(layer):
             return f"its layer {path} has a hook"
+        lora_reason = lora_layer_reason(path, layer) if type(layer) is LoRALinear else None
+        if lora_reason:
+            return lora_reason
     return None

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from paddle_trainers.adapters.wrappers import unwrapped
 from paddle_trainers.data.batching.batches import ROW_ENDS, Batch, as_array, dense_mask, visible
 from paddle_trainers.framework import paddle
 
@@ -42,7 +43,8 @@ def attention_inputs(model: paddle.nn.Layer, batch: Batch, dtype: str | None) ->
     """`stock_inputs`, with the mask in a form that the model's attention honours. Run both passes inside the block."""
     model = unwrap_model(model)
     if not _knows_row_ends(model):
-        yield stock_inputs(batch)
+        with plain_attention(model):  # a prefix is a cache of keys for the model inside
+            yield stock_inputs(batch)
         return
     mask = None if batch.get("attention_mask") is None else visible(batch["attention_mask"])
     rest = {key: value for key, value in batch.items() if key != "attention_mask"}
@@ -74,7 +76,7 @@ def _row_ends(batch: Batch, mask: np.ndarray | None) -> np.ndarray:
 def plain_attention(model: paddle.nn.Layer) -> Iterator[None]:
     """Without PaddleNLP's flash attention and its fused rotation, for a dense mask or a cache of keys."""
     switches = []
-    if _knows_row_ends(model):
+    if _knows_row_ends(unwrapped(model)):
         switches = [(model.config, "use_flash_attention"), *((layer, "use_fused_rope") for layer in model.sublayers())]
     switched = [(owner, name) for owner, name in switches if getattr(owner, name, False)]
     for owner, name in switched:

@@ -55,7 +55,7 @@ from paddle_trainers.tasks.base import Prediction, Task, TaskContext
 from paddle_trainers.tasks.metric_function import MetricFunction
 from paddle_trainers.tasks.reading.preparation import preparation_of
 from paddle_trainers.totals import Totals
-from paddle_trainers.trainers import events, feeding, job_keys, preparing, selection, split, startup
+from paddle_trainers.trainers import events, feeding, job_keys, ported, preparing, selection, split, startup
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
 from paddle_trainers.trainers.guest import Guest
 from paddle_trainers.trainers.inherited import on_cpu
@@ -113,6 +113,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.settings = TrainerSettings.of(args)
         startup.adapt_arguments(args, model)
         patch_layer_norms(model)
+        ported.prepare_wrapper(model, args, self.settings)
         self.threads = process.use_threads(self.settings.threads)
         self.sequence_group = sequence_parallel_group(args)
         self.quiet = bool(args.disable_tqdm)

@@ -5,6 +5,7 @@ import hashlib
 from paddle_trainers.adapters.lora import lora_config_of
 from paddle_trainers.adapters.modules import Adapters
 from paddle_trainers.adapters.token_rows import token_rows_of
+from paddle_trainers.adapters.wrappers import has_prefix, is_wrapper
 from paddle_trainers.checkpoint.adapters.stored_forms import setup_identity
 from paddle_trainers.framework import paddle
 
@@ -12,6 +13,11 @@ from paddle_trainers.framework import paddle
 def adapters_identity(adapters: Adapters) -> str:
     """The `adapters` entry."""
     return setup_identity(adapters.active, {name: module.config for name, module in adapters.items()})
+
+
+def wrapper_identity(model: paddle.nn.Layer) -> dict[str, float]:
+    """What the shapes of the weights do not tell of PaddleNLP's LoRAModel."""
+    return {"lora_scale": model.lora_config.scaling} if is_wrapper(model) and not has_prefix(model) else {}
 
 
 def lora_identity(model: paddle.nn.Layer) -> str:

@@ -22,6 +22,7 @@ from paddle_trainers.adapters.lora import (
 from paddle_trainers.adapters.token_rows import put_rows, token_rows_of
 from paddle_trainers.adapters.vocabulary import HEAD, is_tied, resize, table_rows, tables_of, untie
 from paddle_trainers.checkpoint.adapters import lora_folder
+from paddle_trainers.checkpoint.adapters.prefix_folder import refuse_prefix
 from paddle_trainers.checkpoint.manifest import check_weights
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -32,19 +33,33 @@ from paddle_trainers.models.hub import at_revision
 from paddle_trainers.models.tensors import fill
 
 Arrays = dict[str, np.ndarray]
+BASE_ATTRIBUTES = ("base_name", "base_revision", "base_digest")  # what a loaded model knows of its first weights
+
+
+def base_record(model: paddle.nn.Layer) -> dict[str, Any]:
+    """The keys by which a folder of added weights finds and recognises the model that they belong on."""
+    return {
+        "base_model_name_or_path": getattr(model, "base_name", None),
+        "revision": getattr(model, "base_revision", None),
+        "base_digest": getattr(model, "base_digest", None),
+        **quantization_record(model),
+    }
+
+
+def check_base(model: paddle.nn.Layer, settings: Mapping[str, Any], folder: Path) -> None:
+    digest = getattr(model, "base_digest", None)
+    if digest and settings.get("base_digest") not in (None, digest):
+        raise UserError(
+            f"The adapter in {folder} was trained on other weights than {model.base_name} holds now. "
+            f"Use the model that it was trained on: {_base_in(settings)}, as it was then."
+        )
 
 
 def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
     """The content of lora_config.json. Keys that plain LoRA has no use for appear only when they are set."""
     config = lora_config_of(model)
     assert config is not None
-    settings = {
-        "format_version": lora_folder.FORMAT_VERSION,
-        "base_model_name_or_path": getattr(model, "base_name", None),
-        "revision": getattr(model, "base_revision", None),
-        "base_digest": getattr(model, "base_digest", None),
-        **quantization_record(model),
-    }
+    settings = {"format_version": lora_folder.FORMAT_VERSION, **base_record(model)}
     task_head = getattr(getattr(model, "config", None), "task_head", None)
     if task_head:
         settings["task_head"] = task_head
@@ -71,12 +86,7 @@ def lora_config(model: paddle.nn.Layer) -> dict[str, Any]:
 def load_lora(model: paddle.nn.Layer, folder: Path) -> paddle.nn.Layer:
     """Puts the folder's adapter on the model, ready to be trained further; returns the model."""
     settings = _checked_settings(folder)
-    digest = getattr(model, "base_digest", None)
-    if digest and settings.get("base_digest") not in (None, digest):
-        raise UserError(
-            f"The adapter in {folder} was trained on other weights than {model.base_name} holds now. "
-            f"Use the model that it was trained on: {_base_in(settings)}, as it was then."
-        )
+    check_base(model, settings, folder)
     arrays = lora_folder.read_arrays(folder, model)
     layer_names = lora_folder.layer_names(folder, model, arrays)
     config = lora_folder.parse_config(folder, settings, layer_names)
@@ -109,6 +119,7 @@ def stored_lora_size(model: paddle.nn.Layer, folder: Path) -> int:
 
 
 def _checked_settings(folder: Path) -> Mapping[str, object]:
+    refuse_prefix(folder)
     if not lora_folder.is_lora_folder(folder):
         raise UserError(
             f"{folder} is not a LoRA folder: it has neither {lora_folder.CONFIG_FILE} nor "

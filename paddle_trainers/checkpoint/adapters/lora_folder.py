@@ -75,11 +75,15 @@ def is_from_peft(folder: Path) -> bool:
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """The content of the folder's config file."""
-    settings = read_json_object(_config_path(folder))
+    return versioned_settings(_config_path(folder), FORMAT_VERSION)
+
+
+def versioned_settings(path: Path, newest_version: int) -> dict[str, Any]:
+    settings = read_json_object(path)
     version = settings.get("format_version", 1)
-    if version not in range(1, FORMAT_VERSION + 1):
+    if version not in range(1, newest_version + 1):
         raise UserError(
-            f"{_config_path(folder)} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this release reads up to {newest_version}. "
             "Upgrade paddle-trainers."
         )
     return settings
@@ -87,9 +91,14 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 def base_of(folder: Path) -> str:
     """The model that the adapter was trained on."""
-    base = read_settings(folder).get("base_model_name_or_path")
-    if not isinstance(base, str) or not base or (Path(base).is_dir() and is_lora_folder(Path(base))):
-        raise UserError(f"{_config_path(folder)} names no base model. Set base_model_name_or_path in it.")
+    return named_base(_config_path(folder), read_settings(folder))
+
+
+def named_base(path: Path, settings: Mapping[str, Any]) -> str:
+    """The whole model that the config file at `path` names."""
+    base = settings.get("base_model_name_or_path")
+    if not isinstance(base, str) or not base or is_lora_folder(Path(base)) or (Path(base) / path.name).exists():
+        raise UserError(f"{path} names no base model. Set base_model_name_or_path in it.")
     return base
 
 
