@@ -79,7 +79,7 @@ def _is_for_the_user(record: logging.LogRecord) -> bool:
         return True
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if not _only_passes_on(frame):
-            return frame.f_globals.get("__name__", "").partition(".")[0] != "paddle_trainers"
+            return str(frame.f_globals.get("__package__")).partition(".")[0] != "paddle_trainers"
     return False
 
 
