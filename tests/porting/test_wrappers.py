@@ -147,6 +147,8 @@ def test_a_prefix_generates_at_the_positions_that_it_was_trained_at(changes, tmp
     generator = Generator(load_model(run, frozen=True), GenerationSettings(tgt_length=8), seed=0)
     untouched = with_prefix(load_model(base))
     assert generator.generate(prompts, [0]) == [greedy(untouched, prompt, 8, 0) for prompt in prompts]
+    for prompt in (prompts[0], [*prompts[0], 11, 3]):  # as the turns of a chat
+        assert list(generator.stream(prompt, [0])) == greedy(untouched, prompt, 8, 0)
 
 
 @pytest.mark.parametrize("wrap", [with_lora, with_prefix, add_lora])
