@@ -33,6 +33,7 @@ setup(
         "chardet>=7",
         "filelock>=3.15",
         "fsspec",
+        "gguf>=0.19",
         "huggingface_hub>=0.26",
         "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "json5",
