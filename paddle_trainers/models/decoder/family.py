@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.block import FastPathSpec
+from paddle_trainers.models.decoder.gguf_form import GGUFForm, GGUFKeys
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.family import (
     ACTIVATIONS,
@@ -48,6 +49,7 @@ class DecoderFamily(ModelFamily):
     question_answering_backbone_name = "transformer"  # transformers calls it otherwise in that one class
     # For each class of transformers that puts a head on this family, the name of that head's layer.
     torch_heads: Mapping[str, str] = {"sequence": "score", "tagging": "score", "span": "qa_outputs"}
+    gguf: GGUFForm | None = None  # without one, the family is not written as GGUF
 
     # The keys that the family reads besides the sizes, with the defaults of transformers. An export has these too.
     defaults: Settings = {
@@ -143,6 +145,10 @@ class DecoderFamily(ModelFamily):
             scaling[ORIGINAL_LENGTH] = settings[ORIGINAL_LENGTH]
         return {**found, "rope_scaling": None if scaling["rope_type"] == "default" else scaling}
 
+    def rope_scaling(self, settings: Settings) -> dict[str, Any]:
+        """In the keys of transformers, and empty if there is none."""
+        return settings["rope_scaling"] or {}
+
     def context_length(self, settings: Settings) -> int | None:
         length = super().context_length(settings)
         scaling = settings.get("rope_scaling") or {}
@@ -191,6 +197,17 @@ class DecoderFamily(ModelFamily):
             (ends(layer.input_layernorm, layer.self_attn), ends(layer.post_attention_layernorm, layer.mlp))
             for layer in backbone.layers
         ]
+
+    # GGUF
+
+    @property
+    def gguf_form(self) -> GGUFForm | None:
+        """It is not inherited, since a subclass computes something else."""
+        return vars(type(self)).get("gguf")
+
+    def gguf_keys(self, settings: Settings) -> GGUFKeys:
+        """Its keys beyond the sizes, the windows and RoPE. Refuses a value that llama.cpp has no key for."""
+        return {}
 
     # The weights
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.rope import Rope
 
@@ -10,6 +11,7 @@ from paddle_trainers.models.rope import Rope
 class Ernie45Family(DecoderFamily):
     model_type = "ernie4_5"
     class_prefix = "Ernie4_5"
+    gguf = GGUFForm("ernie4_5", pairs_neighbours=True)
     torch_heads = {}
     defaults = {
         **DecoderFamily.defaults,

@@ -3,13 +3,17 @@
 from dataclasses import replace
 
 from paddle_trainers.models.decoder.family import DECODER_ACTIVATIONS, DecoderFamily, Settings, layer_type_slides
+from paddle_trainers.models.decoder.gguf_form import GGUFForm, GGUFKeys, differs_in_llama_cpp
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.weight_names import NameTable
+
+_CAPS = ("attn_logit_softcapping", "final_logit_softcapping")
 
 
 class Gemma2Family(DecoderFamily):
     model_type = "gemma2"
     class_prefix = "Gemma2"
+    gguf = GGUFForm("gemma2", activation="gelu_tanh", window_period=2, head="tied")
     torch_heads = {"sequence": "score", "tagging": "score"}
     layer_names = NameTable(
         {
@@ -51,6 +55,21 @@ class Gemma2Family(DecoderFamily):
 
     def slides(self, settings: Settings, layer: int) -> bool:
         return layer_type_slides(settings, layer, otherwise=layer % 2 == 0)
+
+    def gguf_keys(self, settings: Settings) -> GGUFKeys:
+        check_gguf_query_scale(settings, largest_layer_count=46)
+        for key in _CAPS:
+            if not settings[key]:
+                raise differs_in_llama_cpp(f"no {key}")
+        return {key: float(settings[key]) for key in _CAPS}
+
+
+def check_gguf_query_scale(settings: Settings, largest_layer_count: int) -> None:
+    """llama.cpp has no key for it. It knows the family's largest model, which scales otherwise, by its layers."""
+    is_largest = settings["num_hidden_layers"] == largest_layer_count
+    scalar = settings["hidden_size"] // settings["num_attention_heads"] if is_largest else settings["head_dim"]
+    if settings["query_pre_attn_scalar"] != scalar:
+        raise differs_in_llama_cpp(f"query_pre_attn_scalar={settings['query_pre_attn_scalar']}")
 
 
 FAMILY = Gemma2Family()

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from paddle_trainers.models.decoder.family import FULL, SLIDING, Settings, layer_type_slides
+from paddle_trainers.models.decoder.gguf_form import GGUFForm, GGUFKeys
 from paddle_trainers.models.decoder.options import DecoderOptions
-from paddle_trainers.models.families.gemma2 import Gemma2Family
+from paddle_trainers.models.families.gemma2 import Gemma2Family, check_gguf_query_scale
 from paddle_trainers.models.family import unsupported_feature
 from paddle_trainers.models.rope import Rope, make_rope
 
@@ -15,6 +16,7 @@ class Gemma3Family(Gemma2Family):
     model_type = "gemma3_text"
     class_prefix = "Gemma3Text"
     architecture = "Gemma3ForCausalLM"
+    gguf = GGUFForm("gemma3", activation="gelu_tanh", rope_scalings=("linear",), window_period=6)
     torch_heads = {"sequence": "score"}
     defaults = {
         **Gemma2Family.defaults,
@@ -45,6 +47,13 @@ class Gemma3Family(Gemma2Family):
             raise unsupported_feature(path, "RoPE scaling in the layers with a window")
         found = super().read_rope({**settings, "rope_parameters": by_layer_type.get(FULL)}, path)
         return {**found, "rope_local_base_freq": local.get("rope_theta", settings["rope_local_base_freq"])}
+
+    def gguf_keys(self, settings: Settings) -> GGUFKeys:
+        check_gguf_query_scale(settings, largest_layer_count=62)
+        return {
+            "rope.freq_base_swa": float(settings["rope_local_base_freq"]),
+            "final_logit_softcapping": float(settings["final_logit_softcapping"] or 0),
+        }
 
 
 FAMILY = Gemma3Family()

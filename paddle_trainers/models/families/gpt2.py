@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.decoder.family import DECODER_ACTIVATIONS, DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm, GGUFKeys, differs_in_llama_cpp
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.family import check_choices, check_sizes
 from paddle_trainers.models.weight_names import NameTable
@@ -27,6 +28,7 @@ class GPT2Family(DecoderFamily):
     model_type = "gpt2"
     class_prefix = "GPT2"
     architecture = "GPT2LMHeadModel"
+    gguf = GGUFForm("gpt2", activation="gelu_tanh", has_biases=True)
     torch_backbone_name = "transformer"
     backbone_parts = ("wte", "wpe", "h", "ln_f")
     torch_heads = {"sequence": "score", "tagging": "classifier", "span": "qa_outputs"}
@@ -118,6 +120,11 @@ class GPT2Family(DecoderFamily):
     def is_ignored(self, name: str) -> bool:
         """Older files hold the causal mask."""
         return name.endswith(("self_attn.bias", "self_attn.masked_bias"))
+
+    def gguf_keys(self, settings: Settings) -> GGUFKeys:
+        if not settings["scale_attn_weights"]:
+            raise differs_in_llama_cpp("scale_attn_weights=False")
+        return {}
 
 
 FAMILY = GPT2Family()

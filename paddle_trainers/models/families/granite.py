@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm, GGUFKeys
 from paddle_trainers.models.decoder.options import DecoderOptions
 
 
 class GraniteFamily(DecoderFamily):
     model_type = "granite"
     class_prefix = "Granite"
+    gguf = GGUFForm("granite", pairs_neighbours=True, has_biases=True)
     torch_heads = {}
     defaults = {
         **DecoderFamily.defaults,
@@ -31,6 +33,14 @@ class GraniteFamily(DecoderFamily):
             mlp_bias=bool(settings["mlp_bias"]),
             logit_scale=1 / settings["logits_scaling"],
         )
+
+    def gguf_keys(self, settings: Settings) -> GGUFKeys:
+        return {
+            "embedding_scale": float(settings["embedding_multiplier"]),
+            "attention.scale": float(settings["attention_multiplier"]),
+            "residual_scale": float(settings["residual_multiplier"]),
+            "logit_scale": float(settings["logits_scaling"]),
+        }
 
 
 FAMILY = GraniteFamily()

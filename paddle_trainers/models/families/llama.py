@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.decoder.paddlenlp import PaddleNLPDecoderFamily
 from paddle_trainers.models.rope import ORIGINAL_LENGTH
@@ -20,6 +21,7 @@ _LLAMA3_KEYS = ("rope_type", "factor", "low_freq_factor", "high_freq_factor", OR
 class LlamaFamily(PaddleNLPDecoderFamily):
     model_type = "llama"
     class_prefix = "Llama"
+    gguf = GGUFForm("llama", pairs_neighbours=True, rope_scalings=("linear", "llama3", "yarn"), has_biases=True)
     defaults = {**DecoderFamily.defaults, "attention_bias": False, "mlp_bias": False}
 
     def options(self, settings: Settings) -> DecoderOptions:
@@ -47,8 +49,13 @@ class LlamaFamily(PaddleNLPDecoderFamily):
     def torch_settings(self, config: PretrainedConfig, tied: bool) -> dict[str, Any]:
         settings = super().torch_settings(config, tied)
         if getattr(config, "rope_scaling_type", None):
-            settings["rope_scaling"] = {"rope_type": "linear", "factor": float(config.rope_scaling_factor)}
+            settings["rope_scaling"] = self.rope_scaling(vars(config))
         return settings
+
+    def rope_scaling(self, settings: Settings) -> dict[str, Any]:
+        if settings.get("rope_scaling_type") == "linear":
+            return {"rope_type": "linear", "factor": float(settings.get("rope_scaling_factor", 1))}
+        return super().rope_scaling(settings)
 
 
 def _rope_type(settings: Settings) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings, layer_type_slides
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.paddlenlp import PaddleNLPDecoderFamily
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 class MistralFamily(PaddleNLPDecoderFamily):
     model_type = "mistral"
     class_prefix = "Mistral"
+    gguf = GGUFForm("llama", pairs_neighbours=True, rope_scalings=("yarn",))
     question_answering_backbone_name = "model"
     defaults = {
         **DecoderFamily.defaults,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.weight_names import NameTable
 
@@ -10,6 +11,7 @@ from paddle_trainers.models.weight_names import NameTable
 class Olmo2Family(DecoderFamily):
     model_type = "olmo2"
     class_prefix = "Olmo2"
+    gguf = GGUFForm("olmo2", has_own_head_dim=False, head="own")
     torch_heads = {"sequence": "score"}
     layer_names = NameTable(
         {

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.rope import ORIGINAL_LENGTH
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 class Phi3Family(DecoderFamily):
     model_type = "phi3"
     class_prefix = "Phi3"
+    gguf = GGUFForm("phi3", rope_scalings=("longrope",), has_own_head_dim=False)
     torch_heads = {"sequence": "score", "tagging": "score"}
     defaults = {
         **DecoderFamily.defaults,

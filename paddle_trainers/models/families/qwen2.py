@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings, layer_type_slides
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.decoder.paddlenlp import PaddleNLPDecoderFamily
 
@@ -25,6 +26,7 @@ def qwen_layer_slides(settings: Settings, layer: int) -> bool:
 class Qwen2Family(PaddleNLPDecoderFamily):
     model_type = "qwen2"
     class_prefix = "Qwen2"
+    gguf = GGUFForm("qwen2", rope_scalings=("yarn",), has_biases=True, has_own_head_dim=False)
     defaults = QWEN_DEFAULTS
 
     def options(self, settings: Settings) -> DecoderOptions:

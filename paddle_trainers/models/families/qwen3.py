@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings
+from paddle_trainers.models.decoder.gguf_form import GGUFForm
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.families.qwen2 import QWEN_DEFAULTS, qwen_layer_slides
 
@@ -10,6 +11,7 @@ from paddle_trainers.models.families.qwen2 import QWEN_DEFAULTS, qwen_layer_slid
 class Qwen3Family(DecoderFamily):
     model_type = "qwen3"
     class_prefix = "Qwen3"
+    gguf = GGUFForm("qwen3", rope_scalings=("yarn",))
     defaults = {**QWEN_DEFAULTS, "head_dim": 128, "attention_bias": False}
 
     def options(self, settings: Settings) -> DecoderOptions:

@@ -6,6 +6,7 @@ from typing import Any
 
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.decoder.family import DecoderFamily, Settings, layer_type_slides
+from paddle_trainers.models.decoder.gguf_form import GGUFForm, GGUFKeys, differs_in_llama_cpp
 from paddle_trainers.models.decoder.options import DecoderOptions
 from paddle_trainers.models.rope import Rope
 
@@ -13,6 +14,7 @@ from paddle_trainers.models.rope import Rope
 class SmolLM3Family(DecoderFamily):
     model_type = "smollm3"
     class_prefix = "SmolLM3"
+    gguf = GGUFForm("smollm3", pairs_neighbours=True, rope_scalings=("yarn",))
     defaults = {
         **DecoderFamily.defaults,
         "num_key_value_heads": 4,
@@ -44,6 +46,11 @@ class SmolLM3Family(DecoderFamily):
 
     def ropes(self, settings: Settings) -> list[Rope | None]:
         return [rope if _has_rope(settings, layer) else None for layer, rope in enumerate(super().ropes(settings))]
+
+    def gguf_keys(self, settings: Settings) -> GGUFKeys:
+        if any(_has_rope(settings, layer) != (layer % 4 != 3) for layer in range(settings["num_hidden_layers"])):
+            raise differs_in_llama_cpp("no RoPE in other layers than every fourth")
+        return {}
 
 
 def _has_rope(settings: Settings, layer: int) -> bool:
