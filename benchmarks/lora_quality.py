@@ -72,7 +72,7 @@ def our_logits(run: Path, text: str) -> np.ndarray:
 
 def measure(args: argparse.Namespace, folder: Path) -> bool:
     run = train(args.data, folder, args.seed)
-    run_command("export", run, "--to", folder / "merged")
+    run_command("export", run, "--to", folder / "merged", "--dtype", "float32")
     run_command("export", run, "--to", folder / "adapter", "--adapter")
     rows = [json.loads(line) for line in (run / "generated_output.json").read_bytes().splitlines()]
     prompts = [SETTINGS["prompt_template"].format(src=row["src"]) for row in rows]

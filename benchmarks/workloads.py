@@ -101,7 +101,8 @@ class Evaluation:
         command = [sys.executable, "-m", "paddle_trainers"]
         flags = ["--model_name_or_path", SMALL, "--dataset_name_or_path", data, "--prompt_template", PROMPT]
         flags += ["--do_train", "--max_steps", "40", "--learning_rate", "1e-4", "--output_dir", scratch / "run"]
-        for words in (["finetune", *flags], ["export", scratch / "run", "--to", scratch / "tuned"]):
+        export = ["export", scratch / "run", "--to", scratch / "tuned", "--dtype", "float32"]
+        for words in (["finetune", *flags], export):
             subprocess.run([*command, *words], check=True, stdout=subprocess.DEVNULL)
         return scratch / "tuned"
 

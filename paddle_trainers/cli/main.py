@@ -15,7 +15,7 @@ COMMANDS = {
     "chat": "talk with a model or a finished run",
     "score": "ROUGE and BLEU of saved predictions",
     "inspect": "show how a data file is read",
-    "export": "write a run as a folder that transformers or peft loads",
+    "export": "write a run for transformers, peft, llama.cpp or Ollama",
     "bench": "benchmark reports and the regression gate",
     "federate": "train one encoder across clients with different tasks",
     "doctor": "versions, device, threads, compiler, and which path would run",

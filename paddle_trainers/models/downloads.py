@@ -53,6 +53,11 @@ class Repository:
         commit = reference.read_text().strip() if reference.is_file() else revision
         return commit if REGEX_COMMIT_HASH.match(commit) and self._snapshot(commit).is_dir() else None
 
+    def cached_folder(self, revision: str | None) -> Path | None:
+        """If the cache has the model with its weights. The Hub is not asked."""
+        commit = self.cached_commit(revision or _DEFAULT_BRANCH)
+        return self._snapshot(commit) if commit and self._looks_whole(self._snapshot(commit), weights=True) else None
+
     def folder(self, revision: str | None, *, weights: bool) -> Path:
         try:
             return self._fetch(revision, weights)

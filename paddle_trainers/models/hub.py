@@ -44,6 +44,20 @@ def model_folder(name_or_path: str | os.PathLike[str], *, weights: bool = True) 
     return repository.folder(revision, weights=weights)
 
 
+def folder_at_hand(name_or_path: str) -> Path | None:
+    """As `model_folder`, but None where that would have to download, or would refuse the name."""
+    name, revision = split_revision(name_or_path)
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path
+    if not _HUB_NAME.fullmatch(name):
+        return None
+
+    from paddle_trainers.models.downloads import Repository
+
+    return Repository(name).cached_folder(revision)
+
+
 def split_revision(name_or_path: str | os.PathLike[str]) -> tuple[str, str | None]:
     whole = os.fspath(name_or_path)
     name, _, revision = whole.rpartition("@")

@@ -20,6 +20,7 @@ NamedArray = tuple[str, np.ndarray]
 
 MODEL_FILES = ("model.safetensors", "model_state.pdparams")
 GENERATION_CONFIG_FILE = "generation_config.json"
+GGUF_FILE = "model.gguf"
 _ARRAY_PARTS = {
     ("collections", "OrderedDict"),
     ("numpy", "dtype"),

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 from paddle_trainers import add_head, load_model
 from paddle_trainers.checkpoint import export
 from paddle_trainers.checkpoint.contents import save_weights
+from paddle_trainers.checkpoint.export import transformers_files
 from paddle_trainers.cli.main import main
 from paddle_trainers.models.head_spec import own_pooling
 from tests import runs, tiny, tiny_seq2seq, tiny_tasks
@@ -90,7 +91,7 @@ def test_a_yes_no_model_is_exported_as_its_language_model(changes, tmp_path):
 
 @pytest.mark.parametrize("case", SOURCES)
 def test_every_kind_of_model_is_written_in_shards(case, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "SHARD_BYTES", 20_000)
+    monkeypatch.setattr(transformers_files, "SHARD_BYTES", 20_000)
     source = SOURCES[case](tmp_path / "source")
     target = export_through_a_run(source, tmp_path)
     original = runs.weights(source)

@@ -10,9 +10,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from paddle_trainers import load_model
-from paddle_trainers.checkpoint import export
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
 from paddle_trainers.checkpoint.contents import save_weights
+from paddle_trainers.checkpoint.export import transformers_files
 from paddle_trainers.cli.main import main
 from paddle_trainers.config.data import DataSettings
 from paddle_trainers.data.text.prompts import encode_prompt
@@ -27,8 +27,8 @@ REFERENCES = Path(__file__).parent.parent / "references"
 KILLED_AFTER_THE_WEIGHTS = """
 import os, sys
 from paddle_trainers.cli.main import main
-from paddle_trainers.checkpoint import export
-export.write_json = lambda *_: os.kill(os.getpid(), 9)
+from paddle_trainers.checkpoint.export import transformers_files
+transformers_files.write_json = lambda *_: os.kill(os.getpid(), 9)
 main(sys.argv[1:])
 """
 
@@ -93,7 +93,7 @@ def test_a_folder_that_peft_wrote_is_trained_on(job, tiny_llama, recorded):
 
 def test_a_local_folder_is_trained_and_exported_offline_in_shards(job, tmp_path, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("a connection was opened"))
-    monkeypatch.setattr(export, "SHARD_BYTES", 60_000)
+    monkeypatch.setattr(transformers_files, "SHARD_BYTES", 60_000)
     run = finetune(job, do_eval=True)
     (tmp_path / "out").mkdir()
     folder = exported(run, tmp_path / "out")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from paddle_trainers import FinetuneArguments, LlamaTrainer, Quantization, UserError, add_head, add_lora, load_model
-from paddle_trainers.checkpoint import export
+from paddle_trainers.checkpoint.export import formats
 from paddle_trainers.cli.main import main
 from paddle_trainers.framework import paddle
 from paddle_trainers.jobs import generate
@@ -167,8 +167,8 @@ def test_an_adapter_is_exported_without_expanding_its_base(job, tmp_path, monkey
     base = in_bfloat16(tiny.write_model(tmp_path / "base"))
     run = finetune(job, **QLORA, model_name_or_path=base, use_dora=True, trainable_token_indices=5)
     written = []
-    write_peft = export.write_peft
-    monkeypatch.setattr(export, "write_peft", lambda model, to: written.append(model) or write_peft(model, to))
+    write_peft = formats.write_peft
+    monkeypatch.setattr(formats, "write_peft", lambda model, to: written.append(model) or write_peft(model, to))
     assert main(["export", str(run), "--adapter", "--to", str(tmp_path / "peft")]) == 0
     assert "quantized base (nf4 in blocks of 64, with 8-bit scales" in capsys.readouterr().err
     assert quantization_of(written[0]) == Quantization("nf4", double_quant=True)
