@@ -19,6 +19,7 @@ _EXPORTS = {
     "api.run": ["Run"],
     "api.data": ["load_data"],
     "metrics": ["compute_metrics", "compute_metrics_not_do_generation"],
+    "api.export": ["export", "ExportResult"],
     "config.quantization": ["Quantization"],
     "models.tokenizer": ["load_tokenizer"],
     "adapters.composition": ["Average", "Fuse", "Parallel", "Stack"],
