@@ -1,7 +1,9 @@
 """The `bench` functions, on jobs that print made-up step lines."""
 
 import json
+import multiprocessing
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 
 import paddle_trainers as pt
 from paddle_trainers.bench.launch import sweep
+from paddle_trainers.bench.launch.watchdog import start_watchdog
 from tests.bench.fakes import log_text, sample, write_record, write_runs
 from tests.bench.launch.processes import STEPPER, survivors
 from tests.bench.repositories import commit, git
@@ -62,6 +65,15 @@ def test_the_gate_leaves_nothing_behind_in_a_thread_or_after_a_failure():
     children, handlers = state()
     assert children <= before[0]
     assert handlers == before[1]
+
+
+def test_a_fork_of_the_caller_does_not_hold_up_the_gate():
+    with start_watchdog():
+        fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,))
+        fork.start()
+    assert fork.is_alive()
+    fork.kill()
+    fork.join()
 
 
 def test_run_passes_values_as_flags_and_names_the_variant_that_failed(monkeypatch):

@@ -1,5 +1,6 @@
 """Ends the jobs of a gate that could not do so itself, as after SIGKILL. A paused job would otherwise stay for ever."""
 
+import os
 import subprocess
 import sys
 import uuid
@@ -7,10 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
+from weakref import WeakSet
 
 import psutil
 
 from paddle_trainers.bench.launch.process_tree import ProcessTree
+
+_pipes: WeakSet[IO[bytes]] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,17 @@ def start_watchdog() -> Iterator[Watchdog]:
         command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
     ) as process:
         assert process.stdin is not None
+        _pipes.add(process.stdin)
         yield Watchdog(mark, process.stdin)
+
+
+def _close_pipes() -> None:
+    """A watchdog acts when its pipe is closed, so a fork of the gate's caller must not hold that open."""
+    for pipe in _pipes:
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_close_pipes)
 
 
 def _keep_watch(mark: str) -> None:
