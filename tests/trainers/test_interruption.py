@@ -9,6 +9,7 @@ import sys
 import time
 from unittest import mock
 
+import psutil
 import pytest
 
 from paddle_trainers import FinetuneArguments, LlamaTrainer, load_model
@@ -18,7 +19,7 @@ from paddle_trainers.tasks.causal_lm import CausalLMTask
 from paddle_trainers.tasks.text_outputs import TextScorer
 from paddle_trainers.trainers.events import OnEvent
 from tests.faults import assert_same_run, during_step, terminate
-from tests.runs import curve, finetune, results, weight_gap
+from tests.runs import ROOT, SCRIPT, curve, finetune, flags, results, weight_gap
 
 
 def status_of(job, **changes):
@@ -65,6 +66,17 @@ def test_a_signal_to_every_process_of_the_job_saves_though_it_has_loader_workers
         worker.terminate()
         worker.join(30)
         assert not worker.is_alive()
+
+
+def test_loader_workers_end_with_a_run_that_is_killed(job):
+    command = [sys.executable, SCRIPT, *flags({**job, "dataloader_num_workers": 1, "max_steps": 100_000})]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as run:
+        next(line for line in run.stdout if line.startswith("global step"))
+        workers = psutil.Process(run.pid).children()
+        run.kill()
+    assert workers
+    _, alive = psutil.wait_procs(workers, timeout=10)
+    assert [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_under_nohup_a_hangup_does_nothing(job):

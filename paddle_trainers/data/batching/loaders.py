@@ -248,12 +248,17 @@ def _leave_signals_to_the_run(worker: int) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 
-    def end_when_the_run_says() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-            pass
+    run_pid = os.getppid()
+
+    def end_with_the_run() -> None:
+        """Paddle's worker would wait for ever for a run that was killed."""
+        while os.getppid() == run_pid:
+            received = signal.sigtimedwait({signal.SIGTERM}, 1)
+            if received and received.si_pid == run_pid:
+                break
         os._exit(0)
 
-    threading.Thread(target=end_when_the_run_says, daemon=True).start()
+    threading.Thread(target=end_with_the_run, daemon=True).start()
 
 
 @dataclass
