@@ -1,4 +1,4 @@
-# Each target makes the environment that it needs. On a GPU machine, see docs/install.md.
+# Each target makes the environment that it needs. On a GPU machine, see docs/reference/install.md.
 PYTHON ?= python3
 VENV ?= .venv
 PEER ?= .venv-peer

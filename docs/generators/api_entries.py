@@ -89,7 +89,9 @@ def _signature(name: str, function: object, *, returns: bool = True, width: int 
             parameters.append("*")
         stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
         default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
-        parameters.append(f"{stars}{parameter.name}: {_annotation(annotations[parameter.name])}{default}")
+        # The arguments that a trainer passes on to PaddleNLP's are not in its source.
+        hint = f": {_annotation(annotations[parameter.name])}" if parameter.name in annotations else ""
+        parameters.append(f"{stars}{parameter.name}{hint}{default}")
     result = f" -> {_annotation(definition.returns)}" if returns else ""
     line = f"{name}({', '.join(parameters)}){result}"
     if width is None or len(line) <= width:

@@ -10,8 +10,9 @@ from paddle_trainers import FinetuneArguments
 from paddle_trainers.config import inherited, script_keys
 from paddle_trainers.config.federated import federated_key_groups
 from paddle_trainers.config.finetune import finetune_key_groups
+from paddle_trainers.config.inference import CHAT_KEYS, GENERATE_KEYS, InferenceSettings
 from paddle_trainers.config.inherited_help import INHERITED_HELP
-from paddle_trainers.config.keys import Effect, Key, KeyGroup, keys_with
+from paddle_trainers.config.keys import Effect, Key, KeyGroup, keys_with, own_keys
 
 _DOCS = Path(__file__).parent.parent
 
@@ -34,6 +35,14 @@ def _common_keys() -> str:
         rows = [[f"`{name}`", _default(defaults[name]), meaning] for name, meaning in helps.items()]
         sections += [f"### {title}", _table(["Key", "Default", "Meaning"], rows)]
     return "\n\n".join(sections)
+
+
+def _inference_keys() -> str:
+    own = own_keys(InferenceSettings)
+    shared = [name for name in GENERATE_KEYS if name not in {each.name for each in own}]
+    table = _table(["Key", "Default", "Meaning"], [_row(each)[:3] for each in own])
+    not_for_chat = _names(name for name in GENERATE_KEYS if name not in CHAT_KEYS)
+    return f"{table}\n\nThey also take these of `finetune`: {_names(shared)}.\n\n`chat` does not take {not_for_chat}."
 
 
 def _row(declared: Key) -> list[str]:
@@ -107,6 +116,7 @@ def _line(cells: list[str]) -> str:
 PARTS = {
     "common": _common_keys,
     "finetune": lambda: _sections(finetune_key_groups()),
+    "inference": _inference_keys,
     "paddlenlp": _paddlenlps_keys,
     "effects": _effects,
     "federate": lambda: _sections(federated_key_groups()),

@@ -199,11 +199,23 @@ def add_lora(
     additional_special_tokens: Sequence[str] | None = None,
     tokenizer: "PretrainedTokenizerFast | None" = None,
 ) -> nn.Layer:
-    """Freezes the model and adds LoRA to it in place; returns it. docs/lora.md explains the arguments.
+    """Freezes the model and adds LoRA to it in place; returns it.
 
-    `alpha` is twice the rank by default, or 4 with `rslora`. `target_modules` are layer names (`q_proj`) or regular
-    expressions for whole paths; the default is every linear layer but the head. `additional_special_tokens` are added
-    to `tokenizer`, which is one of `load_tokenizer`'s, and to the model.
+    Args:
+        model: One from `load_model`, or a stock PaddleNLP model.
+        rank: The rank of each term.
+        alpha: Each term is scaled by alpha / rank. It is twice the rank by default, or 4 with `rslora`.
+        dropout: On the input of each term.
+        target_modules: Layer names (`q_proj`), or regular expressions for whole paths. The default is every linear
+            layer but the head.
+        rslora: Scale by alpha / sqrt(rank).
+        plus_scale: How many times the learning rate the B matrices get.
+        seed: Of the A matrices.
+        use_dora: Also train the length of each output's weights.
+        rank_pattern, alpha_pattern: Other values for some layers, as `{"v_proj": 16}`. A layer's first match holds.
+        modules_to_save: Layers to train whole. A tied embedding and head are one weight, and stay tied.
+        trainable_token_indices: Tokens whose rows of the embedding and the head are trained.
+        additional_special_tokens: Tokens to add to the model and to `tokenizer`, which is one of `load_tokenizer`'s.
     """
     config = LoraConfig(
         rank=_builtin(rank),

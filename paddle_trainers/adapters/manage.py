@@ -32,7 +32,7 @@ from paddle_trainers.models.patches import patch_layer_norms
 
 
 def add_adapter(model: nn.Layer, name: str, config: str = "seq_bn", *, seed: int = 0, **options: object) -> nn.Layer:
-    """`config` is seq_bn, double_seq_bn, par_bn, scaled_par_bn or lora. The adapter is not yet active."""
+    """Adds an adapter. `config` is seq_bn, double_seq_bn, par_bn, scaled_par_bn or lora. It is not yet active."""
     add_module(model, name, configured(config, ADAPTER_PRESETS, options), seed=seed)
     return model
 
@@ -40,7 +40,7 @@ def add_adapter(model: nn.Layer, name: str, config: str = "seq_bn", *, seed: int
 def add_fusion(
     model: nn.Layer, members: Fuse | Sequence[SetupLike], config: str = "dynamic", *, seed: int = 0, **options: object
 ) -> nn.Layer:
-    """`members` is a Fuse, or a list of the model's adapters. `config` is dynamic or static."""
+    """Adds a fusion. `members` is a Fuse, or a list of the model's adapters. `config` is dynamic or static."""
     if isinstance(members, Fuse):
         fuse = members
     elif isinstance(members, str):

@@ -41,7 +41,9 @@ def tables_of(model: nn.Layer) -> dict[str, nn.Layer]:
 def require_tables(model: nn.Layer, key: str) -> dict[str, nn.Layer]:
     tables = tables_of(model)
     if not tables:
-        raise UserError(f"{key} is for the decoders that docs/models.md lists, and this is a {type(model).__name__}.")
+        raise UserError(
+            f"{key} is for the decoders that docs/reference/models.md lists, and this is a {type(model).__name__}."
+        )
     return tables
 
 

@@ -202,7 +202,9 @@ def choose_quantization(folder: Path, wanted: Quantization | None) -> Quantizati
         raise UserError(f"{folder} is already quantized, and not to {wanted}. Remove that, or use the original model.")
     settings = read_model_config(folder)
     if (wanted or stored) and not family_of(settings).is_supported:
-        raise UserError(f"A {settings['model_type']!r} model cannot be quantized. Choose one of docs/models.md.")
+        raise UserError(
+            f"A {settings['model_type']!r} model cannot be quantized. Choose one of docs/reference/models.md."
+        )
     return wanted or stored
 
 

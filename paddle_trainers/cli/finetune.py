@@ -17,7 +17,7 @@ CONFIG is a JSON or YAML file with the same keys as the flags, which win over it
 
 PaddleNLP's TrainingArguments are keys too, such as --learning_rate, --num_train_epochs, --max_steps,
 --per_device_train_batch_size, --gradient_accumulation_steps, --logging_steps, --evaluation_strategy and
---save_strategy. docs/configuration.md lists them. Our own follow."""
+--save_strategy. docs/reference/keys.md lists them. Our own follow."""
 
 
 def main(argv: list[str]) -> int:

@@ -27,13 +27,19 @@ class JobSettings(Settings):
     task: str = key(
         "causal_lm", f"The job: {', '.join(FINETUNE_TASKS)}.", check=one_of(FINETUNE_TASKS), effects=Effect.READING
     )
-    dry_run: bool = key(False, "Print the steps, the tokens and the expected memory, and stop.", page="memory.md")
-    check_memory: bool = key(True, "Refuse a run that is not expected to fit in memory.", page="memory.md")
-    data_is_unchanged: bool = key(
-        False, "Resume a run of release 0.1.0 whose data cannot be shown to be the same.", page="checkpoints.md"
+    dry_run: bool = key(
+        False, "Print the steps, the tokens and the expected memory, and stop.", page="little-memory.md"
     )
-    upload_to: str | None = key(None, "Copy the results to this gs://, s3:// or local path.", page="upload.md")
-    upload_checkpoints: bool = key(False, "Copy each checkpoint there too.", needs="upload_to", page="upload.md")
+    check_memory: bool = key(True, "Refuse a run that is not expected to fit in memory.", page="little-memory.md")
+    data_is_unchanged: bool = key(
+        False, "Resume a run of release 0.1.0 whose data cannot be shown to be the same.", page="reference/runs.md"
+    )
+    upload_to: str | None = key(
+        None, "Copy the results to this gs://, s3:// or local path.", page="reference/runs.md#uploads"
+    )
+    upload_checkpoints: bool = key(
+        False, "Copy each checkpoint there too.", needs="upload_to", page="reference/runs.md#uploads"
+    )
 
     def check_together(self) -> None:
         refuse_keys_of_other_tasks(self, keys_of(self).values(), self.task)
@@ -48,7 +54,7 @@ class OverriddenSettings(Settings):
         None,
         "Waves of a cosine schedule: 0.5 by default, or 1 with restarts.",
         effects=Effect.CHANGES_TRAINING,
-        page="optimizers.md",
+        page="reference/runs.md#schedules-and-optimizers",
     )
 
 
@@ -93,14 +99,14 @@ def finetune_key_groups() -> list[KeyGroup]:
     return [
         KeyGroup("The job", own_keys(JobSettings)),
         KeyGroup("The model", own_keys(ModelSettings) + own_keys(RuntimeSettings)),
-        KeyGroup("Sources", own_keys(SourceSettings), "sources.md"),
-        KeyGroup("Data", own_keys(DataSettings), "data.md"),
+        KeyGroup("Sources", own_keys(SourceSettings), "reference/data.md#where-rows-come-from"),
+        KeyGroup("Data", own_keys(DataSettings), "reference/data.md#from-rows-to-tokens"),
         KeyGroup("Training and evaluation", own_keys(TrainerSettings)),
-        KeyGroup("Generation", own_keys(GenerationSettings), "seq2seq.md"),
-        KeyGroup("LoRA", own_keys(LoraSettings), "lora.md"),
-        KeyGroup("Quantization", own_keys(QuantizationSettings), "quantization.md"),
-        KeyGroup("Adapters", own_keys(AdapterSettings), "adapters.md"),
-        KeyGroup("Preferences", own_keys(PreferenceSettings), "preferences.md"),
-        KeyGroup("Tasks with labelled rows", own_keys(TaskSettings), "tasks.md"),
+        KeyGroup("Generation", own_keys(GenerationSettings)),
+        KeyGroup("LoRA", own_keys(LoraSettings), "reference/models.md#lora"),
+        KeyGroup("Quantization", own_keys(QuantizationSettings), "reference/models.md#frozen-weights"),
+        KeyGroup("Adapters", own_keys(AdapterSettings), "reference/adapters.md"),
+        KeyGroup("Preferences", own_keys(PreferenceSettings), "reference/tasks.md#preferences"),
+        KeyGroup("Tasks with labelled rows", own_keys(TaskSettings), "reference/tasks.md#labelled-rows"),
         KeyGroup("PaddleNLP's keys with another default", own_keys(OverriddenSettings)),
     ]

@@ -11,7 +11,7 @@ from paddle_trainers.errors import UserError
 @dataclass
 class RuntimeSettings(Settings):
     fast_path: bool = key(
-        True, "Run the model over unpadded tokens with fused kernels.", page="training.md#the-two-paths"
+        True, "Run the model over unpadded tokens with fused kernels.", page="reference/runs.md#the-two-paths"
     )
     threads: int | None = key(
         None,

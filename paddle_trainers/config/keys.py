@@ -4,7 +4,7 @@ A key is one field of a `Settings` dataclass:
 
     max_negatives: int = key(7, "The most negatives ...", check=at_least(0), tasks=("reranker", "embedding"))
 
-Its flag, its line in --help, its row in docs/configuration.md, its place in the data cache's key and its part in the
+Its flag, its line in --help, its row in docs/reference/keys.md, its place in the data cache's key and its part in the
 check of a resumed run all come from that line.
 """
 
@@ -79,7 +79,7 @@ class Key:
 
 @dataclass(frozen=True)
 class KeyGroup:
-    """A section of --help and of docs/configuration.md."""
+    """A section of --help and of docs/reference/keys.md."""
 
     title: str
     keys: list[Key]

@@ -9,12 +9,12 @@ from paddle_trainers.config.keys import Effect, Settings, key
 @dataclass
 class ModelSettings(Settings):
     model_name_or_path: str | None = key(
-        None, "A Hugging Face name, a Hugging Face or PaddleNLP folder, or a run.", page="models.md"
+        None, "A Hugging Face name, a Hugging Face or PaddleNLP folder, or a run.", page="reference/models.md"
     )
     revision: str | None = key(
         None,
         "A branch, tag or commit of a model on the Hub. By default the commit in the cache, or else main.",
-        page="models.md#the-hub",
+        page="reference/models.md#revisions-on-the-hub",
     )
     tokenizer_name_or_path: str | None = key(None, "The same for the tokenizer. By default the model's.")
     continue_training: bool = key(

@@ -24,7 +24,7 @@ def _valid_block_size(name: str, size: object) -> None:
 
 @dataclass(frozen=True)
 class Quantization:
-    """`algorithm` is "nf4" or "weight_only_int8". The other fields are NF4's.
+    """How frozen weights are held. `algorithm` is "nf4" or "weight_only_int8"; the other fields are NF4's.
 
     Each run of `block_size` weights has a scale. With `double_quant` those scales are themselves kept in 8 bits, with
     one float32 for each `double_quant_block_size` of them.

@@ -27,7 +27,8 @@ def _check_encoding(name: str, encoding: str) -> None:
 class SourceSettings(Settings):
     dataset_name_or_path: Sources | None = key(
         None,
-        "A data file, a glob, a folder with train, dev and test, or a Hugging Face data set; or several, as a=3 b=1.",
+        "A data file, a glob, a folder with train, dev and test, or a Hugging Face data set; or several, as a=3 b=1; "
+        "or an object with one for each split.",
         effects=Effect.CACHE_NEUTRAL,  # the cache goes by the files' contents
     )
     columns: dict[str, str] | None = key(

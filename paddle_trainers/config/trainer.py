@@ -17,7 +17,7 @@ class TrainerSettings(GenerationSettings):
         None,
         "linear, cosine, cosine_w_restarts, polynomial, constant or constant_w_warmup.",
         effects=Effect.CHANGES_TRAINING,
-        page="optimizers.md",
+        page="reference/runs.md#schedules-and-optimizers",
     )
     lr_decay_ratio: float | None = key(
         None,
@@ -28,12 +28,11 @@ class TrainerSettings(GenerationSettings):
     decay_steps: int = key(
         0, "The step at which the schedule ends, if not the last.", check=at_least(0), effects=Effect.CHANGES_TRAINING
     )
-    adafactor: bool = key(False, "Use Adafactor in place of AdamW.", page="optimizers.md")
+    adafactor: bool = key(False, "Use Adafactor in place of AdamW.", page="reference/runs.md#schedules-and-optimizers")
     sortish_sampler: bool = key(
         False,
-        "Make each step of rows of similar length, and shuffle the steps.",
+        "Sort each 50 steps' rows by length, and shuffle the steps. That saves padding on the stock path.",
         effects=Effect.REFUSES_RESUME,
-        page="seq2seq.md",
     )
     label_smoothing: float = key(
         0.0,
@@ -46,7 +45,6 @@ class TrainerSettings(GenerationSettings):
         "With false, the model is also trained on its labels' padding.",
         effects=Effect.CHANGES_TRAINING,
         tasks=("seq2seq",),
-        page="seq2seq.md",
     )
     neftune: bool = key(
         False,
@@ -66,13 +64,13 @@ class TrainerSettings(GenerationSettings):
         "Split each sequence of a decoder over this many ranks.",
         check=above(0),
         tasks=("causal_lm", *ROW_TASKS),
-        page="sequence-parallel.md",
+        page="reference/runs.md#many-ranks",
     )
     paddlenlp_checkpoints: bool = key(
         False,
         "Under sharding stage 2 or 3, tensor or pipeline parallelism, save and resume PaddleNLP's own files.",
         tasks=("causal_lm",),
-        page="parallel.md",
+        page="reference/runs.md#many-ranks",
     )
 
     eval_on_start: bool = key(False, "Also evaluate before the first step.")
@@ -81,7 +79,7 @@ class TrainerSettings(GenerationSettings):
         "Stop after this many evaluations with no new best.",
         check=at_least(1),
         effects=Effect.CHANGES_TRAINING,
-        page="checkpoints.md",
+        page="reference/runs.md",
     )
     eval_with_do_generation: bool = key(
         False,
@@ -98,7 +96,7 @@ class TrainerSettings(GenerationSettings):
         check=one_of(("token", "sequence")),
         effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
-        page="tasks.md",
+        page="reference/tasks.md#labelled-rows",
     )
     metric_tokenizer: str = key(
         "auto",
@@ -106,18 +104,20 @@ class TrainerSettings(GenerationSettings):
         check=one_of(TOKENIZERS),
         effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
-        page="metrics.md",
+        page="reference/runs.md#rouge-and-bleu",
     )
     metric_lowercase: bool = key(
         False,
         "Lower-case text before ROUGE and BLEU.",
         effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
-        page="metrics.md",
+        page="reference/runs.md#rouge-and-bleu",
     )
 
     profiler_options: str | None = key(
-        None, "Profile some steps, as 'batch_range=[10,20];profile_path=trace.json'.", page="training.md"
+        None,
+        "Profile some steps, as 'batch_range=[10,20];profile_path=trace.json'.",
+        page="reference/runs.md#the-two-paths",
     )
     benchmark: bool = key(
         False,
@@ -126,7 +126,9 @@ class TrainerSettings(GenerationSettings):
     )
     benchmark_warmup_steps: int = key(2, "How many first steps the speed summaries leave out.", check=at_least(0))
     count_work: bool = key(
-        False, "Count operator calls, FLOPs and bytes in each step, which slows the run.", page="gate.md"
+        False,
+        "Count operator calls, FLOPs and bytes in each step, which slows the run.",
+        page="reference/gate.md#counted-work",
     )
 
     def check_together(self) -> None:

@@ -29,7 +29,7 @@ def add_tokens(args: FinetuneArguments, tokenizer: TextTokenizer, family: ModelF
     elif tokens.new and mode:
         problem = f"{mode}. Add them in a run of one step without it, and start from that"
     elif not family.is_supported:
-        problem = "a family that docs/models.md does not list. Choose another model"
+        problem = "a family that docs/reference/models.md does not list. Choose another model"
     else:
         return tokens
     raise UserError(f"additional_special_tokens cannot be added with {problem}.")

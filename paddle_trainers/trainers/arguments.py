@@ -28,7 +28,7 @@ from paddle_trainers.trainers.selection import prefers_lower
 @explains_keywords
 @dataclass
 class FinetuneArguments(FinetuneSettings, TrainingArguments):
-    """PaddleNLP's TrainingArguments and all our keys, which docs/configuration.md lists.
+    """PaddleNLP's TrainingArguments and all our keys, which docs/reference/keys.md lists.
 
     It checks its values as it is made, before PaddleNLP would silently clear some of them. A trainer applies the keys
     of the data to a path or to rows of text, and those of LoRA to a model that has none. Any key that it cannot act on

@@ -777,7 +777,10 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def prediction_step(
         self, model: paddle.nn.Layer, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
     ) -> tuple[paddle.Tensor | None, paddle.Tensor | None, paddle.Tensor | None]:
-        """(loss, predictions, labels). The last two are None with `prediction_loss_only`; the task gives their form."""
+        """(loss, predictions, labels). The last two are None with `prediction_loss_only`.
+
+        A language model's predictions are the likeliest ids, as [rows, length, 1], or with generation the new ids.
+        """
         if self.args.pipeline_parallel_degree > 1:
             return self._predict_in_pipeline(inputs)
         if not self._path_chosen:

@@ -224,7 +224,7 @@ def test_bad_inputs_are_refused_before_anything_runs(pull):
 
 
 def test_the_docs_name_every_input_and_output():
-    page = (ROOT / "docs/pull-requests.md").read_text()
+    page = (ROOT / "docs/reference/gate.md").read_text()
     assert [name for name in [*ACTION["inputs"], *ACTION["outputs"]] if f"`{name}`" not in page] == []
 
 

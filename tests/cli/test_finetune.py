@@ -138,7 +138,7 @@ def test_the_docs_sort_every_key():
     from paddle_trainers import FinetuneArguments
     from paddle_trainers.config import inherited, script_keys
 
-    page = "\n".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    page = (ROOT / "docs/reference/keys.md").read_text()
     names = [field.name for field in dataclasses.fields(FinetuneArguments)]
     assert [
         name for name in [*names, *script_keys.WITHOUT_EFFECT, *script_keys.NOT_OFFERED] if f"`{name}`" not in page

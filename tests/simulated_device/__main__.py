@@ -1,4 +1,4 @@
-"""A GPU for machines without one: a Paddle plug-in device that runs the CPU's kernels. docs/gpu.md says what it shows.
+"""A GPU for machines without one: a Paddle plug-in device that runs the CPU's kernels. docs/gpus.md says what it shows.
 
     python -m tests.simulated_device RANKS COMMAND ...      # COMMAND is any of paddle-trainers
 

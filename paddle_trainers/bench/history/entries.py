@@ -1,4 +1,4 @@
-"""The lines of a history file. docs/history.md says what each field means."""
+"""The lines of a history file. docs/reference/files.md says what each field means."""
 
 from typing import Annotated, Final, Literal
 

@@ -1,4 +1,4 @@
-"""The fields of benchmark.json, the record of one training process. docs/benchmarking.md says what each means."""
+"""The fields of benchmark.json, the record of one training process. docs/reference/files.md says what each means."""
 
 from typing import TypedDict
 

@@ -1,4 +1,4 @@
-"""One rank's peak memory, in bytes. docs/memory.md compares it with measured runs."""
+"""One rank's peak memory, in bytes. docs/performance.md compares it with measured runs."""
 
 import math
 from dataclasses import dataclass

@@ -46,7 +46,7 @@ def test_every_shape_gives_the_same_turns(read, shape, row):
 
 
 def test_the_manual_shows_each_shape(read):
-    manual = (Path(__file__).parents[3] / "docs/data.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/reference/data.md").read_text("utf-8")
     blocks = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
     shapes = [read(*map(json.loads, block.splitlines()))[0] for block in blocks]
     assert shapes == [shape.name for shape in SHAPES]
