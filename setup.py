@@ -21,7 +21,7 @@ setup(
     python_requires=">=3.10,<3.13",
     packages=sorted({*find_packages(include=["paddle_trainers", "paddle_trainers.*"]), *MOUNTED}),
     package_dir=MOUNTED,
-    package_data={"": ["py.typed", "*.cc", "*.h", "*.css", "*.jinja"]},
+    package_data={"": ["py.typed", "*.pyi", "*.cc", "*.h", "*.css", "*.jinja"]},
     install_requires=[
         "paddlenlp==3.0.0b4",
         # PaddleNLP imports these five, and does not ask for versions that work.
@@ -37,6 +37,7 @@ setup(
         "huggingface_hub>=0.26",
         "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "json5",
+        "lazy_loader>=0.4",
         "ml_dtypes",
         "numpy",
         "openpyxl>=3.1,<3.2",  # data/io/sheets.py uses its row parser, which is private

@@ -81,7 +81,12 @@ class ClientSettings(Settings):
     max_grad_norm: float = key_like(
         FinetuneSettings, "max_grad_norm", default=1.0, help="Clip the gradient to this norm; 0 does not clip."
     )
-    bf16: bool = key(False, "On a CPU, multiply in bfloat16, as finetune does.", effects=_LOCAL, page="precision.md")
+    bf16: bool = key(
+        False,
+        "On a CPU, multiply in bfloat16, as finetune does.",
+        effects=_LOCAL,
+        page="reference/models.md#bf16-on-a-cpu",
+    )
     neighbours: int | None = key(
         None,
         "In Contrast, how many clients' updates it takes, with its own. By default all.",
