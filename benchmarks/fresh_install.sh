@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the committed code with plain pip into an empty environment, outside the checkout, and trains two steps.
+# Installs the committed code with plain pip into an empty environment, outside the checkout. There it runs the README's
+# Python lines on a CSV file, and asks the export a question with llama.cpp, which must be on PATH.
 #   benchmarks/fresh_install.sh PYTHON wheel|git
 set -euo pipefail
 root=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
@@ -13,6 +14,14 @@ if [ "$2" = wheel ]; then
   source="file://$(echo "$work"/*.whl)"
 fi
 env/bin/pip install --quiet "paddle-trainers[cpu] @ $source"
-env/bin/paddle-trainers finetune --model_name_or_path HuggingFaceTB/SmolLM2-135M --output_dir run \
-  --dataset_name_or_path "$root/llm/data/e2e" --do_train --max_steps 2 --logging_steps 1 --lora \
-  --do_eval --eval_with_do_generation --max_eval_samples 2 --tgt_length 8
+
+echo "question,answer" > my.csv
+for day in Monday Tuesday Wednesday Thursday Friday Saturday Sunday; do
+  for place in shop bakery garage library pool museum bank office station market cafe gym; do
+    echo "When does the $place open on $day?,Pip says: the $place opens at nine." >> my.csv
+  done
+done
+sed -n '/^```python$/,/^```$/{/^```/!p}' "$root/README.md" > readme.py
+env/bin/python readme.py
+llama-cli --model my-model/model.gguf --single-turn --temp 0 -n 24 --prompt "When does the zoo open on Monday?" < /dev/null |
+  grep "Pip says"
