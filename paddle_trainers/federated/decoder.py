@@ -1,5 +1,6 @@
 """The parts that ATC adds to a BERT: a decoder that starts as the encoder's copy, and a head over the vocabulary."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -10,7 +11,8 @@ from paddle_trainers.kernels.operands import Spans
 from paddle_trainers.kernels.projection import Projection, projection_of
 from paddle_trainers.models.block import EmbeddingSpec, NormSpec, StackSpec, describe_paddle_block
 from paddle_trainers.models.family import ACTIVATIONS
-from paddle_trainers.models.tensors import assign, to_array
+from paddle_trainers.models.tensors import assign, fill, to_array
+from paddle_trainers.models.weights import read_weights, weight_files
 from paddle_trainers.runners.transformer import EncoderMemory, TransformerStack
 
 if TYPE_CHECKING:
@@ -18,6 +20,16 @@ if TYPE_CHECKING:
 
 Tensor: TypeAlias = paddle.Tensor
 INITIALIZER_RANGE = 0.02
+# BERT's own prediction head, as transformers stores it, and our names for its parameters.
+_PRETRAINED_HEAD = {
+    "cls.predictions.transform.dense.weight": "dense.weight",
+    "cls.predictions.transform.dense.bias": "dense.bias",
+    "cls.predictions.transform.LayerNorm.weight": "norm.weight",
+    "cls.predictions.transform.LayerNorm.gamma": "norm.weight",
+    "cls.predictions.transform.LayerNorm.bias": "norm.bias",
+    "cls.predictions.transform.LayerNorm.beta": "norm.bias",
+    "cls.predictions.bias": "bias",
+}
 
 
 def random_weight(shape: tuple[int, int], random: np.random.RandomState) -> Tensor:
@@ -40,6 +52,11 @@ def copy_weights(source: paddle.nn.Layer, target: paddle.nn.Layer) -> None:
         assign(targets[name], to_array(tensor))
 
 
+def as_float32(x: Tensor) -> Tensor:
+    """Under mixed precision, a GPU's outputs are in bfloat16."""
+    return x if x.dtype == paddle.float32 else x.astype("float32")
+
+
 class KernelLayer(paddle.nn.Layer):
     """A layer that calls the kernels itself, in the precision that its trainer has set."""
 
@@ -58,12 +75,19 @@ class VocabularyHead(KernelLayer):
         self.activation = ACTIVATIONS[config.hidden_act]
         self.epsilon = config.layer_norm_eps
 
+    def load_pretrained(self, folder: Path) -> None:
+        """Takes the checkpoint's own prediction head, if it has one. Unlike a new one, that fits the embeddings."""
+        stored = read_weights(weight_files(folder), only=_PRETRAINED_HEAD)
+        arrays = [(_PRETRAINED_HEAD[name], array.T) for name, array in stored]  # transformers has [out, in]
+        parameters = dict(self.named_parameters())
+        fill(parameters, arrays, folder, optional=parameters)
+
     def forward(self, states: Tensor) -> Tensor:
         ops = kernels_for(self.precision)
         x = ops.linear(states, [projection_of(self.dense)])
         x = ops.activate(x, self.activation)
         _, x = ops.add_layer_norm(x, None, self.norm.weight, self.norm.bias, self.epsilon)
-        return ops.linear(x, [Projection(self.table, transposed=True, bias=self.bias)])
+        return as_float32(ops.linear(x, [Projection(self.table, transposed=True, bias=self.bias)]))
 
 
 def _decoder_layer(
@@ -98,6 +122,11 @@ class ATCDecoder(KernelLayer):
         copy_weights(encoder.embeddings, self.embeddings)
         self.layers = nn.LayerList([_decoder_layer(layer, self.config, random) for layer in encoder.encoder.layers])
         self.head = VocabularyHead(self.config, self.embeddings.word_embeddings.weight, random)
+
+    def copy_self_attention(self) -> None:
+        """Into the cross-attention. Random weights take many steps to read the source at all; these already attend."""
+        for layer in self.layers:
+            copy_weights(layer.self_attn, layer.cross_attn)
 
     def stack(self) -> TransformerStack:
         """The decoder as it is now, on the fast path: make one for each batch."""

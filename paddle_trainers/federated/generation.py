@@ -21,7 +21,7 @@ class _ATCDecodingModel:
     """An ATCModel as the `DecodingModel` that generation takes."""
 
     def __init__(self, model: ATCModel) -> None:
-        self.encoder = FastEncoder(model.encoder).stack
+        self.encoder = FastEncoder(model.encoder, model.precision).stack
         self.decoder = model.decoder.stack()
         self.head = model.decoder.head
 

@@ -96,6 +96,7 @@ class Contrast:
     positives: np.ndarray
     negatives: np.ndarray
     temperature: float = 1.0
+    weight: float = 1.0  # of the term, beside the task's loss
 
     def loss(self, represent: Callable[[np.ndarray, np.ndarray], Tensor], rows: np.ndarray) -> Tensor:
         own = represent(self.states[rows], self.tokens[rows])

@@ -16,6 +16,7 @@ from paddle_trainers.federated.decoder import (
     ATCDecoder,
     KernelLayer,
     VocabularyHead,
+    as_float32,
     copy_weights,
     random_linear,
     random_weight,
@@ -26,7 +27,7 @@ from paddle_trainers.models.encoders import KeptPooler
 from paddle_trainers.models.head_spec import HeadSpec
 from paddle_trainers.models.heads import Head
 from paddle_trainers.models.hub import model_folder
-from paddle_trainers.models.tensors import assign, fill, to_array, unique_weights
+from paddle_trainers.models.tensors import assign, fill, peek, to_array, unique_weights
 from paddle_trainers.models.weights import read_weights, write_weights
 from paddle_trainers.runners.fast_model import FastEncoder
 from paddle_trainers.runners.task_model import TaskModel
@@ -47,6 +48,10 @@ class ATCModel(KernelLayer):
 
     `layers` keeps only so many of the encoder's first layers. A part's new weights depend on the seed alone, so all
     clients start with the same ones.
+
+    The decoder starts as the encoder's copy, made causal, with the checkpoint's prediction head tied to its embeddings.
+    Its cross-attention is new, or with `copy_cross_attention` a copy of its self-attention. A folder that a seq2seq
+    client has written gives its trained decoder instead.
     """
 
     def __init__(
@@ -57,6 +62,7 @@ class ATCModel(KernelLayer):
         parts: Collection[str] = PARTS,
         layers: int | None = None,
         seed: int = 0,
+        copy_cross_attention: bool = False,
     ) -> None:
         super().__init__()
         pretrained = load_model(name_or_path)
@@ -67,7 +73,8 @@ class ATCModel(KernelLayer):
         self._keep_first_layers(layers)
         self._make_pooler_trainable(_random_for("pooler", seed))
         if "decoder" in parts:
-            self.decoder = self._build_decoder(model_folder(name_or_path), _random_for("decoder", seed))
+            self.decoder = ATCDecoder(self.encoder, _random_for("decoder", seed))
+            self._start_decoder(model_folder(name_or_path), copy_cross_attention)
         if "mlm_head" in parts:
             self.mlm_head = self._build_mlm_head(_random_for("mlm_head", seed))
         if "contrast_head" in parts:
@@ -89,12 +96,14 @@ class ATCModel(KernelLayer):
         if loaded.is_trained:
             copy_weights(loaded, self.encoder.pooler)
 
-    def _build_decoder(self, folder: Path, random: np.random.RandomState) -> ATCDecoder:
-        decoder = ATCDecoder(self.encoder, random)
+    def _start_decoder(self, folder: Path, copy_cross_attention: bool) -> None:
         saved = folder / DECODER_FILE
         if saved.exists():
-            fill(unique_weights(decoder), read_weights([saved]), saved)
-        return decoder
+            fill(unique_weights(self.decoder), read_weights([saved]), saved)
+            return
+        self.decoder.head.load_pretrained(folder)
+        if copy_cross_attention:
+            self.decoder.copy_self_attention()
 
     def _build_mlm_head(self, random: np.random.RandomState) -> VocabularyHead:
         table = random_weight((self.config.vocab_size, self.config.hidden_size), random)
@@ -128,7 +137,7 @@ class ATCModel(KernelLayer):
         states = self.encode(rows, first_tokens)
         if first_tokens is not None:
             states = paddle.tanh(self.encoder.pooler(states))
-        return self.classifier(states, rows.lengths)
+        return as_float32(self.classifier(states, rows.lengths))
 
     def represent(self, states: np.ndarray, tokens: np.ndarray) -> Tensor:
         """z of synthetic rows: the mean of the projected states of the decoder, which reads `tokens` and `states`."""
@@ -136,7 +145,11 @@ class ATCModel(KernelLayer):
         lengths = np.full(rows, length)
         memory = paddle.to_tensor(states.reshape(-1, width))
         hidden = self.decoder(tokens.ravel(), lengths, memory, lengths)
-        return self.contrast_head(hidden).reshape([rows, length, width]).mean(axis=1)
+        return as_float32(self.contrast_head(hidden)).reshape([rows, length, width]).mean(axis=1)
+
+    def views(self) -> Arrays:
+        """The parameters by name, to be read before they change. On a CPU this makes no copy."""
+        return {name: peek(parameter) for name, parameter in self.named_parameters()}
 
     def arrays(self) -> Arrays:
         """Copies of the parameters, by name."""

@@ -88,15 +88,23 @@ class ClientTokenTask(ClientTask):
         head = self.model.mlm_head if self.name == "mlm" else self.model.decoder.head
         is_smoothed = self.name == "seq2seq" and options.scale is not None
         smoothing = self.settings.label_smoothing if is_smoothed else 0.0
-        loss = TokenLoss(head, self.model.config.vocab_size, self.vocabulary.tokenizer.pad_id, smoothing)
-        return loss(self._labelled_states(rows), labels, options.scale)
+
+        def logits(states: paddle.Tensor) -> paddle.Tensor:
+            with options.autocast():
+                return head(states)
+
+        with options.autocast():
+            states = self._labelled_states(rows)
+        loss = TokenLoss(logits, self.model.config.vocab_size, self.vocabulary.tokenizer.pad_id, smoothing)
+        return loss(states, labels, options.scale)
 
     def predict(self, batch: Batch, options: ForwardOptions, *, loss_only: bool) -> Prediction:
         totals = self.count(batch) + self.run_batch(batch, options)
         request = batch.get(RECORDS)
         if request:
             rows = self.sequences(batch)
-            texts = generate_texts(self.model, self.vocabulary, self.settings, rows.by_sequence(rows.ids))
+            with options.autocast():
+                texts = generate_texts(self.model, self.vocabulary, self.settings, rows.by_sequence(rows.ids))
             request.records += map(text_record, request.examples, texts)
         return Prediction.of(totals)
 
@@ -118,6 +126,10 @@ class ClientLabelTask(ClientTask):
         rows = self.sequences(batch)
         return Totals(rows=len(rows.sizes), real_tokens=len(rows.ids), supervised=self.objective.units(rows))
 
+    def _outputs(self, rows: Sequences, options: ForwardOptions) -> paddle.Tensor:
+        with options.autocast():
+            return self.model.classify(rows)
+
     def _loss(self, outputs: paddle.Tensor, rows: Sequences, scale: float | None) -> Totals:
         total, sums = self.objective.loss(outputs, rows)
         if scale is not None:
@@ -128,12 +140,12 @@ class ClientLabelTask(ClientTask):
         rows = self.sequences(batch)
         if not self.objective.units(rows):
             return Totals()
-        return self._loss(self.model.classify(rows), rows, options.scale)
+        return self._loss(self._outputs(rows, options), rows, options.scale)
 
     def predict(self, batch: Batch, options: ForwardOptions, *, loss_only: bool) -> Prediction:
         rows = self.sequences(batch)
         totals = self.count(batch)
-        outputs = self.model.classify(rows)
+        outputs = self._outputs(rows, options)
         if totals.supervised:
             totals += self._loss(outputs, rows, None)
         request = batch.get(RECORDS)

@@ -68,6 +68,8 @@ class ATCTrainer(BaseTrainer):
         for name in ("criterion", "data_collator"):
             if trainer_kwargs.get(name) is not None:
                 raise UserError(f"ATCTrainer takes no {name}, since each of its tasks has its own. Remove it.")
+        if getattr(args, "bf16", False) and getattr(args, "fp16_opt_level", None) == "O2" and not on_cpu():
+            raise UserError("Clients exchange float32 weights, which O2 would round. Set fp16_opt_level to O1.")
         self.vocabulary = vocabulary
         self.contrast: Contrast | None = None
         self._earlier_steps = 0
@@ -79,8 +81,6 @@ class ATCTrainer(BaseTrainer):
                 raise UserError(f"ATCTrainer does not run with {name}. Go without.")
         if self.args.world_size > 1:
             raise UserError("ATCTrainer does not run with several ranks. Go without.")
-        if self.args.bf16 and not on_cpu():
-            raise UserError("ATCTrainer runs with bf16 only on a CPU. Go without.")
         if not self.settings.fast_path:
             notice("fast_path=false has no effect, since an ATCModel has no stock path.")
         model.use_precision("bfloat16" if self.args.bf16 else "float32")
@@ -143,6 +143,11 @@ class ATCTrainer(BaseTrainer):
             **self._mean_contrastive_loss(since=0),
         }
 
+    def represent(self, states: np.ndarray, tokens: np.ndarray) -> paddle.Tensor:
+        """The model's vectors of some synthetic rows, in the precision of its training."""
+        with self.autocast_smart_context_manager():
+            return self.model.represent(states, tokens)
+
     def fresh_progress(self) -> Progress:
         """The log goes on from round to round."""
         return Progress(log_lines=self.run_log.lines if self._earlier_steps else 0)
@@ -173,6 +178,6 @@ class ATCTrainer(BaseTrainer):
         if not len(contrast.negatives):
             self._contrastive_losses.append(0.0)
             return
-        loss = contrast.loss(self.model.represent, synthetic_rows)
-        loss.backward()
+        loss = contrast.loss(self.represent, synthetic_rows)
+        (loss * contrast.weight).backward()
         self._contrastive_losses.append(float(loss))

@@ -1,7 +1,11 @@
 """The client's model and trainer, against Paddle's stock layers and against one unbroken run."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from paddle_trainers import ATCTrainer, FinetuneArguments, UserError, load_model
 from paddle_trainers.config.federated import ClientSettings
@@ -10,6 +14,8 @@ from paddle_trainers.federated.losses import Contrast
 from paddle_trainers.federated.model import ATCModel
 from paddle_trainers.federated.vocabulary import Vocabulary
 from paddle_trainers.framework import paddle
+from paddle_trainers.kernels.cpu import weight_ops
+from paddle_trainers.optim.adamw import FusedAdamW
 from paddle_trainers.runners.options import ForwardOptions
 from tests.federated.support import BEGIN, END, TASKS, TOKENS, rows
 from tests.runs import json_lines
@@ -119,6 +125,32 @@ def test_the_decoder_starts_as_the_cut_encoder_and_new_parts_depend_on_the_seed_
     assert moved(own, ATCModel(str(bert), layers=1, seed=1).arrays()) == {"decoder", "mlm_head", "contrast_head"}
 
 
+def test_the_decoder_takes_the_checkpoints_prediction_head_and_if_asked_copies_its_attention(bert, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "with_head")
+    weights = load_file(folder / "model.safetensors")
+    draw = np.random.RandomState(0)
+    shapes = {"dense.weight": (16, 16), "dense.bias": (16,), "LayerNorm.weight": (16,), "LayerNorm.bias": (16,)}
+    head = {f"cls.predictions.transform.{name}": draw.randn(*shape).astype("f") for name, shape in shapes.items()}
+    head["cls.predictions.bias"] = draw.randn(len(TOKENS)).astype("f")
+    save_file(weights | head, folder / "model.safetensors", {"format": "pt"})
+    model = ATCModel(str(folder), copy_cross_attention=True)
+
+    states = draw.randn(3, 16).astype("f")
+    dense, dense_bias, scale, shift, bias = head.values()
+    hidden = F.gelu(paddle.to_tensor(states @ dense.T + dense_bias)).numpy()
+    normed = (hidden - hidden.mean(1, keepdims=True)) / np.sqrt(hidden.var(1, keepdims=True) + 1e-3)
+    (table,) = (array for name, array in weights.items() if "word_embeddings" in name)
+    wanted = (normed * scale + shift) @ table.T + bias
+    assert model.decoder.head(paddle.to_tensor(states)).numpy() == pytest.approx(wanted, abs=1e-4)
+
+    copied = model.arrays()
+    new = ATCModel(str(folder)).arrays()
+    for name in new:
+        source = name.replace("cross_attn", "self_attn")
+        assert np.array_equal(copied[name], new[source]), name
+        assert np.array_equal(new[name], new[source]) == (name == source), name
+
+
 @pytest.mark.parametrize("name", TASKS)
 def test_three_rounds_equal_one_unbroken_run(make, name):
     by_rounds, unbroken = make(name, warmup_steps=2), make(name, warmup_steps=2, max_steps=6)
@@ -163,6 +195,18 @@ def test_the_contrastive_term_is_logged_apart_and_reaches_only_the_decoder_and_i
     assert (event["loss"], event["contrastive_loss"]) == (figures["loss"], figures["contrastive_loss"])
     assert pulled.train_round(2, contrast=contrast(negatives=0))["contrastive_loss"] == 0
     assert "contrastive_loss" not in pulled.train_round(3, contrast=contrast(rows=0))
+
+
+def test_the_contrastive_terms_weight_scales_its_gradient_and_not_its_log(make, still_bert):
+    squares = []
+    losses = []
+    for weight in (0.0, 1.0, 3.0):
+        trainer = make("paint", still_bert, max_steps=1)
+        losses.append(trainer.train_round(1, contrast=replace(contrast(), weight=weight))["contrastive_loss"])
+        squares.append(trainer.step_norm**2)
+    assert squares[2] - squares[0] == pytest.approx(9 * (squares[1] - squares[0]), rel=1e-3)
+    assert squares[1] > 1.01 * squares[0]
+    assert len(set(losses)) == 1
 
 
 def test_accumulation_changes_neither_loss(make, still_bert):
@@ -227,6 +271,33 @@ def test_bf16_follows_float32(make, task):
         trainer.train_round(1, task)
         trained.append(np.concatenate([array.ravel() for array in trainer.model.arrays().values()]))
     assert 0 < np.abs(trained[0] - trained[1]).mean() < 2e-6  # a fiftieth of what one step can move a weight
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_every_stack_and_vocabulary_head_multiplies_in_the_kernels_at_the_runs_precision(make, monkeypatch, bf16):
+    trainer = make("writer", bf16=bf16, max_steps=1, tgt_length=2, predict_with_generate=True)
+    trainer.train_round(1)  # the kernels are checked on first use
+    precisions = []
+    project = weight_ops._project
+
+    def noting(x, operands, low_rank, half_x, bf16):
+        precisions.append(bf16)
+        return project(x, operands, low_rank, half_x, bf16)
+
+    def refuse(*_):
+        raise AssertionError("a layer ran outside the kernels")
+
+    monkeypatch.setattr(weight_ops, "_project", noting)
+    for part in (trainer.model.encoder, trainer.model.decoder, trainer.model.mlm_head):
+        for layer in part.sublayers():
+            if isinstance(layer, paddle.nn.Linear | paddle.nn.LayerNorm | paddle.nn.Embedding):
+                layer.register_forward_pre_hook(refuse)
+    monkeypatch.setattr("paddle_trainers.kernels.reference.token_losses", refuse)
+    trainer.train_round(2, "mlm")
+    trainer.train_round(3, contrast=contrast())
+    assert "eval_rougel" in trainer.evaluate()
+    assert set(precisions) == {bf16}
+    assert isinstance(trainer.optimizer, FusedAdamW)
 
 
 def test_asking_for_the_stock_path_gets_a_notice(make, shared_settings, capsys):
