@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddle_trainers.config.federated import ClientSettings, NetworkSettings, RunSettings
+from paddle_trainers.config.federated import TUNE, ClientSettings, NetworkSettings, RunSettings
 from paddle_trainers.config.keys import keys_of
 from paddle_trainers.console import notice, printable
 from paddle_trainers.errors import UserError, nearest
@@ -15,6 +15,8 @@ _CLIENT_KEYS = keys_of(ClientSettings)
 _RUN_KEYS = keys_of(RunSettings)
 # Those that only steer the rounds of Assign.
 _ASSIGN_KEYS = ("assign_rounds", "assign_steps", "assign_tasks", "assign_clusters")
+# Those that only steer the contrastive term.
+_CONTRAST_KEYS = ("num_contrast", "contrast_length", "contrast_primary_weight", "contrast_topk", "contrast_temperature")
 _ROLE_KEYS = ("listen", "connect", "client")
 
 
@@ -51,6 +53,10 @@ class Federation:
             federation._report_unused_keys(set(shared).union(*clients))
         return federation
 
+    def group_of(self, name: str) -> list[str]:
+        """The clients that keep one model with this one under FedAvg, itself included."""
+        return [other for other, client in self.clients.items() if client.group == self.clients[name].group]
+
     def _add(self, client: ClientSettings) -> None:
         taken = {name.lower() for name in self.clients}  # names become folders, and some file systems ignore case
         if client.name.lower() in taken:
@@ -86,8 +92,25 @@ class Federation:
         for key in default_keys:
             if not any(_task_reads(client.task, key) for client in self.clients.values()):
                 raise UserError(f"{_is_for_tasks(key)}, which no client has. Remove it.")
-        if run.method != "atc":
-            return
+        if run.method == "fedavg":
+            self._check_groups()
+        if run.method == "atc":
+            self._check_group_sizes()
+
+    def _check_groups(self) -> None:
+        for name, client in self.clients.items():
+            first, *others = self.group_of(name)
+            if not others:
+                notice(f"Client {name} is the only one of its group, so it trains alone.")
+            if self.run.share_heads and client.task != self.clients[first].task:
+                raise UserError(
+                    f"With share_heads a group has one task, and {first} has {self.clients[first].task} while {name} "
+                    f"has {client.task}. Give each task's clients a group of their own."
+                )
+
+    def _check_group_sizes(self) -> None:
+        run = self.run
+        count = len(self.clients)
         if run.assign_clusters > count:
             raise UserError(f"assign_clusters is {run.assign_clusters}, and there are {count} clients. Lower it.")
         for name, client in self.clients.items():
@@ -110,7 +133,13 @@ class Federation:
         report(f"with method={run.method}", of_other_methods)
         if run.atc_load_from:
             report("with atc_load_from", _ASSIGN_KEYS)
-        if not run.listen:
+        if run.method == "atc" and not run.contrast_weight:
+            report("with contrast_weight=0", _CONTRAST_KEYS)
+        if not any("decoder" in run.parts(TUNE, client.task) for client in self.clients.values()):
+            report("without a seq2seq client", ["copy_cross_attention"])
+        if run.listen:
+            report("with listen", ["save_rounds"])
+        else:
             report("in one process", [key for key in keys_of(NetworkSettings) if key not in _ROLE_KEYS])
 
 

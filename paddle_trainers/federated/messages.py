@@ -26,6 +26,7 @@ Arrays = dict[str, np.ndarray]
 Scores = dict[str, float]
 # The parameters that `prepare` needs, where they are shared.
 PREPARE_PREFIXES = ("decoder.", "contrast_head.")
+_MOST_OUTPUTS = 100_000  # of a shared classifier, which the server builds on a client's word
 
 
 class Rejected(UserError):
@@ -70,11 +71,30 @@ def greeting() -> Message:
 
 
 @dataclass(frozen=True)
+class SharedClassifier:
+    """What the server must know of a classifier to average it."""
+
+    outputs: int
+    labels: str  # a hash of their names
+
+    @classmethod
+    def from_json(cls, values: object) -> "SharedClassifier | None":
+        if not isinstance(values, dict):
+            return None
+        outputs = values.get("outputs")
+        if type(outputs) is not int or not 2 <= outputs <= _MOST_OUTPUTS:
+            return None
+        return cls(outputs, str(values.get("labels"))[:16])
+
+
+@dataclass(frozen=True)
 class ClientDescription:
     client: str
     identity: dict[str, Any]  # its agreed settings, and a hash of its rows as `train_data`
     train_rows: int
     tokenizer: str  # a hash
+    evaluation: str | None = None  # a hash of its dev rows and of how it scores them. Release 0.1.0 sends none
+    classifier: SharedClassifier | None = None  # unless that is private
 
     def to_message(self) -> Message:
         return Message(asdict(self))
@@ -85,7 +105,15 @@ class ClientDescription:
         train_rows = message.values.get("train_rows")
         if not isinstance(identity, dict) or type(train_rows) is not int or train_rows < 1:
             raise UserError(f"Client {client} did not describe itself. Install the same paddle-trainers there.")
-        return cls(client, identity, train_rows, str(message.values.get("tokenizer")))
+        evaluation = message.values.get("evaluation")
+        return cls(
+            client,
+            identity,
+            train_rows,
+            tokenizer=str(message.values.get("tokenizer")),
+            evaluation=evaluation[:16] if isinstance(evaluation, str) else None,
+            classifier=SharedClassifier.from_json(message.values.get("classifier")),
+        )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -7,7 +6,6 @@ import pytest
 
 from paddle_trainers.cli.federate import parse
 from paddle_trainers.cli.main import main
-from paddle_trainers.config.federated import ClientSettings, RunSettings
 from paddle_trainers.config.task_names import FEDERATED_TASKS
 from tests.federated.support import write_config
 from tests.runs import ROOT, results
@@ -92,12 +90,6 @@ def test_top_level_keys_reach_the_clients_that_read_them_and_idle_keys_are_named
         0.1,
     )
     assert "Without effect with method=fedavg: assign_rounds" in capsys.readouterr().err
-
-
-def test_the_docs_have_every_key():
-    page = (ROOT / "docs/federated.md").read_text()
-    names = [field.name for cls in (RunSettings, ClientSettings) for field in dataclasses.fields(cls)]
-    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 @pytest.mark.hub

@@ -194,6 +194,24 @@ def test_a_run_stopped_again_and_again_ends_as_the_unbroken_one(whole, settings)
     assert results(wire.output)["clients"] == results(whole.output)["clients"]
 
 
+def test_a_run_that_stores_few_rounds_repeats_the_others_and_ends_the_same(whole, settings):
+    def interrupt(name, request, reply):
+        if name == "asker" and at(request, "train", "tune", 3):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        federate(settings, interrupt, save_rounds=5)
+    output = Path(settings["output_dir"])
+    stored = sorted(str(path.relative_to(output)) for path in output.glob("clients/paint/*/checkpoint-*"))
+    assert stored == [
+        f"clients/paint/{name}" for name in ("assign/checkpoint-3", "tune/checkpoint-0", "tune/checkpoint-3")
+    ]
+    wire = federate(settings, save_rounds=2)
+    assert wire.find("train", "tune", 1)[0]
+    assert not wire.find("train", "assign", 3)[0]
+    assert_same_run(output, whole.output)
+
+
 def test_contrast_alone_from_an_earlier_assign_run(whole, settings, tmp_path):
     assigned = federate(settings, rounds=0).output
     assert set(results(assigned)["clients"]["paint"]) == {"loss", "accuracy"}

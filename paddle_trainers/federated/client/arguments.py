@@ -7,14 +7,14 @@ from paddle_trainers.trainers.arguments import FinetuneArguments
 
 
 def _task_keys(client: ClientSettings) -> dict[str, object]:
-    """The keys that only the client's task reads."""
+    """The keys that only the client's task reads. Its `labels` have become the model's head."""
     keys: dict[str, object] = {}
     if client.task == "seq2seq":
         keys["predict_with_generate"] = True
         keys["length_penalty"] = 2.0 if client.num_beams > 1 else 1.0
     for name, declared in keys_of(client).items():
         value = getattr(client, name)
-        if declared.tasks and client.task in declared.tasks and value is not None:
+        if declared.tasks and client.task in declared.tasks and value is not None and name != "labels":
             keys[name] = value
     return keys
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from paddle_trainers.config.federated import ClientSettings
 from paddle_trainers.console import notice
+from paddle_trainers.data.io.records import quoted
 from paddle_trainers.data.labelled.dataset import LabelledRows, Questions, TaskDataset
 from paddle_trainers.data.labelled.labels import LabelReader
 from paddle_trainers.data.labelled.problems import infer_problem
@@ -45,7 +46,7 @@ def read_client_data(client: ClientSettings, vocabulary: Vocabulary, seed: int, 
     def labelled_data(splits: Mapping[str, TaskSplit]) -> _LabelledData:
         if client.task == "span_qa":
             return _span_qa_data(splits, client.allow_no_answer)
-        return _classification_data(splits, resumes)
+        return _classification_data(splits, client.labels, resumes)
 
     def training_dataset(split: TaskSplit) -> TaskDataset:
         datasets, _ = labelled_data({"train": split})
@@ -78,12 +79,12 @@ def _span_qa_data(splits: Mapping[str, TaskSplit], allow_no_answer: bool | None)
     return datasets, HeadSpec("span", depth=1, pooling="cls", no_answer=allow_no_answer)
 
 
-def _classification_data(splits: Mapping[str, TaskSplit], resumes: bool) -> _LabelledData:
+def _classification_data(splits: Mapping[str, TaskSplit], listed: list[str] | None, resumes: bool) -> _LabelledData:
     train_labels = list(splits["train"].labels())
-    problem = "single_label" if resumes else infer_problem(train_labels)
+    problem = "single_label" if resumes or listed else infer_problem(train_labels)
     if problem != "single_label":
         raise UserError(f"The labels pose a {problem} problem, and a client classifies each row into one class.")
-    label_names = LabelReader("train", problem, train_labels).names()
+    label_names = _label_names(LabelReader("train", problem, train_labels), listed)
     head = HeadSpec(problem, depth=1, pooling="cls", labels=label_names)
     datasets = {}
     for name, split in splits.items():
@@ -91,3 +92,13 @@ def _classification_data(splits: Mapping[str, TaskSplit], resumes: bool) -> _Lab
         reader.report_unknown(head.labels)
         datasets[name] = LabelledRows(split, reader, head.labels)
     return datasets, head
+
+
+def _label_names(train: LabelReader, listed: list[str] | None) -> tuple[str, ...]:
+    """In one order, however they are listed, so that each class has the same output on every client."""
+    if listed is None:
+        return train.names()
+    unlisted = [name for name in train.counts() if name not in listed]
+    if unlisted:
+        raise UserError(f"train has labels that the key labels lacks: {quoted(unlisted, 10)}. Add them to it.")
+    return LabelReader("The key labels", train.kind, listed).names()

@@ -33,6 +33,8 @@ class Client:
             identity=site.identity,
             train_rows=site.train_data.rows,
             tokenizer=site.vocabulary.tokenizer.fingerprint[:16],
+            evaluation=site.evaluation,
+            classifier=site.shared_classifier,
         )
         if not site.run.overwrite_output_dir:
             for checkpoint in site.checkpoints():

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.released_data import ReleasedRun
+from paddle_trainers.config.keys import Effect, values_with
 from paddle_trainers.console import say
+from paddle_trainers.data.io.cache import digest
 from paddle_trainers.federated.client.data import ClientData, read_client_data
 from paddle_trainers.federated.federation import Federation
+from paddle_trainers.federated.messages import SharedClassifier
 from paddle_trainers.federated.stored import Identity
 from paddle_trainers.federated.vocabulary import Vocabulary
 
@@ -62,6 +65,20 @@ class ClientSite:
         released = ReleasedRun(self._resumed, known_as, self.data.tokenizer)
         rows = released.rows_of(dataset, dataset.released, [], vouched=self.run.data_is_unchanged)
         return TrainData(fingerprint, known_as, rows)
+
+    @property
+    def evaluation(self) -> str:
+        """A hash of the dev rows, with their references, and of the keys that decide their scores."""
+        dev = self.data.datasets["dev"]
+        scoring = values_with(self.settings, Effect.CHANGES_SCORES)
+        return digest([dev.fingerprint, dev.store.content_digest(("example",)), scoring])[:16]
+
+    @property
+    def shared_classifier(self) -> SharedClassifier | None:
+        head = self.data.head
+        if head is None or not self.run.shares_classifier():
+            return None
+        return SharedClassifier(head.outputs, digest(head.labels)[:16])
 
     @cached_property
     def _resumed(self) -> Path | None:

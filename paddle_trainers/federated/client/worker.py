@@ -44,6 +44,7 @@ class _ReadyTrainer(NamedTuple):
     stage: str
     round: int
     trainer: ATCTrainer
+    stored_round: int  # the latest with a checkpoint, to which the server may go back
 
 
 class ClientWorker:
@@ -58,18 +59,22 @@ class ClientWorker:
 
     def train(self, values: RequestValues, request: Message) -> Message:
         """Trains one round, and replies with the change of each shared parameter."""
-        trainer = self._trainer(values)
+        ready = self._ready_trainer(values)
+        trainer = ready.trainer
         received = self._load_shared(trainer.model, values, request)
-        contrast = self._contrast(request) if values.stage == TUNE and self.run.method == "atc" else None
+        contrast = self._contrast(request) if values.stage == TUNE and self.run.has_contrastive_term else None
         task = values.task if values.stage == ASSIGN else None
 
         self._ready = None
         scores = trainer.train_round(values.round, task, contrast)
         trainer.run_log.path.unlink(missing_ok=True)
-        trained = trainer.model.arrays()
-        private = {name: array for name, array in trained.items() if name not in received}
-        checkpoints.save(self.site, values.stage, values.round, private, keep_round=values.last, trainer=trainer)
-        self._ready = _ReadyTrainer(values.stage, values.round, trainer)
+        trained = trainer.model.views()
+        stored_round = ready.stored_round
+        if self.run.is_stored(values.stage, values.round):
+            private = {name: array for name, array in trained.items() if name not in received}
+            checkpoints.save(self.site, values.stage, values.round, private, keep_round=stored_round, trainer=trainer)
+            stored_round = values.round
+        self._ready = _ReadyTrainer(values.stage, values.round, trainer, stored_round)
 
         examples = scores.pop("examples")
         delta = {name: trained[name] - array for name, array in received.items()}
@@ -81,18 +86,18 @@ class ClientWorker:
         model = self._build_model(ASSIGN, values)
         self._ready = None
         received = self._load_shared(model, values, request)
-        carried_over = [name for name in model.arrays() if not name.startswith(_ASSIGN_ONLY)]
+        carried_over = [name for name in model.views() if not name.startswith(_ASSIGN_ONLY)]
         trained_alone = [name for name in carried_over if name not in received]
         if values.last and trained_alone:
             assign_folder = Path(self.run.atc_load_from or self.run.output_dir) / "clients" / self.site.name
             earlier = checkpoints.read_private(checkpoints.find_checkpoint(assign_folder, ASSIGN, values.last))
             model.load_arrays({name: earlier[name] for name in trained_alone})
 
-        arrays = model.arrays()
+        arrays = model.views()
         private = {name: arrays[name] for name in carried_over if self.run.is_private(TUNE, name)}
         checkpoints.save(self.site, TUNE, 0, private, keep_round=0, trainer=None)
 
-        count = min(values.rows or 0, self.run.num_contrast)
+        count = min(values.rows or 0, self.run.num_contrast) if self.run.has_contrastive_term else 0
         if count < 1:
             return Message()
         return Message(arrays={"states": self._encode_first_rows(model, count)})
@@ -100,18 +105,18 @@ class ClientWorker:
     @paddle.no_grad()
     def prepare(self, values: RequestValues, request: Message) -> Message:
         """Replies with the client's vector of each synthetic row, which its peers contrast with their own."""
-        model = self._trainer(values).model
+        trainer = self._ready_trainer(values).trainer
         synthetic = self._synthetic_set(request)
-        self._load_shared(model, values, request, PREPARE_PREFIXES)
-        model.eval()
+        self._load_shared(trainer.model, values, request, PREPARE_PREFIXES)
+        trainer.model.eval()
         vectors = []
         for rows in chunks(range(len(synthetic["tokens"])), self.site.settings.per_device_eval_batch_size):
-            vectors.append(model.represent(synthetic["states"][rows], synthetic["tokens"][rows]).numpy())
+            vectors.append(trainer.represent(synthetic["states"][rows], synthetic["tokens"][rows]).numpy())
         return Message(arrays={"vectors": np.concatenate(vectors)})
 
     def evaluate(self, values: RequestValues, request: Message) -> Message:
         """The closing one also predicts the test split, and writes the model and the line files."""
-        trainer = self._trainer(values)
+        trainer = self._ready_trainer(values).trainer
         self._load_shared(trainer.model, values, request)
         scores = self._score(trainer, "dev", "eval")
         predicts = values.closing and self.site.settings.do_predict
@@ -130,16 +135,17 @@ class ClientWorker:
             parts=self.run.parts(stage, self.site.settings.task),
             layers=self.run.encoder_layers,
             seed=self.run.seed,
+            copy_cross_attention=self.run.copy_cross_attention,
         )
         if model.base_digest != values.model:
             raise Rejected("its model_name_or_path has other weights than the server's")
         return model
 
-    def _trainer(self, values: RequestValues) -> ATCTrainer:
+    def _ready_trainer(self, values: RequestValues) -> _ReadyTrainer:
         """With the private parameters and the optimizer as they were after round `last`."""
         stage = ASSIGN if values.stage == ASSIGN else TUNE
         if self._ready and self._ready.stage == stage and self._ready.round == values.last:
-            return self._ready.trainer
+            return self._ready
         self._ready = None
         model = self._build_model(stage, values)
         args = trainer_arguments(self.site, stage)
@@ -150,16 +156,16 @@ class ClientWorker:
         follows_assign = stage == TUNE and self.run.method == "atc"
         if values.last or follows_assign:
             checkpoints.restore(self.site, stage, values.last, trainer)
-        self._ready = _ReadyTrainer(stage, values.last, trainer)
-        return trainer
+        self._ready = _ReadyTrainer(stage, values.last, trainer, stored_round=values.last)
+        return self._ready
 
     def _load_shared(
         self, model: ATCModel, values: RequestValues, request: Message, prefixes: tuple[str, ...] = ("",)
     ) -> Arrays:
         """Loads and returns the request's weights, which must be all shared parameters with these prefixes."""
         shapes = {
-            name: array.shape
-            for name, array in model.arrays().items()
+            name: tuple(parameter.shape)
+            for name, parameter in model.named_parameters()
             if name.startswith(prefixes) and not self.run.is_private(values.stage, name)
         }
         weights = request.group("weights")
@@ -186,6 +192,7 @@ class ClientWorker:
             positives=peers["positives"],
             negatives=peers["negatives"],
             temperature=self.run.contrast_temperature,
+            weight=self.run.contrast_weight,
         )
 
     def _encode_first_rows(self, model: ATCModel, count: int) -> np.ndarray:

@@ -77,12 +77,16 @@ def aggregate(
 
 
 def weighted_sum(terms: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
-    total = {name: np.zeros_like(array) for name, array in terms[0].items()}
+    """A term of weight 0 may have other parameters than the rest, as a client of another group does."""
+    total: Arrays = {}
     for term, weight in zip(terms, weights, strict=True):
         if not weight:
             continue
-        for name in total:
-            total[name] += np.float32(weight) * term[name]
+        for name, array in term.items():
+            if name in total:
+                total[name] += np.float32(weight) * array
+            else:
+                total[name] = np.float32(weight) * array
     return total
 
 

@@ -17,7 +17,9 @@ from paddle_trainers.federated.vocabulary import Vocabulary
 _SHARED_WITH_ASSIGN = ("model_starting_weights", "tokenizer", "encoder_layers", "assign_private")
 
 
-def meet_clients(federation: Federation, transport: Transport, checkpoint: Path | None) -> Identity:
+def meet_clients(
+    federation: Federation, transport: Transport, checkpoint: Path | None
+) -> tuple[Identity, dict[str, ClientDescription]]:
     """Has each client check its data. A run that resumes `checkpoint` knows them already, and can lack some."""
     run = federation.run
     identity: Identity = {}
@@ -27,6 +29,7 @@ def meet_clients(federation: Federation, transport: Transport, checkpoint: Path 
     identity["clients"] = list(federation.clients)
     identity["tokenizer"] = Vocabulary.of(run.model_name_or_path).tokenizer.fingerprint[:16]
 
+    descriptions = {}
     replies = transport.greet(greeting())
     for name, client in federation.clients.items():
         agreed = run.agreed(client)
@@ -42,7 +45,29 @@ def meet_clients(federation: Federation, transport: Transport, checkpoint: Path 
         _require_agreement(description, {**agreed, "tokenizer": identity["tokenizer"]})
         identity[f"{name}.train_rows"] = description.train_rows
         identity[f"{name}.train_data"] = str(description.identity.get("train_data"))[:16]
-    return identity
+        descriptions[name] = description
+    if run.shares_heads and run.shares_classifier():
+        identity |= _shared_classifiers(federation, descriptions)
+    return identity, descriptions
+
+
+def _shared_classifiers(federation: Federation, descriptions: Mapping[str, ClientDescription]) -> Identity:
+    """The outputs of each. Within a group they must stand for the same labels."""
+    facts: Identity = {}
+    for name, description in descriptions.items():
+        if federation.clients[name].task == "seq2seq":
+            continue
+        classifier = description.classifier
+        if classifier is None:
+            raise UserError(f"Client {name} did not describe its classifier. Install the same paddle-trainers there.")
+        first = next(other for other in federation.group_of(name) if other in descriptions)
+        if classifier != descriptions[first].classifier:
+            raise UserError(
+                f"With share_heads a group has one classifier, and {first} and {name} have different labels. List all "
+                "of the task's classes in the key labels, or give the two different groups."
+            )
+        facts[f"{name}.outputs"] = classifier.outputs
+    return facts
 
 
 def _require_agreement(description: ClientDescription, expected: Mapping[str, object]) -> None:

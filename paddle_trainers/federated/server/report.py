@@ -1,6 +1,6 @@
-"""report.html: scores by round, who was grouped with whom, and bytes. Imports no Paddle."""
+"""report.html: gains over training alone, scores by round, who was grouped with whom, and bytes. Imports no Paddle."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,9 @@ from paddle_trainers.bench.reports.page import render_page
 from paddle_trainers.config.federated import ASSIGN, ASSIGN_TASKS
 from paddle_trainers.federated.federation import Federation
 from paddle_trainers.federated.messages import Scores
+from paddle_trainers.federated.server.baseline import MAIN_SCORES, Gain, TrainedAlone, gains_in
 from paddle_trainers.federated.server.state import RoundRecord, rounds_missed, total_bytes
 
-MAIN_SCORES = {"classification": "eval_accuracy", "span_qa": "eval_f1", "seq2seq": "eval_rougel"}
 _TEMPLATE = Path(__file__).with_name("federation.html.jinja")
 _BYTE_UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3}
 Table = list[list[str]]  # its first row is the header
@@ -28,6 +28,11 @@ def format_bytes(count: int) -> str:
 
 def format_scores(scores: Scores) -> str:
     return ", ".join(f"{name} {format_number(value)}" for name, value in scores.items())
+
+
+def format_points(difference: float) -> str:
+    """A difference of two scores that run from 0 to 1."""
+    return f"{100 * difference:+.1f}"
 
 
 def round_title(record: RoundRecord) -> str:
@@ -81,6 +86,27 @@ def _clients_table(federation: Federation, history: Sequence[RoundRecord]) -> Ta
     return table
 
 
+def _latest_gains(history: Sequence[RoundRecord], alone: Mapping[str, TrainedAlone]) -> tuple[str, dict[str, Gain]]:
+    """Those of the last round that was evaluated, after its title."""
+    for record in reversed(history):
+        gains = gains_in(record, alone)
+        if gains:
+            return round_title(record), gains
+    return "", {}
+
+
+def _gains_table(federation: Federation, gains: Mapping[str, Gain], alone: Mapping[str, TrainedAlone]) -> Table:
+    """With the steps and the rate of each side, since a baseline that was trained badly is easy to beat."""
+    table = [["client", "score", "alone", "federated", "gain in points", "steps, rate alone", "steps, rate here"]]
+    steps = federation.run.rounds * federation.run.local_steps
+    for name, gain in gains.items():
+        scores = [gain.score.removeprefix("eval_"), f"{gain.alone:.1%}", f"{gain.federated:.1%}"]
+        trained_alone = f"{alone[name].steps:,}, {alone[name].learning_rate:g}"
+        trained_here = f"{steps:,}, {federation.clients[name].learning_rate:g}"
+        table.append([name, *scores, format_points(gain.gain), trained_alone, trained_here])
+    return table
+
+
 def _grouping_table(names: Sequence[str], records: Sequence[RoundRecord]) -> Table:
     """In how many rounds a row's group had a column's client."""
     table = [["", *names]]
@@ -107,14 +133,17 @@ def _rounds_table(names: Sequence[str], history: Sequence[RoundRecord]) -> Table
     return table
 
 
-def render(federation: Federation, history: Sequence[RoundRecord]) -> str:
+def render(federation: Federation, history: Sequence[RoundRecord], alone: Mapping[str, TrainedAlone]) -> str:
     run = federation.run
     names = list(federation.clients)
     by_stage: dict[str, list[RoundRecord]] = {}
     for record in history:
         by_stage.setdefault(record.stage, []).append(record)
 
+    gains_round, gains = _latest_gains(history, alone)
     tiles: list[tuple[str, int | str]] = [("clients", len(names))]
+    if gains:
+        tiles.append(("better than alone", f"{sum(gain.gain > 0 for gain in gains.values())} of {len(gains)}"))
     tiles += [(f"{stage} rounds", len(records)) for stage, records in by_stage.items()]
     sent = sum(sum(record.bytes_sent.values()) for record in history)
     received = sum(sum(record.bytes_received.values()) for record in history)
@@ -126,6 +155,8 @@ def render(federation: Federation, history: Sequence[RoundRecord]) -> str:
         subtitle=f"Federated training of {run.model_name_or_path}, method {run.method}",
         tiles=tiles,
         names=names,
+        gains=_gains_table(federation, gains, alone) if gains else None,
+        gains_remark=f"on each client's dev rows after {gains_round}, against {run.baseline}",
         clients=_clients_table(federation, history),
         charts=_charts(federation, history),
         together={stage: _grouping_table(names, records) for stage, records in by_stage.items() if stage != "isolated"},

@@ -36,6 +36,7 @@ class Server:
     """Each public method runs a part of a round, and notes what happens in that round's `record`."""
 
     def __init__(self, federation: Federation, transport: Transport, start: "StartingModel") -> None:
+        self.federation = federation
         self.run = federation.run
         self.clients = federation.clients
         self.transport = transport
@@ -86,7 +87,7 @@ class Server:
             if name not in self.state.last[TUNE]:
                 arrays[name] |= as_group("synthetic", self.synthetic)
         updates = self._train(record, TUNE, arrays)
-        record.groups = self._tune_groups(updates)
+        record.groups = self._tune_groups(record.round, updates)
         self._apply_updates(record, TUNE, updates)
 
     def evaluate(self, record: RoundRecord, *, closing: bool) -> None:
@@ -176,18 +177,24 @@ class Server:
         random = np.random.RandomState([self.run.seed_for("task"), round_number])
         return tasks[random.randint(len(tasks))]
 
-    def _tune_groups(self, updates: Mapping[str, ClientUpdate]) -> ClientGroups:
+    def _tune_groups(self, round_number: int, updates: Mapping[str, ClientUpdate]) -> ClientGroups:
         names = list(updates)
         if self.run.method == "isolated":
             return {name: [name] for name in names}
-        if self.run.method == "fedavg":  # there is one model, which also moves for those who are away
-            return dict.fromkeys(self.clients, names)
+        if self.run.method == "fedavg":  # a group has one model, which also moves for those who are away
+            present = {name: [x for x in self.federation.group_of(name) if x in updates] for name in self.clients}
+            return {name: group for name, group in present.items() if group}
+        has_newcomer = not updates.keys() <= self.state.groups.keys()
+        if round_number <= (self.run.regroup_rounds or self.run.rounds) or has_newcomer:
+            self._find_neighbours(updates)
+        return {name: [other for other in self.state.groups[name] if other in updates] for name in names}
+
+    def _find_neighbours(self, updates: Mapping[str, ClientUpdate]) -> None:
         distances = aggregation.cosine_distances([update.delta for update in updates.values()])
-        self.state.rankings = aggregation.rankings(names, distances)
+        self.state.rankings = aggregation.rankings(list(updates), distances)
         self.state.groups = {
             name: ranking[: self.clients[name].neighbours] for name, ranking in self.state.rankings.items()
         }
-        return self.state.groups
 
     def _peer_vectors(self, record: RoundRecord) -> dict[str, Arrays]:
         """Each client's positives and negatives, by the last round's ranking: their vectors of the synthetic set."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from paddle_trainers import run_files
@@ -12,9 +13,10 @@ from paddle_trainers.console import progress, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.federated import stored
 from paddle_trainers.federated.federation import Federation
-from paddle_trainers.federated.messages import Transport
-from paddle_trainers.federated.server import results
+from paddle_trainers.federated.messages import Arrays, Transport
+from paddle_trainers.federated.server.baseline import Baseline, client_setups
 from paddle_trainers.federated.server.identity import check_earlier_assign, meet_clients
+from paddle_trainers.federated.server.results import ResultFiles, round_lines
 from paddle_trainers.federated.server.rounds import Server
 from paddle_trainers.federated.server.state import RoundRecord, ServerState
 from paddle_trainers.models.hub import model_folder
@@ -27,21 +29,24 @@ def run_federation(federation: Federation, transport: Transport) -> None:
     output_dir = Path(run.output_dir)
     if run.atc_load_from and not stored.has_state(_assign_folder(run)):
         raise UserError(f"{run.atc_load_from} holds no finished Assign stage. Check atc_load_from.")
+    baseline = Baseline.of(federation)
     _check_inputs(federation)
     with folder.exclusive(output_dir):
         checkpoint = None if run.overwrite_output_dir else manifest.newest_whole_checkpoint(output_dir)
-        identity = meet_clients(federation, transport, checkpoint)
+        identity, descriptions = meet_clients(federation, transport, checkpoint)
 
         # Paddle is imported only now that all data has been checked.
         from paddle_trainers.federated.server.starting_model import StartingModel
 
         process.use_threads(run.threads)
         server = Server(federation, transport, StartingModel(run))
-        identity["model_starting_weights"] = server.start.digest
+        identity["model_starting_weights"] = server.start.description
         if run.atc_load_from:
             identity["assign_run"] = check_earlier_assign(_assign_folder(run), identity)
+        setups = client_setups(federation, identity, descriptions)
+        results = ResultFiles(federation, setups, baseline.comparable_with(setups) if baseline else {})
 
-        stages = FederatedStages(federation, server, identity)
+        stages = FederatedStages(federation, server, identity, results)
         if checkpoint:
             stages.resume(checkpoint)
         else:
@@ -50,7 +55,7 @@ def run_federation(federation: Federation, transport: Transport) -> None:
             stages.assign()
         if run.rounds:
             stages.tune()
-        results.write_results(federation, server.state.history)
+        results.write_final(server.state.history)
 
 
 def _assign_folder(run: RunSettings) -> Path:
@@ -84,13 +89,14 @@ def _clear_output_dir(run: RunSettings) -> None:
 
 
 class FederatedStages:
-    """Takes the server through the rounds that are left of each stage, and stores it after each."""
+    """Takes the server through the rounds that are left of each stage, and stores it between them."""
 
-    def __init__(self, federation: Federation, server: Server, identity: stored.Identity) -> None:
+    def __init__(self, federation: Federation, server: Server, identity: stored.Identity, results: ResultFiles) -> None:
         self.federation = federation
         self.run = federation.run
         self.server = server
         self.identity = identity
+        self.results = results
         self.output_dir = Path(self.run.output_dir)
         self.assign_folder = _assign_folder(self.run)
 
@@ -103,7 +109,7 @@ class FederatedStages:
     def assign(self) -> None:
         server = self.server
         if not self._rounds_done(ASSIGN):
-            server.models = dict.fromkeys(self.federation.clients, server.start.shared(ASSIGN))
+            server.models = self._starting_models(ASSIGN)
         self._run_rounds(ASSIGN, server.assign_round)
         if not self._rounds_done(TUNE):
             stored.publish(self.assign_folder, server.models, {"last": server.state.last[ASSIGN]}, self.identity)
@@ -112,25 +118,30 @@ class FederatedStages:
         """The rounds on the clients' own tasks. Under ATC this is Contrast."""
         server = self.server
         if not self._rounds_done(TUNE):
-            server.models = dict.fromkeys(self.federation.clients, server.start.shared(TUNE))
+            server.models = self._starting_models(TUNE)
         if self.run.method == "atc":
             self._load_for_contrast()
         self._run_rounds(TUNE, self._tune_round)
         server.evaluate(server.state.history[-1], closing=True)
 
+    def _starting_models(self, stage: str) -> dict[str, Arrays]:
+        shared = cache(self.server.start.shared)  # clients that start alike hold one copy
+        clients = self.federation.clients
+        return {name: shared(stage, clients[name].task, self.identity.get(f"{name}.outputs")) for name in clients}
+
     def _load_for_contrast(self) -> None:
         server = self.server
-        if self._rounds_done(TUNE):
-            server.synthetic = stored.read_synthetic_set(self.output_dir)
-        else:
+        if not self._rounds_done(TUNE):
             for name in self.federation.clients:
                 assigned = stored.read_arrays(self.assign_folder, name)
                 server.models[name] = {key: assigned.get(key, array) for key, array in server.models[name].items()}
+        elif self.run.has_contrastive_term:
+            server.synthetic = stored.read_synthetic_set(self.output_dir)
         server.state.last[ASSIGN] = stored.read_state(self.assign_folder)["last"]
 
     def _tune_round(self, record: RoundRecord) -> None:
         server = self.server
-        if self.run.method == "atc" and record.round == 1:
+        if self.run.has_contrastive_term and record.round == 1:
             fewest_rows = min(self.identity[f"{name}.train_rows"] for name in self.federation.clients)
             server.hand_over(record, self.assign_folder, rows=min(self.run.num_contrast, fewest_rows))
             stored.write_synthetic_set(self.output_dir, server.synthetic, self.identity)
@@ -158,9 +169,10 @@ class FederatedStages:
                 )
                 run_round(record)
                 history.append(record)
-                self._save_checkpoint()
-                results.write_progress(self.federation, history)
-                say(results.round_lines(record, total, time.perf_counter() - started))
+                if self.run.is_stored(stage, number):
+                    self._save_checkpoint()
+                self.results.write_progress(history)
+                say(round_lines(record, total, time.perf_counter() - started))
                 bar.update()
 
     def _save_checkpoint(self) -> None:

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddle_trainers.config.federated import ASSIGN, TUNE, RunSettings
+from paddle_trainers.config.federated import ASSIGN, CLASSIFIER_PARAMETERS, TUNE, RunSettings
 from paddle_trainers.errors import UserError, nearest
 from paddle_trainers.federated.messages import Arrays
 from paddle_trainers.federated.model import PARTS, ATCModel
 from paddle_trainers.federated.server.aggregation import weighted_sum
 from paddle_trainers.framework import paddle
 from paddle_trainers.models.head_spec import HeadSpec
+from paddle_trainers.models.heads import Head
+from paddle_trainers.models.tensors import to_array
 
-_CLASSIFIER_PARAMETERS = ("classifier.layers.0.weight", "classifier.layers.0.bias")
 _NAME_PREFIXES = ("encoder.embeddings", "encoder.encoder.layers", "encoder.pooler", "classifier", *PARTS)
 
 
@@ -22,7 +23,13 @@ class StartingModel:
     def __init__(self, run: RunSettings) -> None:
         self.run = run
         any_head = HeadSpec("span", depth=1, pooling="cls")
-        self.model = ATCModel(run.model_name_or_path, any_head, layers=run.encoder_layers, seed=run.seed)
+        self.model = ATCModel(
+            run.model_name_or_path,
+            any_head,
+            layers=run.encoder_layers,
+            seed=run.seed,
+            copy_cross_attention=run.copy_cross_attention,
+        )
         self.digest = self.model.base_digest
         self.width: int = self.model.config.hidden_size
         self.positions: int = self.model.config.max_position_embeddings
@@ -32,23 +39,31 @@ class StartingModel:
         if run.method == "atc" and run.rounds:
             self._check_hand_over()
 
+    @property
+    def description(self) -> str:
+        """Tells these starting weights from others, in a resumed run, an earlier Assign stage and a baseline."""
+        return f"{self.digest} with copy_cross_attention" if self.run.copy_cross_attention else self.digest
+
     def _check_private_list(self, key: str, stage: str) -> None:
         """A mistyped name would send what was meant to stay."""
-        names = list(self.model.arrays())
+        names = list(self.model.views())
         for text in self.run.private_in(stage):
             if not any(text in name for name in names):
                 raise UserError(
                     f"{key} has {text!r}, which is in no parameter's name.{nearest(text, _NAME_PREFIXES)} The names "
                     f"begin with {', '.join(_NAME_PREFIXES)}."
                 )
-        if not all(self.run.is_private(stage, name) for name in _CLASSIFIER_PARAMETERS):
-            raise UserError(f"Each client's classifier has its own labels. Add classifier to {key}.")
-        if self.run.method != "isolated" and not self.shared(stage):
+        if not self.run.shares_heads and not all(self.run.is_private(stage, name) for name in CLASSIFIER_PARAMETERS):
+            raise UserError(
+                f"Each client's classifier has its own labels. Add classifier to {key}, or use method=fedavg with "
+                "share_heads."
+            )
+        if self.run.method != "isolated" and not self.shared(stage, "classification"):
             raise UserError(f"{key} leaves no parameter to share. Shorten it, or set method to isolated.")
 
     def _check_hand_over(self) -> None:
         """Contrast cannot use on the server what Assign has kept from it."""
-        for name in self.model.arrays():
+        for name in self.model.views():
             if not self.run.is_private(ASSIGN, name):
                 continue
             if name.startswith("mlm_head"):
@@ -56,14 +71,19 @@ class StartingModel:
             if not self.run.is_private(TUNE, name):
                 raise UserError(f"assign_private keeps {name} on the client, and private does not. Add it to private.")
 
-    def shared(self, stage: str) -> Arrays:
-        """The starting values of what a stage shares."""
-        parts = ("encoder", *self.run.parts(stage))
-        return {
-            name: array.copy()
-            for name, array in self.model.arrays().items()
-            if name.startswith(parts) and not self.run.is_private(stage, name)
-        }
+    def shared(self, stage: str, task: str, outputs: int | None = None) -> Arrays:
+        """The starting values of what a client shares in a stage. `outputs` are those of a shared classifier."""
+        parts = ("encoder", *self.run.parts(stage, task))
+        arrays = {name: array for name, array in self.model.views().items() if name.startswith(parts)}
+        if outputs:
+            arrays |= self._classifier(outputs)
+        return {name: array.copy() for name, array in arrays.items() if not self.run.is_private(stage, name)}
+
+    def _classifier(self, outputs: int) -> Arrays:
+        """As each client starts its own. The server does not know the labels' names."""
+        spec = HeadSpec("single_label", depth=1, pooling="cls", labels=tuple(map(str, range(outputs))))
+        head = Head(spec, self.model.config, causal=False, seed=self.run.seed)
+        return {name: to_array(parameter) for name, parameter in head.named_parameters("classifier")}
 
     @paddle.no_grad()
     def likeliest_tokens(self, states: np.ndarray, models: Sequence[Arrays]) -> np.ndarray:
