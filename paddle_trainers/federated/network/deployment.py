@@ -43,7 +43,7 @@ _SERVER_POLL_SECONDS = 0.2
 _CLIENT_POLL_SECONDS = 1.0
 
 
-def serve(federation: Federation) -> int:
+def serve(federation: Federation) -> None:
     run = federation.run
     address = Address.parse("listen", run.listen).from_this_machine()
     connection.check_tls_keys(run)
@@ -60,10 +60,9 @@ def serve(federation: Federation) -> int:
         _submit_app(app_dir, run, address)
         say(f"Listening at {run.listen}.")
         _follow_server_app(app_dir, superlink, start_deadline, log)
-    return 0
 
 
-def join(federation: Federation) -> int:
+def join(federation: Federation) -> None:
     """Ends once the client has done its last work and the server has gone. Until then it reconnects."""
     run = federation.run
     name = str(run.client)
@@ -95,7 +94,6 @@ def join(federation: Federation) -> int:
                 )
             time.sleep(min(5 * attempt, 60))
     say(f"The run has ended. This client's results are in {run.output_dir}.")
-    return 0
 
 
 def _wait_for_server(run: RunSettings, server: Address) -> None:
