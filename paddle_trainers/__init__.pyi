@@ -31,6 +31,8 @@ from .api.doctor import Diagnosis as Diagnosis
 from .api.doctor import doctor as doctor
 from .api.export import ExportResult as ExportResult
 from .api.export import export as export
+from .api.federate import FederateResult as FederateResult
+from .api.federate import federate as federate
 from .api.finetune import finetune as finetune
 from .api.generate import generate as generate
 from .api.inspect import InspectedSplit as InspectedSplit
