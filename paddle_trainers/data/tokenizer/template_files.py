@@ -1,6 +1,7 @@
 """Where a chat template's Jinja source comes from: a model's folder, a file, or the setting itself."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,12 @@ def with_defaults(source: str, variables: Mapping[str, object]) -> str:
     ]
     defaults = "".join(lines)
     return source if source.startswith(defaults) else defaults + source
+
+
+def with_fixed_default(source: str, name: str) -> str:
+    """The template in which the default that `with_defaults` gave this variable, if any, wins over a caller's value."""
+    found = re.search(rf"\{{% if {name} is not defined %\}}(\{{% set {name} = .*%\}})\{{% endif %\}}\n", source)
+    return found[1] + source if found else source
 
 
 def _file_template(path: Path) -> str | None:

@@ -213,6 +213,16 @@ def test_llama_server_lays_out_a_prompt_as_the_run_did(awkward_run):
     assert later == (f"<s>system\nBe brief.<|end|>\n{rounds}" if chat else old)
 
 
+@llama_cpp.needed
+def test_llama_server_keeps_the_runs_choice_not_to_think(job, tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text(template_of("qwen3").replace("<|im_end|>", "</s>"))
+    run = finetune(job, max_steps=1, chat_template=template, chat_template_kwargs="enable_thinking=false")
+    with llama_cpp.server(export(run, tmp_path / "out", format="gguf").path) as post:
+        prompt = post("apply-template", messages=[{"role": "user", "content": "red"}])["prompt"]
+    assert prompt == "<|im_start|>user\nred</s>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+
+
 def test_stop_tokens_and_users_text_in_the_modelfile(awkward_run):
     _, result, chat = awkward_run
     keys = gguf_keys(result.path)

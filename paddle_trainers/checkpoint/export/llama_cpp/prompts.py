@@ -10,6 +10,7 @@ from paddle_trainers.data.io.records import RowError
 from paddle_trainers.data.tokenizer.messages import Chat
 from paddle_trainers.data.tokenizer.template import ChatTemplate
 from paddle_trainers.data.tokenizer.template_choice import default_template
+from paddle_trainers.data.tokenizer.template_files import with_fixed_default
 
 _JINJA_ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 # Goes before a chat template, and gives it the user's turns with `prompt_template` around them.
@@ -62,9 +63,10 @@ class PromptLayout:
         """One chat template that does it all."""
         if not self.chat:
             return "{{ " + self._wrapping("messages[-1]['content']") + " }}"
+        source = with_fixed_default(self._source, "enable_thinking")  # which llama.cpp sets, asked or not
         if self.prompt_template == PLAIN_PROMPT:
-            return self._source
-        return _WRAP_USER_TURNS.replace("WRAPPED", self._wrapping("turn['content']")) + self._source
+            return source
+        return _WRAP_USER_TURNS.replace("WRAPPED", self._wrapping("turn['content']")) + source
 
     def _wrapped(self, text: str) -> str:
         return self.prompt_template.replace(PLAIN_PROMPT, text)
