@@ -9,7 +9,7 @@ from paddle_trainers.config.quantization import UNQUANTIZED
 from paddle_trainers.console import notice, progress
 from paddle_trainers.data.batching.plan import chunks
 from paddle_trainers.data.text.example import Example
-from paddle_trainers.data.text.prompts import DEFAULT_IS_USED, Prompt, encode_prompts, read_prompts, stop_ids, uncut
+from paddle_trainers.data.text.prompts import Prompt, encode_prompts, needs_template, read_prompts, stop_ids, uncut
 from paddle_trainers.data.text.seq2seq import Seq2SeqTokenizer, check_seq2seq_settings
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import paddle
@@ -30,7 +30,7 @@ def generated_records(request: GenerationRequest, prompts: Sequence[Prompt] | Pa
         examples = _seq2seq_examples(request, prompts)
     else:
         chat = _uses_chat(request, prompts)
-        examples = _examples(request, prompts, settings, chat=chat or None)
+        examples = _examples(request, prompts, settings, chat=chat)
     if not examples:
         return
     stops = stop_ids(settings, request.tokenizer, chat=chat)
@@ -69,34 +69,28 @@ def _weights_dtype(asked: str | None) -> str:
 def _uses_chat(request: GenerationRequest, prompts: Sequence[Prompt] | Path) -> bool:
     """As in a data set, one conversation sends all prompts through a template."""
     settings = request.settings
-    if _has_conversations(prompts):
-        if not request.has_template:
-            notice(DEFAULT_IS_USED)
-        return True
     asks_for_a_layout = settings.chat_template or settings.chat_template_kwargs or settings.system is not None
-    if request.trained_on_chat is None or asks_for_a_layout:
-        return request.has_template
-    return request.trained_on_chat or (isinstance(prompts, Path) and request.has_template)
-
-
-def _has_conversations(prompts: Sequence[Prompt] | Path) -> bool:
-    return not isinstance(prompts, Path) and any(isinstance(each, list | tuple) for each in prompts)
+    is_usual = request.has_template if request.trained_on_chat is None or asks_for_a_layout else request.trained_on_chat
+    if is_usual or not needs_template(prompts, settings):
+        return is_usual
+    if not request.has_template:
+        notice("the prompts need a chat template and there is none, so the default one is used")
+    return True
 
 
 def _examples(
-    request: GenerationRequest, prompts: Sequence[Prompt] | Path, data: DataSettings, chat: bool | None
+    request: GenerationRequest, prompts: Sequence[Prompt] | Path, data: DataSettings, chat: bool
 ) -> list[Example]:
-    """With `chat=None`, a file of conversations still gets a template."""
     system = request.settings.system
     if isinstance(prompts, Path):
         return list(read_prompts(prompts, data, request.tokenizer, chat=chat, system=system))
-    return encode_prompts(prompts, data, request.tokenizer, chat=bool(chat), system=system)
+    return encode_prompts(prompts, data, request.tokenizer, chat=chat, system=system)
 
 
 def _seq2seq_examples(request: GenerationRequest, prompts: Sequence[Prompt] | Path) -> list[Example]:
     """The prompts are read whole, and then tokenised and cut as an encoder's sources."""
     check_seq2seq_settings(request.settings)
-    if _has_conversations(prompts):
+    if not isinstance(prompts, Path) and needs_template(prompts, request.settings):
         request.require_template("A conversation", "Give plain prompts")
     source_tokenizer = Seq2SeqTokenizer(request.settings, request.tokenizer, request.context_length, predict=True)
     return list(source_tokenizer.with_sources(_examples(request, prompts, uncut(request.settings), chat=False)))

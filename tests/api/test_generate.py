@@ -104,6 +104,16 @@ def test_without_a_template_conversations_get_the_default_one(tmp_path, batches,
     assert "the default one is used" in capsys.readouterr().err
 
 
+def test_a_chat_model_tuned_on_plain_text_goes_on_with_texts_and_answers_turns(model, job, tmp_path, batches):
+    texts = write_rows(tmp_path / "texts.jsonl", [{"text": "an old pub"}])
+    run = runs.finetune(job, model_name_or_path=model, dataset_name_or_path=texts, max_steps=1)
+    (tmp_path / "prompts.txt").write_text("a\n")
+    conversations = write_rows(tmp_path / "turns.jsonl", [{"messages": turns("a")}])
+    for prompts in ("a", tmp_path / "prompts.txt", turns("a"), conversations):
+        generate(run, prompts, **FEW)
+    assert batches == [[ids_of("a")]] * 2 + [[ids_of("[user]a</s>[assistant]")]] * 2
+
+
 def test_an_encoder_decoder_takes_texts_and_no_turns(tmp_path):
     t5 = tiny_seq2seq.write_model(tmp_path, "t5")
     (tmp_path / "prompts.txt").write_text("one\nseven\n")

@@ -25,8 +25,6 @@ from paddle_trainers.errors import UserError
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, object]]  # a text, or the turns of a conversation
 
-DEFAULT_IS_USED = "the prompts need a chat template and there is none, so the default one is used"
-
 
 def stop_ids(settings: DataSettings, tokenizer: TextTokenizer, *, chat: bool) -> tuple[int, ...]:
     """The tokens that end an answer: the template's end of turn, EOS, and those that the model's config names."""
@@ -67,20 +65,19 @@ def encode_prompts(
 
 
 def read_prompts(
-    path: str | Path, settings: DataSettings, tokenizer: TextTokenizer, *, chat: bool | None, system: str | None = None
+    path: str | Path, settings: DataSettings, tokenizer: TextTokenizer, *, chat: bool, system: str | None = None
 ) -> Iterator[Example]:
     """The rows of a data file, which need no targets; plain text has one prompt a line.
 
-    The whole file is checked before this returns. With `chat=None`, a template is used as training would use one.
+    The whole file is checked before this returns.
     """
     path = Path(path).expanduser()
-    uses_chat = chosen_template(settings, tokenizer) is not None if chat is None else chat
-    row_tokenizer = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, uses_chat), predict=True)
+    row_tokenizer = ConversationTokenizer(settings, tokenizer, _template(settings, tokenizer, chat), predict=True)
     reader = _PromptReader(SplitFiles("test", [path]), settings)
 
     def conversations() -> Iterator[tuple[str, Conversation]]:
         for where, conversation in reader:
-            if chat is False and conversation.pair:
+            if not chat and conversation.pair:
                 conversation.needs_template = False
             yield where, _with_system(conversation, system)
 
@@ -90,15 +87,20 @@ def read_prompts(
     try:
         reader.check_usable(sum(1 for _ in rendered()))
     except NeedsTemplate:
-        if chat is None:
-            notice(DEFAULT_IS_USED)
-            return read_prompts(path, settings, tokenizer, chat=True, system=system)
         raise UserError(f"{path} holds conversations, but no chat template is in use. Give plain prompts.") from None
     if reader.bad.count:
         notice(f"skipped {counted(reader.bad.count, 'bad row')}:{reader.bad.listing()}")
     for text in reader.notices:
         notice(text)
     return _encoded(row_tokenizer, rendered())
+
+
+def needs_template(prompts: Sequence[Prompt] | Path, settings: DataSettings) -> bool:
+    """Whether any of the prompts, or of the file's rows, is more than a text that a model can go on with."""
+    if isinstance(prompts, Path):
+        rows = _PromptReader(SplitFiles("test", [prompts.expanduser()]), settings)
+        return any(conversation.needs_template for _, conversation in rows)
+    return any(isinstance(each, list | tuple) for each in prompts)
 
 
 class _PromptReader(ConversationReader):

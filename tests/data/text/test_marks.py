@@ -8,7 +8,7 @@ import pytest
 
 from paddle_trainers.cli.main import main
 from paddle_trainers.config.data import DataSettings
-from paddle_trainers.data.text.prompts import read_prompts
+from paddle_trainers.data.text.prompts import needs_template, read_prompts
 from tests.data.support import TEMPLATE, byte_tokenizer, prepared, turns, write_rows
 
 YES = [True, 1, 1.0, "true", "1", "TRUE"]
@@ -120,7 +120,8 @@ def write_table(path, *rows):
 def test_no_mark_puts_the_last_answer_into_a_prompt(row, template, tmp_path):
     tokenizer = byte_tokenizer(template)
     path = write_rows(tmp_path / "test.jsonl", [row])
-    (generated,) = read_prompts(path, DataSettings(), tokenizer, chat=None)
+    chat = bool(template) or needs_template(path, DataSettings())
+    (generated,) = read_prompts(path, DataSettings(), tokenizer, chat=chat)
     predicted = prepared(tmp_path, tokenizer, ["test"])["test"].example(0)
     for example in (generated, predicted):
         assert "SECRET" not in tokenizer.decode(example.prompt_ids)

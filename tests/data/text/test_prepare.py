@@ -140,14 +140,14 @@ def test_prompts_are_the_same_in_training_prediction_and_generation(tmp_path, te
     assert data["test"].example(0) == Example(ids, "hi", "") and not data["test"].has_targets
     assert set(data["test"][0]["labels"]) == {-100}
     for name, split in (("dev.json", "dev"), ("test.json", "test"), ("prompts", "test")):
-        assert list(read_prompts(tmp_path / name, DataSettings(**keys), tokenizer, chat=None)) == [
+        assert list(read_prompts(tmp_path / name, DataSettings(**keys), tokenizer, chat=bool(template))) == [
             data[split].example(0)
         ]
 
 
 def test_an_open_conversation_is_a_prompt(tmp_path):
     path, tokenizer = write_rows(tmp_path / "a.json", [{"messages": turns("a", "b", "c")}]), byte_tokenizer()
-    (example,) = read_prompts(path, DataSettings(), tokenizer, chat=None)
+    (example,) = read_prompts(path, DataSettings(), tokenizer, chat=True)
     assert tokenizer.decode(example.prompt_ids).endswith("b\n\n### User:\nc\n\n### Assistant:\n")
     with pytest.raises(UserError, match="holds conversations"):
         read_prompts(path, DataSettings(), tokenizer, chat=False)

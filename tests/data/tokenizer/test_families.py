@@ -51,7 +51,7 @@ def test_evaluation_prediction_and_generate_have_the_generation_prompt(family, t
     tokenizer, keys = tokenizer_and_keys(family)
     write_rows(tmp_path / "dev.json", list(ROWS.values()))
     write_rows(tmp_path / "test.json", [{**row, "messages": row["messages"][:-1]} for row in ROWS.values()])
-    generated = list(read_prompts(tmp_path / "test.json", DataSettings(**keys), tokenizer, chat=None))
+    generated = list(read_prompts(tmp_path / "test.json", DataSettings(**keys), tokenizer, chat=True))
     data = prepared(tmp_path, tokenizer, ["dev", "test"], **keys)
     for index, (name, row) in enumerate(ROWS.items()):
         prompt = generated[index].prompt_ids
