@@ -97,6 +97,8 @@ def _prompts(source: ExportSource, file_format: str) -> list[str]:
         sentences.append(f"Each prompt takes the place of `{PLAIN_PROMPT}` in {template}.")
     if source.is_causal_lm and source.chat:
         sentences.append("Prompts go through the chat template.")
+    elif source.is_causal_lm and source.tokenizer.chat_template:
+        sentences.append("It was tuned on plain text. Conversations go through its base model's chat template.")
     elif source.is_causal_lm:
         sentences.append("The model takes one prompt at a time, and no conversation or system message.")
     if file_format == "gguf":

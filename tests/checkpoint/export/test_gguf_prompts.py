@@ -238,6 +238,19 @@ def test_stop_tokens_and_users_text_in_the_modelfile(awkward_run):
     assert '{{ .Content }}{{ " and " }}{{ .Content }}' in template
 
 
+def test_a_chat_model_that_was_tuned_on_plain_text_keeps_its_template(job, tmp_path):
+    tokenizer = byte_level(GPT2, False)
+    tokenizer.add_special_tokens(["<|end|>"])
+    base = model_with_tokenizer(tmp_path / "base", with_bos(tokenizer), chat_template="Chat:" + CHATML)
+    (tmp_path / "texts.txt").write_text("an old pub\n")
+    run = finetune(job, model_name_or_path=base, dataset_name_or_path=tmp_path / "texts.txt", max_steps=1)
+    keys = gguf_keys(export(run, tmp_path / "out", format="gguf").path)
+    assert keys["tokenizer.chat_template"] == "Chat:" + CHATML
+    assert keys["tokenizer.ggml.eot_token_id"] == tokenizer.token_to_id("<|end|>")
+    assert keys["tokenizer.ggml.add_bos_token"]  # as the texts had
+    assert "no conversation" not in (tmp_path / "out" / "README.md").read_text()
+
+
 def modelfile_of(template, tmp_path):
     tokenizer = with_bos(Tokenizer.from_file(str(FOLDER / "bytes.json")))
     export(model_with_tokenizer(tmp_path / "base", tokenizer, chat_template=template), tmp_path / "out", format="gguf")

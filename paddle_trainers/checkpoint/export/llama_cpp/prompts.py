@@ -5,8 +5,9 @@ from contextlib import suppress
 from itertools import cycle
 
 from paddle_trainers.checkpoint.export.source import ExportSource
-from paddle_trainers.config.data import PLAIN_PROMPT
+from paddle_trainers.config.data import PLAIN_PROMPT, DataSettings
 from paddle_trainers.data.io.records import RowError
+from paddle_trainers.data.text.prompts import stop_ids
 from paddle_trainers.data.tokenizer.messages import Chat
 from paddle_trainers.data.tokenizer.template import ChatTemplate
 from paddle_trainers.data.tokenizer.template_choice import default_template
@@ -29,11 +30,15 @@ _WRAP_USER_TURNS = (
 
 
 class PromptLayout:
-    """Without a chat template a model has seen no conversation, so only the last message is its prompt."""
+    """Without a chat template a model has seen no conversation, so only the last message is its prompt.
+
+    A chat model that was tuned on plain text keeps its template.
+    """
 
     def __init__(self, source: ExportSource) -> None:
         self.prompt_template = source.prompt_template
-        self.chat = source.chat
+        self.chat = source.chat or source.tokenizer.chat_template is not None
+        self.stop_ids = stop_ids(DataSettings(), source.tokenizer, chat=self.chat)
         if self.chat:
             tokenizer = source.tokenizer
             self._source = tokenizer.chat_template or default_template(tokenizer)

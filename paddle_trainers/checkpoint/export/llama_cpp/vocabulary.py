@@ -31,8 +31,8 @@ class Vocabulary:
         self._kind = tokenizer_kind(description)
         self._model = description["model"]
         self._layout = layout
-        self._stop_ids = source.stop_ids
-        self.stop_tokens: list[str] = [self._backend.id_to_token(index) for index in source.stop_ids]
+        self._stop_ids = layout.stop_ids
+        self.stop_tokens: list[str] = [self._backend.id_to_token(index) for index in layout.stop_ids]
         self.limits: list[str] = []
 
         # SentencePiece's runs of spaces may be listed as added tokens, but a text reaches them through the merges.
@@ -45,16 +45,16 @@ class Vocabulary:
         self._strips = not_stripping == _NEVER_STRIPPING and "</s>" in self._added
 
         prompts = layout.examples()
-        self.added_bos = self._find_added_bos(prompts)
+        self.added_bos = self._find_added_bos(prompts, trained_on_chat=source.chat)
         self._adds_space = self._choose_space(prompts)
 
-    def _find_added_bos(self, prompts: list[str]) -> str:
+    def _find_added_bos(self, prompts: list[str], *, trained_on_chat: bool) -> str:
         """Training takes a chat template's text as it is, so there is no BOS unless the template writes it."""
         leading = [self._backend.id_to_token(index) for index in self._tokenizer.leading_ids]
         if leading not in ([], [self._tokenizer.special_tokens.get("bos_token")]):
             raise unknown_tokenizer(f"begins each text with {leading}, which is not its bos_token")
         bos = "".join(leading)
-        return "" if self._layout.chat and not all(prompt.startswith(bos) for prompt in prompts) else bos
+        return "" if trained_on_chat and not all(prompt.startswith(bos) for prompt in prompts) else bos
 
     def _choose_space(self, prompts: list[str]) -> bool:
         """llama.cpp puts a space before every stretch of text between added tokens, or before none.
