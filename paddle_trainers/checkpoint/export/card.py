@@ -18,6 +18,8 @@ from paddle_trainers.config.lora import LoraSettings
 from paddle_trainers.config.quantization import QuantizationSettings
 from paddle_trainers.config.source_list import sources_in
 from paddle_trainers.console import printable
+from paddle_trainers.data.io.hub_datasets import is_cached
+from paddle_trainers.data.io.locations import dataset_name
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import folder_at_hand, is_commit, is_hub_name, is_local, split_revision
 from paddle_trainers.redaction import redact
@@ -35,6 +37,8 @@ _USAGE = {
 }
 _ALWAYS_SHOWN = ("task", "learning_rate", "lr_scheduler", "weight_decay", "max_length", "seed")
 _SHOWN_IF_ON = ("warmup_steps", "warmup_ratio", "bf16", "fp16", "load_best_model_at_end")
+# The exported tokenizer holds these, so a "/" in them gives no path away.
+_OF_THE_TOKENIZER = ("additional_special_tokens", "chat_template_kwargs")
 _SPLITS = {"eval": "dev", "test": "test"}
 _TIMINGS = ("_runtime", "_per_second")
 
@@ -120,7 +124,8 @@ def _data(source: ExportSource) -> list[str]:
         sources = sources_in(source.settings.get("dataset_name_or_path"))
     except UserError:  # a script's own arguments may hold anything under that name
         sources = []
-    names = ", ".join(_code(_data_name(each.path)) for each in sources if each.only_split in ("", "train"))
+    trained = [each for each in sources if each.only_split in ("", "train") and each.weight != 0]
+    names = ", ".join(_code(_data_name(each.path)) for each in trained)
     rows = source.manifest.get("run", {}).get("train_rows")
     amount = f"{rows:,} rows" if rows else "rows"
     if names:
@@ -129,8 +134,11 @@ def _data(source: ExportSource) -> list[str]:
 
 
 def _data_name(path: str) -> str:
-    """Whole if it has the form of a name on the Hub, and else only its last part."""
-    return path if is_hub_name(path) else PurePath(redact(path)).name
+    """Only a path's last part. A relative path can look like a name on the Hub, but it is not in the cache."""
+    dataset = dataset_name(path)
+    if dataset and not dataset.is_local and is_cached(dataset):
+        return path
+    return PurePath(redact(path)).name or path
 
 
 def _settings(source: ExportSource) -> list[str]:
@@ -143,7 +151,7 @@ def _settings(source: ExportSource) -> list[str]:
     ours = [key for key in declared.values() if key.help]  # PaddleNLP has the defaults of the others
     names = [
         *_ALWAYS_SHOWN,
-        *(name for name in _SHOWN_IF_ON if settings.get(name)),
+        *(name for name in (*_SHOWN_IF_ON, *_OF_THE_TOKENIZER) if settings.get(name)),
         *(["lora", "lora_rank"] if settings.get("lora") else []),
         *(key.name for key in ours if settings.get(key.name, key.default) != key.default),
     ]
@@ -153,7 +161,8 @@ def _settings(source: ExportSource) -> list[str]:
         **{name: settings.get(name) for name in names},
     }
     texts = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items() if value is not None}
-    rows = [(name, _code(redact(text))) for name, text in texts.items() if "/" not in text]  # which may be a path
+    without_paths = {name: text for name, text in texts.items() if "/" not in text or name in _OF_THE_TOKENIZER}
+    rows = [(name, _code(redact(text))) for name, text in without_paths.items()]
     return [_table(("Setting", "Value"), rows)]
 
 

@@ -88,3 +88,18 @@ def test_rows_from_memory_are_counted_and_not_shown(job, tmp_path):
     text = card_of(run, tmp_path / "out").text
     assert re.search(r"trained on 7 rows of `the train data in memory \(\w+\)`\.", text)
     assert not any(row["src"] in text for row in rows)
+
+
+def test_only_data_from_the_hub_has_its_whole_name(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("client/letters", "client/unused"):
+        shutil.copytree(job["dataset_name_or_path"], name)
+    data = {"client/letters": 1, "client/unused": 0}
+    keys = {"dataset_name_or_path": data, "max_steps": 1, "additional_special_tokens": ["</note>"]}
+    run = paddle_trainers.finetune(**job | keys)
+    shutil.rmtree("client")
+    text = card_of(run, tmp_path / "local").text
+    assert "rows of `letters`." in text
+    assert '| additional_special_tokens | `["</note>"]` |' in text
+    monkeypatch.setattr("paddle_trainers.checkpoint.export.card.is_cached", lambda dataset: True)
+    assert "rows of `client/letters`." in card_of(run, tmp_path / "hub").text
