@@ -93,7 +93,7 @@ def test_run_passes_values_as_flags_and_names_the_variant_that_failed(monkeypatc
         pt.bench_run(settings={"lora": False}, runs=1)
 
 
-def test_run_leaves_out_the_skipped_steps_once(monkeypatch):
+def test_run_leaves_out_the_skipped_steps_once(monkeypatch, capsys):
     def write_steps(config, settings, folder):
         steps = [sample(step, speed=step) for step in range(1, 11)]
         write_record(folder, steps, warmup_steps=int(settings["benchmark_warmup_steps"]))
@@ -104,6 +104,12 @@ def test_run_leaves_out_the_skipped_steps_once(monkeypatch):
     assert result.groups[0].runs[0].measured("step").tolist() == [4, 5, 6, 7, 8, 9, 10]
     assert result.figures["out"]["step_ms"] == pytest.approx(700)
     assert pt.bench_report("out").figures == result.figures
+    assert capsys.readouterr().err == ""
+    assert (
+        pt.bench_run(runs=1, skip_steps=3, settings={"benchmark_warmup_steps": 5}).groups[0].runs[0].measured("step")[0]
+        == 4
+    )
+    assert "benchmark_warmup_steps has no effect" in capsys.readouterr().err
 
 
 def test_count_accepts_a_baseline_and_then_judges_against_it():

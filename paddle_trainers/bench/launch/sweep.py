@@ -13,7 +13,7 @@ from paddle_trainers.bench.launch.watchdog import start_watchdog
 from paddle_trainers.bench.records.folders import run_folder_name, variant_folder_name
 from paddle_trainers.bench.records.logs import JobFailed
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
-from paddle_trainers.console import printable, say
+from paddle_trainers.console import notice, printable, say
 from paddle_trainers.errors import UserError
 
 
@@ -49,6 +49,9 @@ def run_sweep(
     # A variant can be paused only at a step line, and what reads the results later must know the warm-up.
     defaults = {"logging_steps": "1"} if lockstep and len(variants) > 1 else {}
     warmup = {} if warmup_steps is None else {"benchmark_warmup_steps": str(warmup_steps)}
+    for key, value in warmup.items():
+        if any(settings.get(key, value) != value for settings in variants.values()):
+            notice(f"{key} has no effect, since --skip-steps sets it to {value}")
 
     def plan(label: str, number: int) -> PlannedRun:
         folder = folders[label] / run_folder_name(number)
