@@ -32,6 +32,21 @@ def notice(text: str) -> None:
         tqdm.write(f"notice: {text}", file=sys.stderr)
 
 
+@contextmanager
+def own_notices(given: set[str] | None = None) -> Iterator[None]:
+    """For a function that stands for a command: it gives each of its notices, whatever the process has said before.
+
+    Blocks that share the set `given` count as one.
+    """
+    global _noticed
+    outside = _noticed
+    _noticed = set() if given is None else given
+    try:
+        yield
+    finally:
+        _noticed = outside
+
+
 class ClosableStream:
     """Stands for stdout or stderr. Once its pipe or its terminal has gone, it calls `on_close` and drops the text."""
 

@@ -42,7 +42,7 @@ from paddle_trainers.bench.records.folders import find_runs
 from paddle_trainers.bench.records.runs import MeasuredRun, RunGroup
 from paddle_trainers.bench.records.schema import COUNT_VARIABLE
 from paddle_trainers.bench.reports.results import new_results_folder, read_results, write_results
-from paddle_trainers.console import printable, say
+from paddle_trainers.console import own_notices, printable, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.redaction import redact
 from paddle_trainers.storage import remove, write_json
@@ -52,6 +52,7 @@ COUNT_TOLERANCE = 0.0
 _COUNTED_BUILTIN_STEPS = 6
 
 
+@own_notices()
 def bench_run(
     config: str | os.PathLike[str] | None = None,
     *,
@@ -102,6 +103,7 @@ def bench_run(
     return BenchResult(groups, None, write_results(folder, groups), failed)
 
 
+@own_notices()
 def bench_ab(
     base: str | None = None,
     candidate: str | None = None,
@@ -153,6 +155,7 @@ def bench_ab(
     return _gate_result([RunGroup(side, runs[side]) for side in SIDES], comparison, folder)
 
 
+@own_notices()
 def bench_compare(
     base: str | os.PathLike[str],
     candidate: str | os.PathLike[str],
@@ -185,6 +188,7 @@ def bench_compare(
     return _gate_result(groups, comparison, optional_path(output))
 
 
+@own_notices()
 def bench_count(
     config: str | os.PathLike[str] | None = None,
     *,
@@ -225,6 +229,7 @@ def bench_count(
     return _gate_result([], comparison, optional_path(output))
 
 
+@own_notices()
 def bench_report(
     paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], *, output: str | os.PathLike[str] | None = None
 ) -> BenchResult:

@@ -24,7 +24,7 @@ from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import RunGroup
 from paddle_trainers.bench.reports.results import new_results_folder, write_results
 from paddle_trainers.config.checks import one_of
-from paddle_trainers.console import printable, say
+from paddle_trainers.console import own_notices, printable, say
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import write_json
 
@@ -60,6 +60,7 @@ class BisectResult:
         return self.summary
 
 
+@own_notices()
 def bench_bisect(
     good: str,
     bad: str,

@@ -18,7 +18,7 @@ from paddle_trainers.bench.history.recording import Overrides, read_results
 from paddle_trainers.bench.history.sentences import terminal_summary
 from paddle_trainers.bench.history.series import JobSeries, accept_drifts, judge_history
 from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
-from paddle_trainers.console import notice, printable
+from paddle_trainers.console import notice, own_notices, printable
 from paddle_trainers.errors import UserError
 from paddle_trainers.storage import write_text
 
@@ -71,6 +71,7 @@ class HistoryResult:
         return terminal_summary(self.series)
 
 
+@own_notices()
 def bench_record(
     results: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     history: str | os.PathLike[str],
@@ -111,6 +112,7 @@ def bench_record(
     return recorded
 
 
+@own_notices()
 def bench_history(
     history: str | os.PathLike[str],
     *,

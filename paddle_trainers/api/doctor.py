@@ -67,6 +67,15 @@ def doctor(model: str | os.PathLike[str] | None = None, *, check: bool = False) 
     versions = _show_versions()
     compiler = _show_compiler()
 
+    from paddle_trainers.api.process_state import as_in_a_new_process
+
+    with as_in_a_new_process():
+        return _diagnose(versions, compiler, model, check)
+
+
+def _diagnose(
+    versions: dict[str, str | None], compiler: str | None, model: str | os.PathLike[str] | None, check: bool
+) -> Diagnosis:
     from paddle_trainers.framework import paddle
     from paddle_trainers.kernels.dispatch import OPS, kernels_for
     from paddle_trainers.kernels.rate import matmul_rate

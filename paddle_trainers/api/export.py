@@ -9,7 +9,7 @@ from typing import Any
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.config.checks import one_of
 from paddle_trainers.config.data import PLAIN_PROMPT
-from paddle_trainers.console import notice, printable
+from paddle_trainers.console import notice, own_notices, printable
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.hub import is_hub_name, model_folder
 from paddle_trainers.models.weights import GGUF_FILE
@@ -45,6 +45,7 @@ class ExportResult:
     prompt_template: str | None
 
 
+@own_notices()
 def export(
     run: str | os.PathLike[str],
     to: str | os.PathLike[str],

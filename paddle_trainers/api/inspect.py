@@ -15,7 +15,7 @@ from paddle_trainers.checkpoint.model_folders import config_of, tokenizer_folder
 from paddle_trainers.config.checks import require
 from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS, PREFERENCE_TASKS
-from paddle_trainers.console import notice
+from paddle_trainers.console import notice, own_notices
 from paddle_trainers.data import build
 from paddle_trainers.data.batching.mixing import epoch_sizes
 from paddle_trainers.data.choosing import files_of_every_split
@@ -88,6 +88,7 @@ class Inspection:
     mix: dict[str, tuple[int, int]]
 
 
+@own_notices()
 def inspect(
     data: str | os.PathLike[str] | Sequence[object] | Mapping[str, object] | None = None,
     *,

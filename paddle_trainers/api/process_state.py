@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from paddle_trainers import console
 from paddle_trainers.config.inherited import SECRET_KEYS
+from paddle_trainers.console import own_notices
 from paddle_trainers.data.tokenizer.text_tokenizer import PARALLELISM_VARIABLE
 from paddle_trainers.framework import paddle
 from paddle_trainers.parallel import process
@@ -28,8 +28,7 @@ def as_in_a_new_process() -> Iterator[None]:
             restore.callback(_set_variable, name, os.environ.get(name))
         os.environ.setdefault(PARALLELISM_VARIABLE, "false")  # or a loader's workers would warn
         paddle.set_default_dtype("float32")
-        console._noticed.clear()
-        with paddle.set_grad_enabled(True):
+        with own_notices(), paddle.set_grad_enabled(True):
             yield
 
 

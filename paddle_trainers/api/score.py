@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from paddle_trainers.api.settings.given import given_in, typed_values
 from paddle_trainers.config.sources import SourceSettings
-from paddle_trainers.console import progress
+from paddle_trainers.console import own_notices, progress
 from paddle_trainers.data.io.fields import as_references, as_text
 from paddle_trainers.data.io.files import read_records
 from paddle_trainers.data.io.records import BadRows, RowError, column_name, quoted, read_options
@@ -35,6 +35,7 @@ class Scores:
     lowercase: bool
 
 
+@own_notices()
 def score(
     predictions: str | os.PathLike[str] | Iterable[str],
     references: Iterable[str | Sequence[str]] | None = None,

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from paddle_trainers.console import notice
+from paddle_trainers.console import notice, own_notices
 from paddle_trainers.data.text.prompts import encode_prompt, stop_ids, uncut
 from paddle_trainers.errors import UserError
 from paddle_trainers.generation.text_stream import text_pieces
@@ -51,6 +51,8 @@ class ChatSession:
         self._request = request
         self._stop_ids = stop_ids(request.settings, request.tokenizer, chat=True)
         self._generator = load_generator(request)
+        self._threads = process.threads_in_use()
+        self._noticed: set[str] = set()
         self._open_stream: Generator[str, None, None] | None = None
         self.reset()
 
@@ -85,7 +87,8 @@ class ChatSession:
         self._close_stream()
         request = self._request
         turns = [*self._messages, {"role": "user", "content": text}]
-        prompt = encode_prompt(turns, uncut(request.settings), request.tokenizer, chat=True)
+        with own_notices(self._noticed):
+            prompt = encode_prompt(turns, uncut(request.settings), request.tokenizer, chat=True)
         if request.context_length and len(prompt) > request.context_length:
             raise UserError(
                 f"With this turn the conversation has {len(prompt):,} tokens, and the model's context holds "
@@ -100,7 +103,6 @@ class ChatSession:
             self._open_stream.close()
 
     def _answer(self, turns: list[dict[str, str]], prompt: list[int]) -> Generator[str, None, None]:
-        process.use_threads(self._request.settings.threads)  # the program may have set others since the last turn
         details = AnswerDetails(len(prompt))
         self.last_answer = details
         answer = {"role": "assistant", "content": ""}
@@ -124,7 +126,12 @@ class ChatSession:
 
     def _text_tokens(self, prompt: list[int], details: AnswerDetails) -> Iterator[int]:
         """The answer's tokens, less the one that ends it. `details` gets them all."""
-        for token in self._generator.stream(prompt, self._stop_ids):
+        tokens = self._generator.stream(prompt, self._stop_ids)
+        while True:
+            with process.using_threads(self._threads):  # not around the yield, where the caller's code runs
+                token = next(tokens, None)
+            if token is None:
+                return
             if not details.token_ids:
                 details.cached_tokens = self._generator.prefix_decoder.kept
             details.token_ids.append(token)

@@ -74,6 +74,16 @@ def threads_in_use() -> int:
 
 
 @contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = _threads
+    use_threads(count)
+    try:
+        yield
+    finally:
+        use_threads(before)
+
+
+@contextmanager
 def on_device(device: str) -> Iterator[None]:
     from paddle_trainers.framework import paddle
 

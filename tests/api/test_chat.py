@@ -166,11 +166,26 @@ def test_a_full_context_is_an_error_and_reset_makes_room(tmp_path):
     assert session.send("red") == first
 
 
-def test_each_answer_has_the_sessions_threads(model):
+def test_each_answer_has_the_sessions_threads_and_the_caller_keeps_its_own(model, monkeypatch):
+    in_passes = set()
+    embed = TransformerStack.embed
     session = chat(model, **FEW)
-    process.use_threads(2)
-    session.send("red")
-    assert process.threads_in_use() == 1
+    monkeypatch.setattr(
+        TransformerStack, "embed", lambda *given: in_passes.add(process.threads_in_use()) or embed(*given)
+    )
+    with process.using_threads(2):
+        assert {process.threads_in_use() for _ in session.stream("red")} == {2}
+        assert (in_passes, process.threads_in_use()) == ({1}, 2)
+
+
+def test_each_session_gives_its_notices_once(tmp_path, capsys):
+    drops_system = tiny_chat.TEMPLATE.replace("in messages", "in messages if turn.role != 'system'")
+    model = tiny_chat.write_model(tmp_path, drops_system)
+    for _ in range(2):
+        session = chat(model, system="S", **FEW)
+        session.send("red")
+        session.send("pub")
+        assert capsys.readouterr().err.count("system text is put before the user's") == 1
 
 
 def test_mistakes(model, tmp_path):

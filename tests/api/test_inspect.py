@@ -1,6 +1,7 @@
 import pytest
 
 from paddle_trainers import UserError, inspect
+from paddle_trainers.console import notice
 from tests.data.support import TEMPLATE, byte_tokenizer, write_rows
 
 ROWS = [{"src": "a", "tgt": "b" * length} for length in (1, 2, 3, 99)]
@@ -68,3 +69,14 @@ def test_a_mix_has_each_sources_rows_in_an_epoch(tmp_path):
 def test_a_mistake_is_a_user_error(tmp_path, keys, says):
     with pytest.raises(UserError, match=says):
         inspect(write_rows(tmp_path / "a.jsonl", [*ROWS, {"src": "a"}]), **keys)
+
+
+def test_each_call_gives_its_notices_and_leaves_the_callers_alone(tmp_path, capsys):
+    path = write_rows(tmp_path / "a.jsonl", [*ROWS, {"src": "a"}, {"src": {"no": "text"}, "tgt": "b"}])
+    notice("the caller's")
+    capsys.readouterr()
+    for _ in range(2):
+        inspect(path, skip_bad_rows=True)
+        assert "skipped" in capsys.readouterr().err
+    notice("the caller's")
+    assert capsys.readouterr().err == ""
