@@ -60,7 +60,7 @@ class AdapterTrainer(BaseTrainer):
     ) -> None:
         model = self._take_model(model, adapter_names, model_init, trainer_kwargs)
         super().__init__(model=model, **trainer_kwargs)
-        self.do_generation = do_generation or self.keys_ask_for_generation()
+        self.do_generation = do_generation or self._inputs.keys_ask_for_generation()
 
     def _take_model(
         self,

@@ -1,7 +1,7 @@
 """The one training loop: PaddleNLP's, fed whole planned steps, and counted in sums.
 
 `BaseTrainer` overrides the hooks of PaddleNLP's Trainer, and hands the work to what it holds: a `Task`, which knows
-the loss, `Steps`, which know the gradients, and a `Checkpointer`, which knows the files.
+the loss, `Inputs`, which know the rows, `Steps`, which know the gradients, and a `Checkpointer`, which knows the files.
 """
 
 import os
@@ -41,7 +41,7 @@ from paddle_trainers.config.inherited import model_parallel_mode, sharding_optio
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice, say
 from paddle_trainers.data.batching.batches import Batch
-from paddle_trainers.data.batching.loaders import Dataset, EvaluationBatches, MicroBatch, StreamSteps
+from paddle_trainers.data.batching.loaders import Collate, Dataset, EvaluationBatches, MicroBatch, StreamSteps
 from paddle_trainers.data.io.memory import is_table
 from paddle_trainers.errors import UserError
 from paddle_trainers.models.patches import patch_layer_norms
@@ -59,9 +59,10 @@ from paddle_trainers.trainers import events, feeding, job_keys, ported, preparin
 from paddle_trainers.trainers.evaluation import EvaluationRequest, run_evaluation, sums_behind
 from paddle_trainers.trainers.guest import Guest
 from paddle_trainers.trainers.inherited import on_cpu
+from paddle_trainers.trainers.inputs import Inputs
 from paddle_trainers.trainers.interruption import Abandoned, Interruption, exit_for
 from paddle_trainers.trainers.preview import Preview, planned_rows
-from paddle_trainers.trainers.reader import DataReader, GivenData
+from paddle_trainers.trainers.reader import GivenData, each_dataset
 from paddle_trainers.trainers.report import RunReport
 from paddle_trainers.trainers.signature import KwargsAfterModel, check_trainer_kwargs, shows_trainer_kwargs
 from paddle_trainers.trainers.step import Steps, WholeModelSteps
@@ -79,7 +80,8 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
 
     A dataset may be rows of tokens, or anything that `finetune` reads: a path, a list of rows of text, a
     `datasets.Dataset` or a DataFrame. Those are tokenised as the data keys of `args` say, by `tokenizer` or else by the
-    model's own. Rows in a list or a `datasets.Dataset` stay as they are for a `data_collator` that is passed in.
+    model's own. Rows in a list or a `datasets.Dataset` stay as they are for a `data_collator` of your own, whether
+    that is passed in or assigned later.
     """
 
     task_type: type[Task]
@@ -110,6 +112,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         check_trainer_kwargs(type(self).__name__, trainer_kwargs)
         trainer_kwargs["callbacks"] = events.listed_callbacks(trainer_kwargs.get("callbacks"))
         args = trainer_kwargs.get("args") or TrainingArguments(output_dir="tmp_trainer")
+        trainer_kwargs["args"] = args
         self.settings = TrainerSettings.of(args)
         startup.adapt_arguments(args, model)
         patch_layer_norms(model)
@@ -122,21 +125,20 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self.run_report = RunReport(self.checkpointer, self.settings)
         self.interruption = Interruption()
         self._guest = Guest(self.checkpointer, is_owner=getattr(args, "are_applied", False))
-        self._reader = self._make_reader(model, args, trainer_kwargs)
+        task_name = preparing.task_name(getattr(self, "task_type", None), model, args)
+        self._inputs = Inputs(self, task_name, model, trainer_kwargs, has_own_loader=self._has_own_loader())
         self.last_evaluation: tuple[int, dict[str, float]] | None = None  # its step, and its metrics
         self._made_up_state: TrainerState | None = None
         self._path_chosen = False
         self._true_settings: dict[str, object] = {}
-        super().__init__(model, **preparing.prepare_inputs(self._reader, trainer_kwargs))
+        super().__init__(model, **self._inputs.prepared)
         ranks.prepare_clean_exit()
         if self.model_parallel:
             split.prepare_model(model, args, self.settings)
 
         self.task = self.make_task(self._task_context())
-        self._own_collator = None
         if trainer_kwargs.get("data_collator") is None:
-            self._own_collator = preparing.default_collator(self.task, self._reader)
-            self.data_collator = self._own_collator
+            self.data_collator = self._inputs.make_collator(self.task)
         if self.task.label_names is not None:
             self.label_names = self.task.label_names
         elif args.label_names not in (None, ["labels"]):
@@ -144,12 +146,9 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         self._signature_columns = self.task.columns
         self._add_own_callbacks()
 
-    def _make_reader(self, model: paddle.nn.Layer, args: TrainingArguments, given: KwargsAfterModel) -> DataReader:
-        loaders = ("get_train_dataloader", "get_eval_dataloader")
-        has_own_loader = any(getattr(type(self), name) is not getattr(BaseTrainer, name) for name in loaders)
-        task = preparing.task_name(getattr(self, "task_type", None), model, args)
-        takes_text = bool(task) and given.get("data_collator") is None and not has_own_loader
-        return DataReader(task, model, args, preparing.given_tokenizer(given.get("tokenizer")), takes_text=takes_text)
+    def _has_own_loader(self) -> bool:
+        loaders = ("get_train_dataloader", "get_eval_dataloader", "get_test_dataloader")
+        return any(getattr(type(self), name) is not getattr(BaseTrainer, name) for name in loaders)
 
     def make_task(self, context: TaskContext) -> Task:
         return self.task_type(context)
@@ -225,16 +224,15 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
     def do_generation(self, generates: bool) -> None:
         self.task.set_generation(bool(generates))
 
-    def keys_ask_for_generation(self) -> bool:
-        """For a causal model, whose rows of tokens have another form when it generates, which only their user knows."""
-        if not (job_keys.is_left_to_trainer(self.args) and self.settings.eval_with_do_generation):
-            return False
-        named = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-        given = [dataset for dataset in named if dataset is not None] or [self.train_dataset]
-        if all(map(preparation_of, given)):
-            return True
-        notice("eval_with_do_generation has no effect unless the trainer is made with texts. Pass do_generation=True.")
-        return False
+    @property
+    def data_collator(self) -> Collate:
+        return self._data_collator
+
+    @data_collator.setter
+    def data_collator(self, collator: Collate) -> None:
+        self._data_collator = collator
+        if hasattr(self, "_inputs"):  # a subclass may assign one before it calls the constructor
+            self._inputs.note_collator(collator)
 
     def config(self) -> dict[str, object]:
         """Every setting, as JSON values."""
@@ -295,17 +293,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         )
 
     def usable_dataset(self, data: GivenData | None, purpose: str) -> Dataset:
-        if data is None:
-            raise UserError(
-                f"There is no data for {purpose}. Pass it to the trainer, as train_dataset or eval_dataset. Only "
-                "finetune(...) reads dataset_name_or_path."
-            )
-        self._reader.takes_text &= self.data_collator is self._own_collator
-        dataset = self._reader.dataset(data, "test" if purpose == "prediction" else "dev")
-        if self.tokenizer is None and preparation_of(dataset):
-            self.tokenizer = self._reader.tokenizer_for(dataset)
-        if job_keys.is_left_to_trainer(self.args):
-            job_keys.name_idle_data_keys(self.args, [self.train_dataset, self.eval_dataset, dataset], self._reader.task)
+        dataset = self._inputs.dataset(data, purpose)
         rows = self._remove_unused_columns(dataset, description=purpose) if is_table(dataset) else dataset
         return self.task.usable_dataset(rows, purpose)
 
@@ -367,8 +355,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         if adapters_of(self.model) is not None and not self.trains_adapters:
             raise UserError("The model has named adapters. Train it with AdapterTrainer or Seq2SeqAdapterTrainer.")
         startup.check_quantized_model(self.model)
-        if self.data_collator is self._own_collator and self._reader.is_unread(self.train_dataset):
-            raise UserError("A trainer reads a path or rows of text as it is made. Pass train_dataset to a new one.")
+        self._inputs.check_training_rows()
         if job_keys.is_left_to_trainer(self.args):
             job_keys.check_upload(self.args, self.callback_handler.callbacks)
         self.choose_path()
@@ -400,11 +387,10 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
             if self.interruption.ask_ranks():
                 raise exit_for(self.interruption.agreed_signal)
 
-        given = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
         most_rounds = args.max_evaluate_steps if args.max_evaluate_steps > 0 else None
         evaluations = [
             Preview(partial(self.get_eval_dataloader, dataset), most_rounds, self.quiet, end_if_signalled)
-            for dataset in [*given, *self.later_datasets]
+            for dataset in [*each_dataset(self.eval_dataset), *self.later_datasets]
             if dataset is not None
         ]
         training = Preview(training_batches, None, self.quiet, end_if_signalled)
@@ -709,7 +695,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         output_dir holds a run that this trainer had no part in, nothing of that run is lost.
         """
         given = self.eval_dataset if eval_dataset is None else eval_dataset
-        if isinstance(given, dict) and self._reader.is_unread(given):
+        if isinstance(given, dict) and all(isinstance(name, str) for name in given):
             each = [self.evaluate(data, ignore_keys, f"{metric_key_prefix}_{name}") for name, data in given.items()]
             return {name: score for scores in each for name, score in scores.items()}
         with self._guest.evaluating():

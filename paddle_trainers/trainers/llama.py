@@ -33,6 +33,6 @@ class LlamaTrainer(BaseTrainer):
         if not isinstance(do_generation, bool | int):
             raise UserError("LlamaTrainer's first argument is do_generation. Pass the model by name: model=model.")
         super().__init__(**trainer_kwargs)
-        self.do_generation = do_generation or self.keys_ask_for_generation()
+        self.do_generation = do_generation or self._inputs.keys_ask_for_generation()
         if self.train_dataset is not None:
             mention_label_smoothing(self.args)

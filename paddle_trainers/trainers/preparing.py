@@ -46,7 +46,7 @@ def prepare_inputs(reader: DataReader, given: KwargsAfterModel) -> dict[str, obj
     args = reader.args
     model = reader.model
     if isinstance(args, FinetuneArguments) and args.are_applied:
-        return {**given, "args": args}
+        return {"train_dataset": None, "eval_dataset": None, "tokenizer": None, **given}
     if isinstance(args, FinetuneArguments):
         job_keys.check_model(model, args, reader.task)
     train, dev = reader.training_data(given.get("train_dataset"), cast(GivenData, given.get("eval_dataset")))
@@ -65,7 +65,7 @@ def prepare_inputs(reader: DataReader, given: KwargsAfterModel) -> dict[str, obj
     is_named = tokenizer is None and reader.settings.tokenizer_name_or_path
     if reader.has_read or is_named or preparation_of(dev if train is None else train):
         tokenizer = reader.tokenizer_of_run()
-    return {**given, "args": args, "train_dataset": train, "eval_dataset": dev, "tokenizer": tokenizer}
+    return {**given, "train_dataset": train, "eval_dataset": dev, "tokenizer": tokenizer}
 
 
 def default_collator(task: Task, reader: DataReader) -> Collate:

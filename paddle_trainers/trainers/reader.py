@@ -49,6 +49,16 @@ def config_of_model(model: paddle.nn.Layer) -> dict[str, Any]:
     return config.to_dict() if config is not None and hasattr(config, "to_dict") else {}
 
 
+def _are_rows(data: object) -> bool:
+    return isinstance(data, list | tuple) or is_table(data)
+
+
+def each_dataset(data: GivenData | None) -> list[GivenData]:
+    """Those of an `eval_dataset`, which may be a dict of them by name."""
+    named = data.values() if isinstance(data, dict) else [data]
+    return [dataset for dataset in named if dataset is not None]
+
+
 class DataReader:
     """`task` is the value of that key for this trainer, or empty if it reads no files.
 
@@ -70,6 +80,8 @@ class DataReader:
         self.takes_text = takes_text
         self.given_tokenizer = tokenizer
         self.has_read = False
+        self.has_only_raw_rows = False  # whether all that `training_data` had to read was lists or tables of rows
+        self.failure: UserError | None = None  # of reading those
         self.added = AddedTokens()  # those that `text_tokenizer` got for the training rows
         self._training_keys: Mapping[str, object] | None = None  # once the training rows are known to be ours
         self._stored_form: tuple[str | None, int] | None = None
@@ -113,7 +125,7 @@ class DataReader:
             return True
         if isinstance(data, Mapping):  # of splits, unless it has rows by their numbers
             return all(isinstance(key, str | os.PathLike) for key in data)
-        if not (self.takes_text and (isinstance(data, list | tuple) or is_table(data))):
+        if not (self.takes_text and _are_rows(data)):
             return False
         rows = cast(IndexedDataset, data)
         first = rows[0] if len(rows) else None
@@ -121,6 +133,19 @@ class DataReader:
 
     def training_data(self, train: GivenData | None, dev: GivenData | None) -> tuple[Dataset | None, object]:
         """The trainer's two datasets. Without `dev`, the data that is given for training may have such a split."""
+        unread = [data for data in (train, *each_dataset(dev)) if self.is_unread(data)]
+        self.has_only_raw_rows = bool(unread) and all(map(_are_rows, unread))
+        try:
+            return self._training_data(train, dev)
+        except UserError as error:
+            if not self.has_only_raw_rows:
+                raise
+            self.failure = error
+        self.has_read = False
+        self.added = AddedTokens()
+        return cast(Dataset | None, train), dev
+
+    def _training_data(self, train: GivenData | None, dev: GivenData | None) -> tuple[Dataset | None, object]:
         has_named_sets = isinstance(dev, dict)
         if self.is_unread(train):
             reads_dev = dev is None or (self.is_unread(dev) and not has_named_sets)

@@ -114,6 +114,32 @@ def test_rows_of_text_stay_as_they_are_for_the_users_collator(tiny_llama, tmp_pa
     assert trainer.evaluate()["eval_loss"] == make_trainer(tiny_llama, tmp_path, tokens)[0].evaluate()["eval_loss"]
 
 
+@pytest.mark.parametrize("field", ["text", "number"], ids=["a known shape", "no known shape"])
+@pytest.mark.parametrize("form", [list, datasets.Dataset.from_list], ids=["list", "table"])
+def test_a_collator_that_is_assigned_later_gets_the_rows_as_they_were_given(tiny_llama, tmp_path, field, form):
+    tokens = tiny.token_rows([3, 4])
+    rows = form([{field: "0"}, {field: "1"}])
+    keys = {"max_steps": 1, "remove_unused_columns": False}
+    trainer, _ = make_trainer(tiny_llama, tmp_path / "late", rows, trainer={"data_collator": None}, **keys)
+    trainer.data_collator = lambda batch: collate([tokens[int(row[field])] for row in batch])
+    assert trainer.train_dataset is rows
+    assert trainer.tokenizer is None
+    expected, _ = make_trainer(tiny_llama, tmp_path / "tokens", tokens, **keys)
+    assert trainer.train().training_loss == expected.train().training_loss
+    assert trainer.evaluate()["eval_loss"] == expected.evaluate()["eval_loss"]
+
+
+def test_rows_that_cannot_be_read_stop_the_training_before_its_first_step(tiny_llama, tmp_path):
+    given = {"data_collator": None, "eval_dataset": [{"number": 1}]}
+    trainer, _ = make_trainer(tiny_llama, tmp_path, CHATS, trainer=given, max_steps=1)
+    for call in (trainer.train, trainer.evaluate):
+        with pytest.raises(UserError, match=r"dev data in memory.*no known shape"):
+            call()
+    assert trainer.state.global_step == 0
+    trainer.train_dataset = tiny.token_rows([3, 4])
+    assert trainer.train().global_step == 1
+
+
 def test_a_head_must_have_the_labels_of_its_data(bert, tmp_path):
     rows = tiny_tasks.rows("single_label", 9)
     args = pt.FinetuneArguments(output_dir=tmp_path, **KEYS)
@@ -124,7 +150,8 @@ def test_a_head_must_have_the_labels_of_its_data(bert, tmp_path):
     ]
     for labels, train, message in cases:
         with pytest.raises(UserError, match=message):
-            pt.TaskTrainer(pt.add_head(pt.load_model(bert), "single_label", labels), args=args, train_dataset=train)
+            model = pt.add_head(pt.load_model(bert), "single_label", labels)
+            pt.TaskTrainer(model, args=args, train_dataset=train).train()
 
 
 @pytest.mark.parametrize(

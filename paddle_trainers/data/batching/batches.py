@@ -110,7 +110,7 @@ def check_token_rows(rows: Sequence[object]) -> None:
             found = f"has {', '.join(map(str, row))}" if isinstance(row, Mapping) else f"is a {type(row).__name__}"
             raise UserError(
                 f"A row needs input_ids, and this one {found}. A trainer tokenises rows of text itself where they come "
-                "as a path, a list or a datasets.Dataset."
+                "as a path, a list or a datasets.Dataset, and it has no data_collator of yours."
             )
     partial = [name for name in ("labels", "position_ids") if len({name in cast(TokenRow, row) for row in rows}) > 1]
     if partial:
