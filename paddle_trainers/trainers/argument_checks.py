@@ -40,12 +40,16 @@ def explains_keywords(settings: SettingsClass) -> SettingsClass:
     return settings
 
 
-def settle_types(settings: Settings) -> None:
-    """Makes paths text and one name a list of it, and refuses what is no number where a number belongs."""
+def settle_types(settings: Settings, declared_in: type[Settings]) -> None:
+    """Makes paths text and one name a list of it, and refuses what is no number where a number belongs.
+
+    It leaves alone the fields that a subclass of `declared_in` adds or declares anew.
+    """
+    ours = set(fields(declared_in))
     for field in fields(settings):
         value = getattr(settings, field.name, None)
         kind = _kind_of(field.type)
-        if value is None or value is field.default:
+        if field not in ours or value is None or value is field.default:
             continue
         if isinstance(value, os.PathLike | np.generic) or ("key" in field.metadata and kind is list):
             value = as_plain(value)

@@ -49,7 +49,7 @@ class FinetuneArguments(FinetuneSettings, TrainingArguments):
         save_strategy: str = "steps"
 
     def __post_init__(self) -> None:
-        settle_types(self)
+        settle_types(self, FinetuneArguments)
         self._unwrap_enums()
         self.check()
         if self.upload_to:

@@ -357,7 +357,7 @@ class BaseTrainer(Trainer, metaclass=_TrainerType):
         startup.check_quantized_model(self.model)
         self._inputs.check_training_rows()
         if job_keys.is_left_to_trainer(self.args):
-            job_keys.check_upload(self.args, self.callback_handler.callbacks)
+            job_keys.check_training(self.model, self.args, self.callback_handler.callbacks)
         self.choose_path()
         late_save = None if self.settings.benchmark else self.save_model  # for a signal that follows the last step
         with folder.exclusive(self.output_dir), self.interruption.listening(late_save):

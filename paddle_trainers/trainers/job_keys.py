@@ -1,6 +1,7 @@
 """What a trainer makes of the keys that `finetune` acts on as it builds a model.
 
-A trainer is given its model. Where such a key is not yet true of that, the trainer makes it so or refuses it.
+A trainer is given its model. Where such a key is not yet true of that, the trainer makes it so, refuses it, or
+names it in a notice where a program may have its own use for the key.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from paddlenlp.trainer import TrainerCallback, TrainingArguments
 from paddle_trainers.adapters.modules import adapters_of
 from paddle_trainers.callbacks.uploader import UploaderCallback
 from paddle_trainers.config.adapter_types import AdapterConfig, LoraConfig
-from paddle_trainers.config.finetune import FinetuneSettings, row_keys
+from paddle_trainers.config.finetune import row_keys
 from paddle_trainers.config.inherited import model_parallel_mode
 from paddle_trainers.config.task_names import PREFERENCE_TASKS
 from paddle_trainers.console import notice
@@ -42,22 +43,28 @@ def is_left_to_trainer(args: TrainingArguments) -> bool:
 
 
 def check_model(model: paddle.nn.Layer, args: FinetuneArguments, task: str) -> None:
-    """Refuses the keys that only a model's making can follow. It changes nothing."""
+    """Refuses or names the keys that only a model's making can follow. It changes nothing."""
     if args.dry_run:
         raise UserError("A trainer has no dry_run. Remove it, or run the command: paddle-trainers finetune --dry_run.")
     if task and args.is_set("task") and args.task != task:
-        raise UserError(
-            f"The arguments have task={args.task}, and this trainer is for task={task}. Change one, or use "
-            "finetune(...), which chooses the trainer."
-        )
+        notice(f"task={args.task} has no effect on this trainer, which is for {task}. finetune(...) chooses one by it.")
+    _check_quantization(model, args)
+    _name_other_model(model, args)
+
+
+def check_training(model: paddle.nn.Layer, args: FinetuneArguments, callbacks: Sequence[TrainerCallback]) -> None:
+    """As training begins, since a program may score another model with the same arguments, or add a callback."""
     if not args.continue_training and getattr(model, "base_digest", None):
         raise UserError(
             "continue_training=False asks for random weights, and the model has loaded ones. Use "
             f"load_model(name, pretrained=False), {_OR_FINETUNE}."
         )
-    _check_quantization(model, args)
     _check_adapters(model, args)
-    _name_other_model(model, args)
+    if args.upload_to and not any(isinstance(callback, UploaderCallback) for callback in callbacks):
+        notice(
+            "This trainer uploads nothing, whatever upload_to says. Use finetune(...), or add "
+            "UploaderCallback(args.upload_to, args.output_dir, checkpoints=args.upload_checkpoints)."
+        )
 
 
 def _check_quantization(model: paddle.nn.Layer, args: FinetuneArguments) -> None:
@@ -215,13 +222,3 @@ def name_idle_data_keys(args: FinetuneArguments, datasets: Iterable[object], tas
     for name in ("pad_to_max_length", "pad_to_multiple_of"):
         if args.is_set(name) and task in ("", *PREFERENCE_TASKS):
             notice(f"{name} has no effect on this trainer, which pads a batch at most to its longest row.")
-
-
-def check_upload(args: FinetuneSettings, callbacks: Sequence[TrainerCallback]) -> None:
-    """Before training, since the callback may be added to a trainer that is already made."""
-    uploaders = [callback for callback in callbacks if isinstance(callback, UploaderCallback)]
-    if args.upload_to and not uploaders:
-        raise UserError(
-            "A trainer does not act on upload_to. Use finetune(...), which first checks that the place holds no other "
-            "model, or add UploaderCallback(args.upload_to, args.output_dir, checkpoints=args.upload_checkpoints)."
-        )

@@ -62,7 +62,7 @@ def prepare_inputs(reader: DataReader, given: KwargsAfterModel) -> dict[str, obj
         train_untrained_tokens(model, args, train.preparation.tokenizer, train)
 
     tokenizer = reader.given_tokenizer
-    is_named = tokenizer is None and reader.settings.tokenizer_name_or_path
+    is_named = tokenizer is None and isinstance(args, FinetuneArguments) and args.tokenizer_name_or_path
     if reader.has_read or is_named or preparation_of(dev if train is None else train):
         tokenizer = reader.tokenizer_of_run()
     return {**given, "train_dataset": train, "eval_dataset": dev, "tokenizer": tokenizer}

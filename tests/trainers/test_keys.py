@@ -1,6 +1,8 @@
 """A trainer that is built by hand acts on each key of FinetuneArguments, or says that it does not."""
 
 import re
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from paddle_trainers.config.finetune import FinetuneSettings, row_keys
 from paddle_trainers.config.keys import keys_of
 from paddle_trainers.framework import paddle
 from tests import runs, tiny, tiny_tasks
+from tests.trainers.support import make_trainer
 
 # isort: split
 from paddlenlp.peft import LoRAConfig, LoRAModel
@@ -97,12 +100,30 @@ def test_a_key_that_is_untrue_of_the_models_lora_is_refused(make, tiny_llama, ke
         make(pt.add_lora(pt.load_model(tiny_llama)), lora=True, **keys)
 
 
-@pytest.mark.parametrize(
-    "keys", [{"task": "dpo"}, {"continue_training": False}, {"adapter": "seq_bn"}, {"upload_to": "copy"}], ids=str
-)
-def test_a_key_of_the_job_points_to_finetune(make, keys):
+@pytest.mark.parametrize("keys", [{"continue_training": False}, {"adapter": "seq_bn"}], ids=str)
+def test_a_key_that_is_untrue_of_the_model_stops_its_training_and_not_its_evaluation(make, keys):
+    trainer = make(**keys)
+    assert trainer.evaluate(ROWS)["eval_loss"] > 0
     with pytest.raises(UserError, match=rf"{next(iter(keys))}.*finetune\(\.\.\.\)"):
-        make(**keys).train()
+        trainer.train()
+
+
+@pytest.mark.parametrize("keys", [{"task": "dpo"}, {"upload_to": "copy"}], ids=str)
+def test_a_key_that_the_program_may_have_a_use_for_is_named(make, keys, capsys):
+    assert make(**keys).train().global_step == 1
+    assert re.search(rf"{next(iter(keys))}.*finetune\(\.\.\.\)", capsys.readouterr().err)
+
+
+def test_a_programs_own_fields_are_left_to_it(tiny_llama, tmp_path):
+    @dataclass
+    class Extended(pt.FinetuneArguments):
+        folder: Path | None = None
+        width: int | str | None = None
+
+    args = Extended(output_dir=tmp_path, folder=tmp_path, width="auto")
+    assert (args.folder, args.width) == (tmp_path, "auto")
+    trainer, _ = make_trainer(tiny_llama, tmp_path, ROWS, own={"tokenizer_name_or_path": str(tmp_path)})
+    assert trainer.tokenizer is None
 
 
 def test_a_key_that_is_untrue_of_the_head_is_refused(make, tmp_path):
