@@ -121,6 +121,18 @@ def check_takes_lora(model: nn.Layer) -> None:
         raise UserError("The model has named adapters. Use adapter=lora, or add_adapter(model, name, 'lora').")
 
 
+def _remove_provisional_lora(model: nn.Layer) -> None:
+    """That which a trainer added for the key `lora`, while it is untrained. The program's own takes its place."""
+    if not getattr(model, "has_provisional_lora", False):
+        return
+    if any(to_array(layer.lora_A).any() and to_array(layer.lora_B).any() for layer in lora_layers(model).values()):
+        return
+    for path, layer in list(model.named_sublayers()):
+        if isinstance(layer, StandIn):
+            replace_layer(model, path, layer.base)
+    model.has_provisional_lora = False
+
+
 def widen(model: nn.Layer, names: Sequence[str]) -> None:
     """Readies these weights for new values. A frozen one may be stored in fewer bits than the model computes in."""
     weights = dict(model.named_parameters())
@@ -228,6 +240,7 @@ def add_lora(
         rank_pattern={name: _builtin(value) for name, value in (rank_pattern or {}).items()},
         alpha_pattern={name: _builtin(value) for name, value in (alpha_pattern or {}).items()},
     )
+    _remove_provisional_lora(model)
     check_takes_lora(model)
     added_ids: list[int] = []
     new_ids: list[int] = []

@@ -125,6 +125,7 @@ def apply_to_model(reader: DataReader, args: FinetuneArguments, *, has_optimizer
         with_lora(model, args, tokens)
         model.added_token_ids = tokens.added
         model.lora_path = args.lora_path
+        model.has_provisional_lora = args.lora and not (args.lora_path or tokens.added)
 
 
 def _check_head(reader: DataReader, args: FinetuneArguments) -> None:

@@ -75,6 +75,22 @@ def test_keys_that_a_program_has_acted_on_itself_pass_in_silence(make, tiny_llam
     assert not capsys.readouterr().err
 
 
+def test_a_program_may_score_its_model_and_then_add_lora_itself(make, tiny_llama):
+    model = pt.load_model(tiny_llama)
+    trainer = make(model, lora=True)
+    trainer.evaluate(ROWS)
+    pt.add_lora(model, target_modules="q_proj", seed=3)
+    expected = make(pt.add_lora(pt.load_model(tiny_llama), target_modules="q_proj", seed=3))
+    for each in (trainer, expected):
+        each.train()
+    assert trainer.evaluate(ROWS)["eval_loss"] == expected.evaluate(ROWS)["eval_loss"]
+
+    trained = make(lora=True)
+    trained.train()
+    with pytest.raises(UserError, match="already has LoRA"):
+        pt.add_lora(trained.model)
+
+
 def test_paddlenlps_lora_gets_no_second_one(make, tiny_llama):
     model = LoRAModel(pt.load_model(tiny_llama), LoRAConfig(target_modules=[".*q_proj"], r=4, dtype="float32"))
     model.mark_only_lora_as_trainable()
