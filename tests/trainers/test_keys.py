@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas
 import pytest
 
 import paddle_trainers as pt
@@ -187,6 +188,12 @@ def test_a_trainers_mistakes_are_user_errors(make, tiny_llama, tmp_path):
     for message, mistake in cases.items():
         with pytest.raises(UserError, match=message):
             mistake()
+
+
+def test_a_row_may_be_one_of_a_data_frame(make):
+    frame = pandas.DataFrame(ROWS)
+    trainer = make()
+    assert trainer.evaluate([frame.iloc[0], frame.iloc[1]])["eval_loss"] == trainer.evaluate(ROWS)["eval_loss"]
 
 
 def test_unshifted_labels_are_refused_and_repeated_tokens_are_not(make):

@@ -106,8 +106,9 @@ def check_shifted(ids: np.ndarray, labels: np.ndarray) -> None:
 def check_token_rows(rows: Sequence[object]) -> None:
     """Refuses rows that no collator of ours could pad."""
     for row in rows:
-        if not isinstance(row, Mapping) or "input_ids" not in row:
-            found = f"has {', '.join(map(str, row))}" if isinstance(row, Mapping) else f"is a {type(row).__name__}"
+        names = list(map(str, row.keys())) if hasattr(row, "keys") else []  # a pandas Series is no Mapping
+        if "input_ids" not in names:
+            found = f"has {', '.join(names)}" if names else f"is a {type(row).__name__}"
             raise UserError(
                 f"A row needs input_ids, and this one {found}. A trainer tokenises rows of text itself where they come "
                 "as a path, a list or a datasets.Dataset, and it has no data_collator of yours."
