@@ -13,7 +13,6 @@ from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.adapters.stand_in import StandIn, replace_layer, replace_parameter
 from paddle_trainers.adapters.token_rows import TokenRows, token_rows_of, train_rows
 from paddle_trainers.adapters.vocabulary import HEAD, add_special_tokens, as_head, grow, require_tables, tables_of
-from paddle_trainers.adapters.wrappers import refuse_wrapper
 from paddle_trainers.config.adapter_types import LoraConfig
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import nn, paddle
@@ -114,7 +113,6 @@ def freeze_all_but_heads(model: nn.Layer) -> None:
 
 
 def check_takes_lora(model: nn.Layer) -> None:
-    refuse_wrapper(model)
     if any(isinstance(layer, StandIn) for layer in model.sublayers()):
         raise UserError("The model already has LoRA weights. Train those, or export it merged and start from that.")
     if hasattr(backbone_of(model), "adapters"):

@@ -24,7 +24,7 @@ from paddle_trainers.adapters.modules import AdapterModule, Adapters, LoraModule
 from paddle_trainers.adapters.sites import backbone_of
 from paddle_trainers.adapters.stand_in import StandIn
 from paddle_trainers.adapters.vocabulary import tables_of
-from paddle_trainers.adapters.wrappers import has_prefix, refuse_wrapper
+from paddle_trainers.adapters.wrappers import has_prefix
 from paddle_trainers.config.adapter_types import ADAPTER_PRESETS, FUSION_PRESETS, AdapterConfig, check_name, configured
 from paddle_trainers.errors import UserError
 from paddle_trainers.framework import nn
@@ -125,7 +125,8 @@ def ensure_adapters(model: nn.Layer) -> Adapters:
     adapters = adapters_of(model)
     if adapters is not None:
         return adapters
-    refuse_wrapper(model)
+    if has_prefix(model):
+        raise UserError("A model with a tuned prefix takes no adapter. Start from its base model.")
     has_adapted_table = any(isinstance(layer, StandIn) for layer in tables_of(model).values())
     if has_adapted_table or (lora_layers(model) and whole_weights(model)):
         raise UserError(

@@ -10,8 +10,8 @@ from paddlenlp.peft.lora import LoRALinear
 from paddlenlp.transformers import MistralForCausalLM
 from paddlenlp.transformers.model_outputs import ModelOutput
 
-from paddle_trainers.adapters.sites import has_foreign_hook
-from paddle_trainers.errors import UserError
+from paddle_trainers.adapters.sites import backbone_of, has_foreign_hook
+from paddle_trainers.adapters.stand_in import StandIn
 from paddle_trainers.kernels.projection import compute_dtype
 from paddle_trainers.models.decoder.model import DecoderForCausalLM
 
@@ -49,13 +49,11 @@ def lora_layer_reason(path: str, layer: LoRALinear) -> str | None:
     return None
 
 
-def refuse_wrapper(model: nn.Layer) -> None:
-    """For what would add weights of ours to the model."""
-    if is_wrapper(model):
-        raise UserError(
-            f"The model is a {type(model).__name__}, which takes no other LoRA or adapter. Train it as it is, or "
-            "start from its base model."
-        )
+def is_stacked(model: nn.Layer) -> bool:
+    """Whether this is a wrapper with LoRA or adapters of ours inside. No one folder holds both kinds of weights."""
+    if not is_wrapper(model):
+        return False
+    return any(isinstance(layer, StandIn) for layer in model.sublayers()) or hasattr(backbone_of(model), "adapters")
 
 
 def let_prefix_take_a_cache(model: PrefixModelForCausalLM) -> None:

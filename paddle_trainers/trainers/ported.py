@@ -7,11 +7,11 @@ from paddlenlp.peft import LoKrModel, ReFTModel, VeRAModel
 from paddlenlp.trainer import TrainingArguments
 
 from paddle_trainers.adapters.lora import is_base_weight
-from paddle_trainers.adapters.wrappers import has_prefix, is_wrapper, let_prefix_take_a_cache, unwrapped
+from paddle_trainers.adapters.wrappers import has_prefix, is_stacked, is_wrapper, let_prefix_take_a_cache, unwrapped
 from paddle_trainers.checkpoint.adapters import lora_folder, prefix_folder
 from paddle_trainers.checkpoint.adapters.lora_files import BASE_ATTRIBUTES
 from paddle_trainers.checkpoint.digest import digest_of_frozen
-from paddle_trainers.config.inherited import model_parallel_mode
+from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice
 from paddle_trainers.errors import UserError
@@ -33,8 +33,18 @@ def prepare_wrapper(model: nn.Layer, args: TrainingArguments, settings: TrainerS
         let_prefix_take_a_cache(model)
     if model.training:  # as a new wrapper is, also around a model in evaluation mode
         model.train()
-    if not model_parallel_mode(args):
+    if is_stacked(model):
+        notice(
+            f"This {type(model).__name__} holds other LoRA weights or adapters too. It trains and resumes, but "
+            "load_model, generate and export cannot rebuild it from what the trainer saves."
+        )
+    elif not model_parallel_mode(args):
         _note_base(model)
+    elif has_prefix(model) and not has_paddlenlp_checkpoints(args):
+        notice(
+            f"Under {model_parallel_mode(args)} a prefix trains and resumes, but nothing else loads what the trainer "
+            "saves of it. Set paddlenlp_checkpoints, or keep the result with model.save_pretrained(folder)."
+        )
 
 
 def _note_base(wrapper: nn.Layer) -> None:

@@ -11,7 +11,6 @@ from paddle_trainers.framework import paddle
 # isort: split
 from paddlenlp.trainer import TrainingArguments
 
-from paddle_trainers.adapters.wrappers import is_wrapper
 from paddle_trainers.config.inherited import has_paddlenlp_checkpoints, model_parallel_mode, sharding_options
 from paddle_trainers.config.trainer import TrainerSettings
 from paddle_trainers.console import notice
@@ -49,10 +48,11 @@ def _check(model: paddle.nn.Layer, args: TrainingArguments, settings: TrainerSet
     if args.tensor_parallel_degree > 1 and not any(map(parts.is_tensor_slice, model.parameters())):
         notice("tensor_parallel_degree has no effect on a model that was loaded whole: its ranks do the same work.")
     is_fused = getattr(getattr(model, "config", None), "fuse_attention_ffn", False)
-    if (is_fused or is_wrapper(model)) and not has_paddlenlp_checkpoints(args):
+    is_wrapped = hasattr(model, "lora_config")
+    if (is_fused or is_wrapped) and not has_paddlenlp_checkpoints(args):
         raise UserError(
-            f"Under {mode}, only PaddleNLP can save a model with fuse_attention_ffn or with its own LoRA or prefix. "
-            "Set paddlenlp_checkpoints."
+            f"Under {mode}, only PaddleNLP can save a model with fuse_attention_ffn or with its own LoRA. Set "
+            "paddlenlp_checkpoints."
         )
 
 

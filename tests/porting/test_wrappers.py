@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from paddle_trainers import UserError, add_adapter, add_lora, load_model
+from paddle_trainers import AdapterTrainer, LlamaTrainer, UserError, add_adapter, add_lora, load_model, train_adapter
 from paddle_trainers.config.generation import GenerationSettings
 from paddle_trainers.framework import paddle
 from paddle_trainers.generation.generator import Generator
 from paddle_trainers.runners import causal_lm, seq2seq
 from paddle_trainers.runners.choice import choose_path
 from paddle_trainers.runners.options import ForwardOptions
+from paddle_trainers.trainers import ported, split
 from tests import tiny, tiny_seq2seq
 from tests.porting.record_format_1 import SAMPLES, prefix_trainer
 from tests.porting.support import greedy, logits, with_lora, with_prefix
@@ -180,7 +181,7 @@ def test_a_base_of_unknown_origin_is_mentioned_unless_the_config_names_it(tiny_l
     assert "notice" not in capsys.readouterr().err
     for file, model in {
         "lora": with_lora(built_by_hand()),
-        "prefix": with_prefix(add_lora(load_model(tiny_llama))),
+        "prefix": with_prefix(with_lora(load_model(tiny_llama)).model),
     }.items():
         run = saved(model, tmp_path / file)
         assert f"set base_model_name_or_path in its {file}_config.json" in capsys.readouterr().err
@@ -201,10 +202,41 @@ def test_a_run_with_another_alpha_does_not_resume(tiny_llama, tmp_path):
         trainer.train(resume_from_checkpoint=True)
 
 
+@pytest.mark.parametrize(("wrap", "kind"), [(with_lora, "lora"), (with_lora, "adapter"), (with_prefix, "lora")])
+def test_our_weights_train_and_resume_in_a_wrapper_and_do_not_load_without_it(tiny_llama, tmp_path, capsys, wrap, kind):
+    def train(name, resume=None):
+        model = wrap(load_model(tiny_llama), **{"target_modules": [".*v_proj"]} if wrap is with_lora else {})
+        if kind == "lora":
+            add_lora(model, 4, target_modules="q_proj")
+        else:
+            train_adapter(add_adapter(model, "a"), "a")
+        cls = LlamaTrainer if kind == "lora" else AdapterTrainer
+        trainer, _ = make_trainer(
+            model, tmp_path / name, ROWS, cls=cls, max_steps=2, save_strategy="steps", save_steps=1
+        )
+        before = logits(model)
+        trainer.train(resume)
+        assert np.abs(logits(model) - before).max() > 1e-4
+        return logits(model)
+
+    np.testing.assert_allclose(train("whole"), train("resumed", tmp_path / "whole/checkpoint-1"), atol=1e-5)
+    assert "cannot rebuild it" in capsys.readouterr().err
+    with pytest.raises(UserError, match="names no base model"):
+        load_model(tmp_path / "whole/checkpoint-2")
+
+
+def test_a_prefix_on_a_split_model_is_told_how_to_keep_its_result(tiny_llama, tmp_path, capsys):
+    model = with_prefix(load_model(tiny_llama))
+    trainer, _ = make_trainer(load_model(tiny_llama), tmp_path)
+    trainer.args.tensor_parallel_degree = 2
+    ported.prepare_wrapper(model, trainer.args, trainer.settings)
+    split.prepare_model(model, trainer.args, trainer.settings)
+    assert "Set paddlenlp_checkpoints, or keep" in capsys.readouterr().err
+
+
 def test_what_a_wrapper_cannot_do_is_named(tiny_llama, tmp_path, capsys):
-    for add in (add_lora, lambda model: add_adapter(model, "a", "seq_bn")):
-        with pytest.raises(UserError, match="LoRAModel, which takes no other"):
-            add(with_lora(load_model(tiny_llama)))
+    with pytest.raises(UserError, match="takes no adapter"):
+        add_adapter(with_prefix(load_model(tiny_llama)), "a")
     with pytest.raises(UserError, match="neftune"):
         make_trainer(with_prefix(load_model(tiny_llama)), tmp_path, own={"neftune": True})
     make_trainer(VeRAModel(load_model(tiny_llama), VeRAConfig(target_modules=[".*q_proj"], r=2)), tmp_path)

@@ -14,6 +14,7 @@ from paddle_trainers.adapters.modules import AdapterModule, adapters_of
 from paddle_trainers.adapters.sites import sites_of
 from paddle_trainers.checkpoint import manifest
 from paddle_trainers.checkpoint.adapters import index, lora_folder
+from paddle_trainers.checkpoint.adapters.lora_files import base_name_of
 from paddle_trainers.checkpoint.adapters.saved import SavedAdapters
 from paddle_trainers.checkpoint.adapters.stored_forms import config_kind, config_to_json, format_version, setup_to_json
 from paddle_trainers.config.adapter_types import check_name
@@ -170,7 +171,7 @@ def _write(
     record = {
         "format_version": max((format_version(module.config) for module in modules.values()), default=1),
         "paddle_trainers_version": __version__,
-        "base_model_name_or_path": getattr(model, "base_name", None),
+        "base_model_name_or_path": base_name_of(model),
         "backbone": _describe_backbone(model),
         "active": setup_to_json(active),
         "parts": entries,

@@ -21,6 +21,7 @@ from paddle_trainers.adapters.lora import (
 )
 from paddle_trainers.adapters.token_rows import put_rows, token_rows_of
 from paddle_trainers.adapters.vocabulary import HEAD, is_tied, resize, table_rows, tables_of, untie
+from paddle_trainers.adapters.wrappers import is_stacked
 from paddle_trainers.checkpoint.adapters import lora_folder
 from paddle_trainers.checkpoint.adapters.prefix_folder import refuse_prefix
 from paddle_trainers.checkpoint.manifest import check_weights
@@ -36,10 +37,15 @@ Arrays = dict[str, np.ndarray]
 BASE_ATTRIBUTES = ("base_name", "base_revision", "base_digest")  # what a loaded model knows of its first weights
 
 
+def base_name_of(model: paddle.nn.Layer) -> str | None:
+    """None where that model and the saved weights together would not be the one that was trained."""
+    return None if is_stacked(model) else getattr(model, "base_name", None)
+
+
 def base_record(model: paddle.nn.Layer) -> dict[str, Any]:
     """The keys by which a folder of added weights finds and recognises the model that they belong on."""
     return {
-        "base_model_name_or_path": getattr(model, "base_name", None),
+        "base_model_name_or_path": base_name_of(model),
         "revision": getattr(model, "base_revision", None),
         "base_digest": getattr(model, "base_digest", None),
         **quantization_record(model),
