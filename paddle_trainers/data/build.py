@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Protocol, TypeVar
@@ -157,7 +158,8 @@ def _tokenize_into_cache(builder: RowBuilder, files: SplitFiles) -> RowStore:
         left_out = {"bad": asdict(reader.bad), "untargeted": asdict(reader.untargeted)}
         return {"description": reader.description, **left_out, **own_facts}
 
-    return cached_rows(key, builder.columns, write)
+    is_private = any(not path.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH) for path in files.paths)
+    return cached_rows(key, builder.columns, write, private=is_private)
 
 
 def row_identity(content: object) -> bytes:

@@ -140,6 +140,18 @@ def test_rows_that_cannot_be_read_stop_the_training_before_its_first_step(tiny_l
     assert trainer.train().global_step == 1
 
 
+def test_the_cache_shows_other_users_no_rows_that_they_could_not_read(tiny_llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("PADDLE_TRAINERS_CACHE", str(tmp_path / "cache"))
+    file = tiny.write_data(tmp_path / "data") / "train.json"
+    file.chmod(0o644)
+    shared = load_data(file, tiny_llama)["train"].store.folder
+    assert shared.stat().st_mode == shared.parent.stat().st_mode
+    file.chmod(0o600)
+    stores = [load_data(data, tiny_llama)["train"].store.folder for data in (file, CHATS)]
+    (copy,) = (tmp_path / "cache/rows").iterdir()
+    assert [path.stat().st_mode & 0o077 for path in (*stores, copy)] == [0, 0, 0]
+
+
 def test_a_head_must_have_the_labels_of_its_data(bert, tmp_path):
     rows = tiny_tasks.rows("single_label", 9)
     args = pt.FinetuneArguments(output_dir=tmp_path, **KEYS)

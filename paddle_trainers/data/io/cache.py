@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -167,21 +168,25 @@ def _mapped(path: Path, file: StoredFile) -> np.ndarray:
     return np.asarray(np.memmap(path, file["type"], "r"))
 
 
-def cached_rows(key: object, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> CachedStore:
+def cached_rows(
+    key: object, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]], *, private: bool = False
+) -> CachedStore:
     """The rows stored under `key`. If there are none or they are damaged, one process runs `build` while others wait.
 
-    `types` gives each column's `array` type code. What `build` returns is kept as the store's `facts`.
+    `types` gives each column's `array` type code. What `build` returns is kept as the store's `facts`. Only
+    their owner can read `private` rows.
     """
     # With all the code of data/ in the key, no upgrade can be served rows that older rules made.
     code = [file_digest(file) for file in sorted(_DATA_PACKAGE.rglob("*.py"))]
-    folder = cache_folder("data") / digest([FORMAT_VERSION, code, types, key])[:32]
+    owner = os.getuid() if private else None
+    folder = cache_folder("data") / digest([FORMAT_VERSION, code, types, key, owner])[:32]
     if _is_intact(folder):
         return CachedStore(folder)
     with writing_cache(folder.parent):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not _is_intact(folder):  # Or else another process has built it meanwhile.
-                _write_store(folder, types, build)
+                _write_store(folder, types, build, 0o700 if private else 0o777)
     return CachedStore(folder)
 
 
@@ -196,14 +201,16 @@ def writing_cache(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _write_store(folder: Path, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]]) -> None:
+def _write_store(
+    folder: Path, types: Mapping[str, str], build: Callable[[RowWriter], dict[str, Any]], mode: int
+) -> None:
     if folder.exists():
         notice(f"The cached rows in {folder} are damaged, so they are built again.")
     remove(folder)
     for leftover in list(folder.parent.glob(f".{folder.name}.*{PARTIAL_SUFFIX}")):
         remove(leftover)
     with staged(folder) as partial, ExitStack() as open_files:
-        partial.mkdir()
+        partial.mkdir(mode)
         writer = RowWriter(partial, types, open_files)
         facts = build(writer)
         manifest = {"format_version": FORMAT_VERSION, "rows": writer.rows, "files": writer.flush(), "facts": facts}

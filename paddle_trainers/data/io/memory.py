@@ -105,6 +105,7 @@ def _copied(rows: object, name: str) -> str:
             if not written.stat().st_size:
                 raise UserError(f"There is no row in {name}. Give some, as {_ROWS}.")
             digest = file_digest(written)[:16]
+            written.chmod(0o600)  # the program never put these rows where others can read them
             sync(written)
             written.replace(_file_of(digest))
     return f"{name} ({digest})"
