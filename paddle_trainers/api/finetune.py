@@ -26,6 +26,7 @@ from paddle_trainers.parallel import process, ranks
 from paddle_trainers.tasks.metric_function import MetricFunction, check_metric_function
 from paddle_trainers.trainers.arguments import FinetuneArguments
 from paddle_trainers.trainers.events import listed_callbacks
+from paddle_trainers.trainers.recorded import resumed_checkpoint
 
 _WORK = ("do_train", "do_eval", "do_predict")
 
@@ -105,6 +106,12 @@ def _arguments(
     if compute_metrics is not None:
         _turn_on_predictions(values, keywords, compute_metrics)
     args = FinetuneArguments(**values)
+    checkpoint = ranks.on_first_rank(lambda: resumed_checkpoint(args)) if resume is False and args.do_train else None
+    if checkpoint:
+        raise UserError(
+            f"resume_from_checkpoint=False, and there is {checkpoint}. To start anew, set overwrite_output_dir or "
+            "choose another output_dir."
+        )
     if "do_eval" not in values and not args.benchmark and (compute_metrics or not file_chooses):
         args.do_eval = args.do_eval or _evaluates_by_default(args)
     check_has_work(args, given)

@@ -63,6 +63,8 @@ def test_rows_in_memory_train_resume_and_own_their_folder_as_files_do(call, by_c
     changed = [{**TRAIN[0], "tgt": "another"}, *TRAIN[1:]]
     with pytest.raises(UserError, match="belongs to another run: train_data"):
         finetune(**call | {"dataset_name_or_path": changed})
+    with pytest.raises(UserError, match=r"resume_from_checkpoint=False, and there is .*checkpoint-2"):
+        finetune(**call, resume_from_checkpoint=False)
     tables = datasets.DatasetDict(train=datasets.Dataset.from_list(TRAIN), dev=datasets.Dataset.from_list(DEV))
     run = finetune(**call | {"dataset_name_or_path": tables}, resume_from_checkpoint=True)
     assert_same_run(run.output_dir, by_command)
