@@ -59,4 +59,7 @@ def _checked(scores: object) -> dict[str, float]:
     for name, value in scores.items():
         if not isinstance(value, Real) or not math.isfinite(value):
             raise UserError(f"compute_metrics gave {value!r:.100} for {name!r}. Each score must be a finite number.")
-    return {str(name).removeprefix("eval_"): float(value) for name, value in scores.items()}
+    named = {str(name).removeprefix("eval_"): float(value) for name, value in scores.items()}
+    for name in named.keys() & {"loss", "ppl"}:
+        raise UserError(f"compute_metrics gave a score named {name!r}, which would replace the run's own. Rename it.")
+    return named

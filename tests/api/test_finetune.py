@@ -183,6 +183,7 @@ def test_values_are_copied_as_a_file_would_hold_them():
         ({"compute_metrics": lambda *_: {}, "dataset_name_or_path": TRAIN}, "nothing is evaluated"),
         ({"compute_metrics": lambda *_: {}, "task": "dpo"}, "compute_metrics is for task="),
         ({"compute_metrics": lambda *_: 0.5, "eval_on_start": True, "tgt_length": 1}, "This one returned 0.5"),
+        ({"compute_metrics": lambda *_: {"loss": 1}, "eval_on_start": True, "tgt_length": 1}, "named 'loss'"),
         ({"dev_fraction": 0.2}, "data for dev is given too"),
         ({"dataset_name_or_path": TRAIN, "do_eval": True}, "The data has no dev split"),
         ({"dataset_name_or_path": []}, "no row in the data in memory"),
