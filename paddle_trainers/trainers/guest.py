@@ -7,6 +7,7 @@ from pathlib import Path
 
 from paddle_trainers import run_files
 from paddle_trainers.checkpoint.checkpointer import Checkpointer
+from paddle_trainers.checkpoint.contents import needs_base
 from paddle_trainers.checkpoint.run_folder import RunFolder
 from paddle_trainers.console import is_first_rank, notice
 from paddle_trainers.parallel.ranks import on_first_rank
@@ -67,7 +68,10 @@ class Guest:
             notice(f"{self._checkpointer.output_dir} holds a run, so this evaluation goes to {self.outputs_folder}.")
 
     def _has_its_model(self) -> bool:
-        return getattr(self._checkpointer.trainer.model, "loaded_from", None) == self._checkpointer.output_dir.resolve()
+        model = self._checkpointer.trainer.model
+        folder = self._checkpointer.output_dir.resolve()
+        is_from_pretrained = getattr(model, "base_name", None) == str(folder) and not needs_base(model)
+        return is_from_pretrained or getattr(model, "loaded_from", None) == folder
 
 
 def _holds_a_run(folder: RunFolder) -> bool:

@@ -19,6 +19,7 @@ from tests.trainers.support import make_trainer
 
 # isort: split
 from paddlenlp.peft import LoRAConfig, LoRAModel
+from paddlenlp.transformers import AutoModelForCausalLM
 
 ROWS = tiny.token_rows([3, 5])
 # No code of a trainer's needs to name these.
@@ -230,3 +231,7 @@ def test_an_evaluation_loses_nothing_of_a_finished_run(job, make, tiny_llama):
     after = runs.contents(run)
     assert [name for name in before if after[name] != before[name]] == ["generated_output.json"]
     assert after["earlier-1/generated_output.json"] == before["generated_output.json"]
+
+    by_paddlenlp = make(AutoModelForCausalLM.from_pretrained(str(run), dtype="float32"), **keys)
+    by_paddlenlp.evaluate(rows)
+    assert by_paddlenlp.record_file("eval").parent == run
