@@ -1,9 +1,9 @@
 """Puts the LoRA that a run's settings describe on its model."""
 
-from paddle_trainers.adapters.layer_names import by_pattern, modules_named, targeted, torch_paths
-from paddle_trainers.adapters.lora import lora_config_of, lora_layers, start_lora
+from paddle_trainers.adapters.layer_names import by_pattern, modules_named, torch_paths
+from paddle_trainers.adapters.lora import is_base_weight, lora_config_of, lora_layers, lora_targets, start_lora
 from paddle_trainers.adapters.token_rows import frozen_tables, token_rows_of
-from paddle_trainers.adapters.vocabulary import grow, tables_of
+from paddle_trainers.adapters.vocabulary import grow
 from paddle_trainers.checkpoint.adapters.lora_files import load_lora
 from paddle_trainers.config.adapter_types import LoraConfig
 from paddle_trainers.errors import UserError
@@ -57,16 +57,15 @@ def check_own_lora(model: paddle.nn.Layer, args: FinetuneArguments) -> None:
 
 def _layer_keys_hold(model: paddle.nn.Layer, args: FinetuneArguments) -> dict[str, bool]:
     layers = lora_layers(model)
-    tables = [path for path in tables_of(model) if path in layers]
-    linears = [path for path in layers if path not in tables]
     names = torch_paths(model, layers)
     ranks = by_pattern("rank_pattern", args.rank_pattern, names)
     alphas = by_pattern("alpha_pattern", args.alpha_pattern, names)
     saved = [weight for layer in modules_named(model, args.modules_to_save or ()) for weight in layer.parameters()]
     trained_ids = {index for rows in token_rows_of(model).values() for index in rows.ids}
+    whole = [weight for name, weight in model.named_parameters() if is_base_weight(name) and not weight.stop_gradient]
     try:
-        targets = targeted(model, linears, tables, args.lora_target_modules or ())
-    except UserError:  # one of them has no LoRA
+        targets = set(lora_targets(model, LoraConfig(target_modules=tuple(args.lora_target_modules or ())), whole))
+    except UserError:  # one of them names no layer
         targets = set()
     return {
         "lora_target_modules": targets == layers.keys(),

@@ -118,6 +118,13 @@ def test_a_key_that_is_untrue_of_the_models_lora_is_refused(make, tiny_llama, ke
         make(pt.add_lora(pt.load_model(tiny_llama)), lora=True, **keys)
 
 
+def test_targets_beyond_the_models_lora_are_refused(make, tiny_llama):
+    keys = {"lora": True, "lora_target_modules": "all-linear"}
+    make(pt.add_lora(pt.load_model(tiny_llama), modules_to_save="o_proj"), **keys)
+    with pytest.raises(UserError, match=r"^lora_target_modules="):
+        make(pt.add_lora(pt.load_model(tiny_llama), target_modules="q_proj"), **keys)
+
+
 @pytest.mark.parametrize("keys", [{"continue_training": False}, {"adapter": "seq_bn"}], ids=str)
 def test_a_key_that_is_untrue_of_the_model_stops_its_training_and_not_its_evaluation(make, keys):
     trainer = make(**keys)
