@@ -53,6 +53,10 @@ def _are_rows(data: object) -> bool:
     return isinstance(data, list | tuple) or is_table(data)
 
 
+def _has_tokens_of(tokenizer: TextTokenizer, other: TextTokenizer) -> bool:
+    return tokenizer.backend.get_vocab().items() >= other.backend.get_vocab().items()
+
+
 def each_dataset(data: GivenData | None) -> list[GivenData]:
     """Those of an `eval_dataset`, which may be a dict of them by name."""
     named = data.values() if isinstance(data, dict) else [data]
@@ -212,6 +216,11 @@ class DataReader:
         self._training_keys = preparation.keys
         if self.given_tokenizer is None and not self.has_read:
             self.text_tokenizer = copy(preparation.tokenizer)
+        elif not self.has_read and not _has_tokens_of(self.text_tokenizer, preparation.tokenizer):
+            raise UserError(
+                "The data was made with another tokenizer than the trainer's, so its ids mean other tokens. Give "
+                "load_data the trainer's model or tokenizer."
+            )
         self.text_tokenizer.chat_template = preparation.tokenizer.chat_template
 
     def _check_prepared(self, dataset: object) -> None:

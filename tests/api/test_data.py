@@ -7,7 +7,7 @@ import pytest
 
 import paddle_trainers as pt
 from paddle_trainers import UserError, load_data
-from tests import runs, tiny, tiny_preferences, tiny_seq2seq, tiny_tasks
+from tests import runs, tiny, tiny_chat, tiny_preferences, tiny_seq2seq, tiny_tasks
 from tests.trainers.support import collate, make_trainer
 
 KEYS = {"per_device_train_batch_size": 4, "max_steps": 2, "learning_rate": 3e-3, "logging_steps": 1}
@@ -150,6 +150,12 @@ def test_the_cache_shows_other_users_no_rows_that_they_could_not_read(tiny_llama
     stores = [load_data(data, tiny_llama)["train"].store.folder for data in (file, CHATS)]
     (copy,) = (tmp_path / "cache/rows").iterdir()
     assert [path.stat().st_mode & 0o077 for path in (*stores, copy)] == [0, 0, 0]
+
+
+def test_data_that_was_loaded_for_another_tokenizer_is_refused(tiny_llama, tmp_path):
+    rows = load_data(CHATS, tiny_chat.write_model(tmp_path / "other"))["train"]
+    with pytest.raises(UserError, match="another tokenizer"):
+        make_trainer(tiny_llama, tmp_path / "run", rows, trainer={"tokenizer": pt.load_tokenizer(tiny_llama)})
 
 
 def test_a_head_must_have_the_labels_of_its_data(bert, tmp_path):
