@@ -61,7 +61,7 @@ class Hooks:
     metric_function: MetricFunction | None = None
 
 
-NO_HOOKS = Hooks()
+NO_HOOKS: Hooks = Hooks()
 
 
 def read_inputs(args: FinetuneArguments, hooks: Hooks) -> JobInputs:
