@@ -30,6 +30,7 @@ _METHODS = {
     "Quantization": (),
     "BenchmarkCallback": (),
 }
+_MADE_BY_A_FUNCTION = ("ChatSession",)
 _LISTS = re.compile(r"^(Args|Attributes|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 _EXAMPLE = re.compile(r"(?<=\n\n)(?:    .*\n?)+")
 _WIDTH = 110
@@ -52,7 +53,7 @@ def _entry(name: str, member: object, package: str) -> str:
         parts.append(f"From `{package}`.")
     if inspect.isfunction(member):
         return "\n\n".join([*parts, _block(_signature(name, member)), _text(member)])
-    if "__init__" in vars(member) and _has_source(member.__init__):
+    if "__init__" in vars(member) and _has_source(member.__init__) and name not in _MADE_BY_A_FUNCTION:
         parts.append(_block(_signature(name, member.__init__, returns=False)))
     parts.append(_text(member))
     for method_name in _method_names(name, member):
@@ -82,16 +83,19 @@ def _signature(name: str, function: object, *, returns: bool = True, width: int 
     nodes = definition.args
     annotations = {node.arg: node.annotation for node in ast.walk(nodes) if isinstance(node, ast.arg)}
     parameters = []
+    # The arguments that every trainer passes on to PaddleNLP's are not in its source, and are shown once.
+    passes_on = nodes.kwarg and name != "LlamaTrainer" and nodes.kwarg.arg not in inspect.signature(function).parameters
     for parameter in inspect.signature(function).parameters.values():
-        if parameter.name == "self":
+        if parameter.name == "self" or (passes_on and parameter.name not in annotations):
             continue
         if parameter.kind is parameter.KEYWORD_ONLY and not any(each.startswith("*") for each in parameters):
             parameters.append("*")
         stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
         default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
-        # The arguments that a trainer passes on to PaddleNLP's are not in its source.
         hint = f": {_annotation(annotations[parameter.name])}" if parameter.name in annotations else ""
         parameters.append(f"{stars}{parameter.name}{hint}{default}")
+    if passes_on:
+        parameters.append(f"**{nodes.kwarg.arg}")
     result = f" -> {_annotation(definition.returns)}" if returns else ""
     line = f"{name}({', '.join(parameters)}){result}"
     if width is None or len(line) <= width:
