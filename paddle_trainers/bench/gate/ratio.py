@@ -43,7 +43,8 @@ def judge_ratio(
     ratio = math.exp(log_ratio.value)
     base_mean = math.exp(np.log(base).mean())
     change = f"{format_number(base_mean)} -> {format_number(base_mean * ratio)} {unit}"
-    text = f"{change}, ratio {ratio:.3f} ({interval}), limit {1 + tolerance:.3f}."
+    limit = f"limit {1 + tolerance:.3f}" if tolerance < math.inf else "no limit"
+    text = f"{change}, ratio {ratio:.3f} ({interval}), {limit}."
 
     needed = None
     if is_plain:
