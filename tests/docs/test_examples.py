@@ -108,3 +108,17 @@ def test_the_examples_run(page, clone, small_smollm, request):
                 request.getfixturevalue("project_that_slowed_down")
             for line in text.replace("\\\n", " ").splitlines():
                 run_command(shlex.split(line, comments=True))
+
+
+def test_without_its_penalty_the_custom_loss_is_the_usual_one_on_packed_rows(tiny_llama, tiny_data, tmp_path):
+    from paddle_trainers import FinetuneArguments, LlamaTrainer, load_model
+
+    names = {}
+    example = blocks(runs.ROOT / "docs/extending.md")[0].text
+    exec(example.partition("\nargs = ")[0].replace("1e-4", "0"), names)
+    losses = []
+    for trainer_type in (names["ZLossTrainer"], LlamaTrainer):
+        args = FinetuneArguments(output_dir=tmp_path / trainer_type.__name__, max_steps=1, zero_padding=True, threads=1)
+        trainer = trainer_type(model=load_model(tiny_llama), args=args, train_dataset=tiny_data)
+        losses.append(trainer.train().training_loss)
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
