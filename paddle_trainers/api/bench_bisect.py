@@ -14,6 +14,7 @@ from paddle_trainers.api.bench_options import (
     read_option,
     refuse_empty,
 )
+from paddle_trainers.bench.gate import hints
 from paddle_trainers.bench.gate.ab import MAX_RUNS, SIDES
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, UNCLEAR, Finding, Verdict
@@ -118,7 +119,9 @@ def bench_bisect(
     suspect_commits = [commits[place] for place in suspects.places] if suspects else []
     trials.write(suspect_commits)
     ratios = {commits[place]: finding.ratio for place, finding in sorted(trials.findings.items())}
-    lines = [f"job: {trials.job}", *trials.table(), "", *_conclusion(trials, suspects, allowed_growth)]
+    job_flags = hints.candidate_flags(candidate) if candidate else []
+    job_flags += [f"--allow={key}" for key in allowed_keys(allow)]
+    lines = [f"job: {trials.job}", *trials.table(), "", *_conclusion(trials, suspects, allowed_growth, job_flags)]
     return BisectResult(verdict, suspect_commits, ratios, folder, "\n".join(printable(line) for line in lines))
 
 
@@ -185,7 +188,7 @@ def _outcome(finding: Finding) -> str:
     return {PASS: "good", REGRESSION: "bad", UNCLEAR: "too noisy"}[finding.status]
 
 
-def _conclusion(trials: _Trials, suspects: bisect.Suspects | None, tolerance: float) -> list[str]:
+def _conclusion(trials: _Trials, suspects: bisect.Suspects | None, tolerance: float, job_flags: list[str]) -> list[str]:
     last = len(trials.commits) - 1
     if suspects is None and trials.findings[last].status == PASS:
         return [f"BAD is no regression: its {trials.measure} is within {100 * tolerance:g}% of GOOD's, on this job."]
@@ -207,11 +210,12 @@ def _conclusion(trials: _Trials, suspects: bisect.Suspects | None, tolerance: fl
         f"Its {trials.measure} is {in_all:+.1%} against GOOD, and about {own:+.1%} against the commit before it.",
     ]
     if later > tolerance:
-        rest = f"{short(commit)} {short(trials.commits[last])}"
-        lines.append(f"Later commits add about {later:+.1%}. To search those: bench bisect {rest}")
+        command = hints.bisect_command(commit, trials.commits[last], job_flags, trials.measure, tolerance)
+        lines.append(f"Later commits add about {later:+.1%}. To search those: {command}")
     before = trials.commits[suspects.last_good]
     for merged in parents_of(trials.checkout, commit):
         fork = run_git(trials.checkout, "merge-base", before, merged)
         if fork and fork != merged:
-            lines.append(f"It is a merge. To search the merged branch: bench bisect {short(fork)} {short(merged)}")
+            command = hints.bisect_command(fork, merged, job_flags, trials.measure, tolerance)
+            lines.append(f"It is a merge. To search the merged branch: {command}")
     return lines

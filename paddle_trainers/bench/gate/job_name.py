@@ -6,7 +6,7 @@ from paddle_trainers.bench.records.runs import MeasuredRun
 from paddle_trainers.redaction import redact
 
 BUILTIN_MODEL = "builtin-llama"
-_BUILTIN_JOB = "the built-in job, a small Llama (not a model or data of yours)"
+BUILTIN_JOB = "the built-in job, a small Llama (not a model or data of yours)"
 
 
 def job_name(run: MeasuredRun, command: str | None = None) -> str:
@@ -14,7 +14,7 @@ def job_name(run: MeasuredRun, command: str | None = None) -> str:
     config = run.record["config"] if run.record else {}
     model = PurePath(str(config.get("model_name_or_path") or "")).name
     if model == BUILTIN_MODEL:
-        return _BUILTIN_JOB
+        return BUILTIN_JOB
     if command:
         return redact(command)
     if not model:

@@ -38,6 +38,7 @@ class Comparison:
     job: str = ""  # what was measured; release 0.1.0 did not say
     commits: dict[str, str | None] = field(default_factory=dict)  # of "base" and "candidate"
     dirty: dict[str, bool] = field(default_factory=dict)  # whether `ab` found uncommitted edits on that side
+    command: str | None = None  # the candidate's, without secrets, if `ab` ran it and it is not the built-in job
 
     @property
     def verdict(self) -> Verdict:

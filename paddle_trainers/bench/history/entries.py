@@ -53,6 +53,7 @@ class Result(BaseModel):
     verdict: Verdict | None = None
     tree: str | None = None  # git's name for the candidate's files
     follows: Ancestor | None = None
+    command: str | None = None  # the candidate's, if it is known
 
     @property
     def series(self) -> tuple[str, str, bool]:

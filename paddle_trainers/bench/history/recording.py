@@ -79,6 +79,7 @@ def _comparison_result(folder: Path, overrides: Overrides) -> Result:
         base=base_side,
         ratios=_ratios(comparison),
         verdict=comparison.verdict,
+        command=comparison.command,
     )
 
 

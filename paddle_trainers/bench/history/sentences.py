@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from paddle_trainers.bench.gate import hints
+from paddle_trainers.bench.gate.job_name import BUILTIN_JOB
 from paddle_trainers.bench.git import short
 from paddle_trainers.bench.history.changes import Change
 from paddle_trainers.bench.history.series import JobSeries
@@ -20,7 +22,7 @@ def terminal_summary(judged: Sequence[JobSeries]) -> str:
         for trend in series.trends:
             lines.append(f"  {status(trend):<12}{trend.measure}: {describe_trend(trend)}")
             details = [f"change {describe_move(move)}" for move in trend.changes[-_MAX_CHANGES_PRINTED:]]
-            lines.extend(f"{'':<14}{text}" for text in (*details, *advice(trend)))
+            lines.extend(f"{'':<14}{text}" for text in (*details, *advice(series, trend)))
         lines.append("")
     lines.append(headline(judged))
     return "\n".join(printable(line) for line in lines)
@@ -60,18 +62,20 @@ def describe_trend(trend: Trend) -> str:
     return f"that takes {MIN_RAW_RESULTS} results of this machine and workload, not {len(trend.line)}."
 
 
-def advice(trend: Trend) -> list[str]:
+def advice(series: JobSeries, trend: Trend) -> list[str]:
+    job_flags = [] if series.job == BUILTIN_JOB else hints.candidate_flags(series.command)
     sentences = []
     if trend.rise and trend.drifted:
         good = trend.rise.start.commit
         bad = trend.rise.end.commit
         if good and bad and good != bad:
-            sentences.append(f"To find the first commit beyond the limit: bench bisect {short(good)} {short(bad)}")
+            command = hints.bisect_command(good, bad, job_flags, trend.measure, trend.tolerance)
+            sentences.append(f"To find the first commit beyond the limit: {command}")
     elif trend.total and trend.is_unclear:
         sentence = "That is beyond the limit, but may be noise."
         start = trend.total.start.commit
         if start and trend.latest.base:
-            sentence += f" To settle it, record one bench ab --base-ref {short(start)}"
+            sentence += f" To settle it, record one {hints.ab_command(start, job_flags)}"
         sentences.append(sentence)
     if trend.gaps:
         sentences.append(f"Gaps between the compared commits, in which a change would be missed: {trend.gaps}.")

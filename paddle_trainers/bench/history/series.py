@@ -20,6 +20,11 @@ class JobSeries:
         return self.results[0].job
 
     @property
+    def command(self) -> str | None:
+        """The latest that was recorded."""
+        return next((result.command for result in reversed(self.results) if result.command), None)
+
+    @property
     def compared(self) -> bool:
         return self.results[0].base is not None
 

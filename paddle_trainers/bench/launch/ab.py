@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paddle_trainers.bench.gate.ab import MAX_RUNS, SIDES, sample_pairs
 from paddle_trainers.bench.gate.compare import Rules
-from paddle_trainers.bench.gate.job_name import job_name
+from paddle_trainers.bench.gate.job_name import BUILTIN_JOB, job_name
 from paddle_trainers.bench.gate.verdict import Comparison
 from paddle_trainers.bench.git import commit_of, has_edits
 from paddle_trainers.bench.launch.lockstep import PlannedRun
@@ -54,4 +54,5 @@ def compare_jobs(
     commits = {side: comparison.commits[side] or checked_out[side] for side in SIDES}
     evidence = f"{'in lockstep' if rounds.lockstep else 'in turns'}, {comparison.evidence}"
     notes = rounds.notes + comparison.notes
-    return replace(comparison, evidence=evidence, notes=notes, job=name, commits=commits, dirty=dirty), runs
+    comparison = replace(comparison, evidence=evidence, notes=notes, commits=commits, dirty=dirty)
+    return replace(comparison, job=name, command=None if name == BUILTIN_JOB else name), runs

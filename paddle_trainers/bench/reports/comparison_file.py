@@ -45,6 +45,7 @@ def read_comparison(folder: Path) -> tuple[list[RunGroup], Comparison]:
             job=stored.get("job", ""),
             commits=stored.get("commits", {}),
             dirty=stored.get("dirty", {}),
+            command=stored.get("command"),
         )
         run_files = {label: [folder / name for name in names] for label, names in stored["runs"].items()}
         warmup_steps = stored["warmup_steps"]

@@ -65,14 +65,15 @@ def test_five_passing_changes_are_found_across_runners_and_can_be_accepted(capsy
     assert [line["kind"] for line in lines()] == ["result"] * 5 + ["accepted"]
 
 
-def test_memory_drifts_too():
+def test_memory_drifts_too(capsys):
     for number in range(3):
         assert compare(f"r{number}", 1, peak_memory_mb=1040.0) == 0
         record(f"r{number}", *commits(number, number + 1))
     assert [history(), history("--memory-tolerance", "15%")] == [1, 0]
+    assert "bench bisect 000000000 000000003 --candidate COMMAND --measure memory" in capsys.readouterr().out
 
 
-def test_the_output_of_ab_names_its_job_and_both_commits():
+def test_the_output_of_ab_names_its_job_and_both_commits(capsys):
     git("init")
     base = commit("steps.txt", log_text(0.1))
     candidate = commit("steps.txt", log_text(0.2))
@@ -80,7 +81,9 @@ def test_the_output_of_ab_names_its_job_and_both_commits():
     assert record("bench-results") == 0
     (line,) = lines()
     assert (line["job"], line["base"]["commit"], line["candidate"]["commit"]) == ("cat steps.txt", base, candidate)
-    assert history() == 1
+    assert history("--tolerance", "20%") == 1
+    hint = f"bench bisect {base[:9]} {candidate[:9]} --candidate 'cat steps.txt' --tolerance 20%\n"
+    assert hint in capsys.readouterr().out
 
 
 def test_uncommitted_edits_are_not_taken_for_the_commit_under_them(capsys):

@@ -1,14 +1,17 @@
 """Which ratios are multiplied, and how often the verdict is right, on planted histories."""
 
 import math
+import re
 from datetime import timedelta
 
 import numpy as np
 import pytest
 
 from benchmarks import drift_simulated as simulated
+from paddle_trainers.bench.gate.job_name import BUILTIN_JOB
 from paddle_trainers.bench.history.entries import Ancestor, Figure, Result, Side
 from paddle_trainers.bench.history.page import render_history
+from paddle_trainers.bench.history.sentences import terminal_summary
 from paddle_trainers.bench.history.series import accept_drifts, judge_history
 
 
@@ -168,3 +171,10 @@ def test_a_rise_beyond_the_limit_that_may_be_noise_is_not_shown_as_a_pass():
     page = render_history("history.jsonl", judged)
     assert not judged[0].drifted
     assert "verdict unclear" in page and "finding unclear" in page
+    assert "--candidate COMMAND" in page
+
+    for job, flags in [("mine", " --candidate 'sh \"a b\"'"), (BUILTIN_JOB, "")]:
+        changes = {"job": job, "command": 'sh "a b"' if flags else None}
+        results = [result.model_copy(update=changes) for result in judged[0].results]
+        summary = terminal_summary(judge_history(results, {"step time": 0.05}))
+        assert re.search(rf"bench ab --base-ref \w+{flags}\n", summary)

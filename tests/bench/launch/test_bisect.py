@@ -87,7 +87,7 @@ def test_the_slow_commit_is_found_and_the_users_work_is_untouched(capsys):
     assert suspects() == [commits[2]]
     printed = capsys.readouterr().out
     assert "+8.0% against GOOD, and about +3.8% against the commit before" in printed
-    assert f"bench bisect {commits[2][:9]} {commits[4][:9]}" in printed
+    assert f"bench bisect {commits[2][:9]} {commits[4][:9]} --candidate 'sh job.sh'\n" in printed
     assert [path.read_bytes() for path in kept] == before
     assert left_behind() == []
     assert main(["bench", "record", "../out", "--history", "../history.jsonl"]) == 0
