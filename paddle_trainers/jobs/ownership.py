@@ -125,6 +125,12 @@ def _claim(trainer: BaseTrainer, result: Result | None, resume: Path | None) -> 
     folder = trainer.checkpointer.folder
     changes = _changes_since(result, trainer, resume if args.resume_from_checkpoint else None) if result else []
     if result and changes and not _continues(result, trainer, resume):
+        if resume is None and _is_only_longer(result, trainer):
+            raise UserError(
+                f"The run in {folder.path} is finished, and has no checkpoint to go on from ({'; '.join(changes)}). "
+                f"To train its weights further, start a new run with model_name_or_path={folder.path} and another "
+                "output_dir. To train from the start, choose another output_dir, or set overwrite_output_dir."
+            )
         raise _another_run(folder, changes)
     if not (result or resume or args.overwrite_output_dir) and folder.scored_splits():
         raise UserError(f"{folder.path} holds the scores of another model. {CHOOSE_OR_OVERWRITE}")
@@ -188,6 +194,15 @@ def _continues(result: Result, trainer: BaseTrainer, resume: Path | None) -> boo
     """Whether the command goes on from the run's own checkpoint, to a later end."""
     if resume is None or not trainer.checkpointer.folder.has_checkpoint(resume):
         return False
+    return _ends_later(result, trainer)
+
+
+def _is_only_longer(result: Result, trainer: BaseTrainer) -> bool:
+    others = {name: value for name, value in trainer.config().items() if name not in ("max_steps", "num_train_epochs")}
+    return not manifest.setting_changes(result.settings, others) and _ends_later(result, trainer)
+
+
+def _ends_later(result: Result, trainer: BaseTrainer) -> bool:
     return _planned_steps(trainer, trainer.config()) > _planned_steps(trainer, result.settings)
 
 
