@@ -16,6 +16,7 @@ from paddle_trainers.jobs.language_model import causal_lm_inputs, seq2seq_inputs
 from paddle_trainers.jobs.memory.check import check_memory
 from paddle_trainers.jobs.model_sources import adapters_digest
 from paddle_trainers.jobs.preferences import preference_inputs
+from paddle_trainers.jobs.run_template import notice_missing_template
 from paddle_trainers.tasks.metric_function import MetricFunction
 from paddle_trainers.trainers.adapter import AdapterTrainer, Seq2SeqAdapterTrainer
 from paddle_trainers.trainers.arguments import FinetuneArguments
@@ -66,6 +67,7 @@ NO_HOOKS: Hooks = Hooks()
 
 def read_inputs(args: FinetuneArguments, hooks: Hooks) -> JobInputs:
     inputs = RECIPES[args.task].inputs(args)
+    notice_missing_template(args)
     if hooks.metric_function is None:  # whose names show only once it has run
         check_watched_metric(args, inputs.metrics)
     return inputs

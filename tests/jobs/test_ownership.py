@@ -376,3 +376,25 @@ def test_damaged_weights_are_refused_by_name_and_the_runs_command_mends_them(job
         assert main(command) == 2
         assert f"{damaged.name} does not match its checksum" in capsys.readouterr().err
     assert weight_entries(finetune(job)) == whole
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_run_without_a_checkpoint_goes_on_as_a_new_runs_model(job, lora, tmp_path, capsys):
+    job |= {"lora": lora, "num_train_epochs": 1, "save_strategy": "no", "warmup_ratio": 0.3}
+    run = finetune(job)
+    message = refusal(job, capsys, num_train_epochs=2)
+    assert "no checkpoint to go on from" in message
+    assert f"model_name_or_path={run}" in message
+    for other in ({"num_train_epochs": 0.5}, {"num_train_epochs": 2, "learning_rate": 1}):
+        assert "result of another run" in refusal(job, capsys, **other)
+    further = finetune(job, model_name_or_path=run, output_dir=tmp_path / "further")
+    assert curve(further, "loss")[0] < curve(run, "loss")[0]
+
+
+def test_an_evaluation_without_the_runs_prompt_template_says_so(job, tmp_path, capsys):
+    run = finetune(job, max_steps=1, prompt_template="Q {src}")
+    job |= {"model_name_or_path": run, "do_train": False, "do_eval": True}
+    finetune(job, output_dir=tmp_path / "same", prompt_template="Q {src}")
+    assert "prompt_template" not in capsys.readouterr().err
+    finetune(job, output_dir=tmp_path / "plain")
+    assert "trained with prompt_template 'Q {src}'" in capsys.readouterr().err
