@@ -31,6 +31,9 @@ def model_parser(command: str, description: str, keys: Iterable[str]) -> options
     parser = options.KeyParser(prog=f"paddle-trainers {command}", description=description)
     parser.add_argument("model", metavar="MODEL_OR_RUN", help="a hub name, a model folder, a run or a checkpoint")
     parser.add_keys(InferenceSettings, keys)
+    parser.advice["model_name_or_path"] = f"Give the model without a flag: {command} MODEL_OR_RUN."
+    parser.advice["model"] = parser.advice["model_name_or_path"]
+    parser.advice["torch_dtype"] = "Here that is 'dtype'."
     return parser
 
 

@@ -48,6 +48,8 @@ def _parser() -> options.KeyParser:
     )
     parser.add_argument("--config", help="take the task, the data and its settings from a config; FILE and flags win")
     parser.add_keys(FinetuneSettings, KEYS)
+    parser.advice["model_name_or_path"] = "Here that is 'model'."
+    parser.advice["dataset_name_or_path"] = "Give the data without a flag: inspect FILE."
     for length in range(len("--ch"), len("--chat_template")):
         parser.keep_abbreviation("--chat_template"[:length], "--chat_template")
     return parser

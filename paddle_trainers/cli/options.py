@@ -11,13 +11,14 @@ import os
 import re
 import typing
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from paddle_trainers.api.settings.config_file import read_config
 from paddle_trainers.api.settings.conversion import Words, base_type, convert
-from paddle_trainers.api.settings.given import GivenValue, given_in
+from paddle_trainers.api.settings.given import GivenValue, given_in, refuse_keys_without_dashes
+from paddle_trainers.config.foreign_keys import advice_for
 from paddle_trainers.config.keys import KeyGroup, Settings, keys_of
-from paddle_trainers.errors import UserError
+from paddle_trainers.errors import UserError, nearest
 
 _PAIR = re.compile(r"\w[\w.-]*=")
 
@@ -97,6 +98,11 @@ class KeyParser(argparse.ArgumentParser):
         super().__init__(prog=prog, description=description)
         self._flags_of_pairs: list[str] = []
         self._abbreviations: dict[str, str] = {}
+        self.advice: dict[str, str] = {}  # for flags that it lacks, by name, in place of the usual advice
+
+    def error(self, message: str) -> NoReturn:
+        """One line, since the usage of so many flags would bury it."""
+        raise UserError(f"{message}. See `{self.prog} --help`.")
 
     def add_keys(self, settings: type[Settings], names: Iterable[str]) -> None:
         """A flag for each of these keys of the class. Its value is None where it is not given."""
@@ -119,7 +125,21 @@ class KeyParser(argparse.ArgumentParser):
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         words = [self._spelled_out(word) for word in argv]
-        return self.parse_args(join_pairs(words, self._flags_of_pairs))
+        args, unknown = self.parse_known_args(join_pairs(words, self._flags_of_pairs))
+        if unknown:
+            self._refuse(unknown)
+        return args
+
+    def _refuse(self, unknown: Sequence[str]) -> NoReturn:
+        names = [action.dest for action in self._actions if action.option_strings]
+        flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+        if not flags:
+            refuse_keys_without_dashes(unknown, names)
+            self.error(f"unrecognized arguments: {' '.join(map(repr, unknown))}")
+        name = flags[0].removeprefix("--").replace("-", "_")
+        advice = self.advice.get(name) or advice_for(name, names)
+        advice = advice or f"{nearest(name, names)} --help lists them all.".lstrip()
+        raise UserError(f"{flags[0][:100]!r} is not a flag of {self.prog}. {advice}")
 
     def _spelled_out(self, word: str) -> str:
         flag, equals, value = word.partition("=")

@@ -145,6 +145,7 @@ _ADVICE = {
     "lr_scheduler_kwargs": "Each is a key of its own here, such as num_cycles, power and lr_end.",
     "optim_args": "Each is a key of its own here, such as adam_beta1 and adam_epsilon.",
     "generation_config": "Each is a key of its own here, such as tgt_length, num_beams and top_p.",
+    "do_sample": "To sample, set top_k to 0 or above 1. Its default, 1, is greedy.",
     "use_liger_kernel": _FUSED,
     "liger_kernel_config": _FUSED,
     "torch_compile": _FUSED,

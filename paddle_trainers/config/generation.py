@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
-from paddle_trainers.config.checks import above, at_least, between, must_be, require
+from paddle_trainers.config.checks import at_least, between, must_be, require
 from paddle_trainers.config.keys import Effect, Settings, key
 from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
 from paddle_trainers.errors import UserError
+
+
+def _check_temperature(name: str, value: float) -> None:
+    if not value > 0:
+        raise UserError(f"{name} must be above 0, not {value!r}. Greedy is the default (top_k 1), and needs no {name}.")
 
 
 @dataclass
@@ -78,7 +83,7 @@ class GenerationSettings(RuntimeSettings):
     temperature: float = key(
         1.0,
         "Divides the logits before sampling.",
-        check=above(0),
+        check=_check_temperature,
         effects=Effect.CHANGES_SCORES,
         tasks=LANGUAGE_MODEL_TASKS,
     )

@@ -69,11 +69,37 @@ def test_flags_are_typed_and_may_be_abbreviated():
     assert parse("--skip_bad_rows", "False", "f").skip_bad_rows is False
 
 
-def test_a_wrong_value_names_its_flag(capsys):
-    with pytest.raises(SystemExit) as exit:
+def test_a_wrong_value_names_its_flag():
+    with pytest.raises(UserError, match="--max_length: must be a whole number, not 'long'"):
         parse("f", "--max_length", "long")
-    assert exit.value.code == 2
-    assert "--max_length: must be a whole number, not 'long'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("generate m --prompt a --max_new_tokens 5", "Here that is 'tgt_length'."),
+        ("generate --model_name_or_path m --prompt a", "generate MODEL_OR_RUN"),
+        ("generate m --prompt a top_k=5", "as --top_k 5."),
+        ("generate m", "--prompt --input is required"),
+        ("chat m --do_sample", "set top_k to 0 or above 1"),
+        ("chat m --temprature=2", "Did you mean 'temperature'?"),
+        ("inspect f --model_name_or_path m", "Here that is 'model'."),
+        ("finetune --output_dir o check_memory=false", "as --check_memory false."),
+        ("finetune --lora weight_quantize_algo=nf4", "as --weight_quantize_algo nf4."),
+        ("finetune --lora_target_modules q_proj lora_rank=2", "as --lora_rank 2."),
+    ],
+)
+def test_a_mistaken_flag_gets_one_line_of_advice(command, advice, capsys):
+    assert main(command.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert advice in line
+
+
+def test_a_value_may_look_like_a_setting(tmp_path):
+    flags = "--dataset_name_or_path a=3 seed=1 --chat_template_kwargs a=1 seed=2 --prompt_template task={src}"
+    args = finetune.parse([*NEEDED, f"--output_dir={tmp_path}", *flags.split()])
+    assert args.dataset_name_or_path == ["a=3", "seed=1"]
+    assert (args.chat_template_kwargs, args.prompt_template) == ({"a": 1, "seed": 2}, "task={src}")
 
 
 def test_some_keys_of_a_config_are_read_and_the_rest_left(tmp_path):

@@ -33,7 +33,7 @@ def convert(value: object, hint: object) -> object:
     is_optional = type(None) in typing.get_args(hint)
     if is_optional and kind in (int, float, bool) and value in (["None"], ["null"]):
         return None
-    if _has_several_forms(hint) and isinstance(value, list | dict):
+    if has_several_forms(hint) and isinstance(value, list | dict):
         return value[0] if isinstance(value, Words) and len(value) == 1 else value.copy()
     try:
         plain = _from_words(value, kind) if isinstance(value, Words) else value
@@ -60,7 +60,7 @@ def _without_none(hint: object) -> object:
     return hint
 
 
-def _has_several_forms(hint: object) -> bool:
+def has_several_forms(hint: object) -> bool:
     """Text, or else a list or an object, which the key's own check looks into."""
     return {list, dict} <= {typing.get_origin(form) for form in typing.get_args(hint)}
 

@@ -1,15 +1,17 @@
 """From the values that a user gave, in a file, as flags or as keywords, to values of their keys' types."""
 
+import shlex
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple
 
 from paddle_trainers.api.settings.config_file import read_config
-from paddle_trainers.api.settings.conversion import Words, convert
+from paddle_trainers.api.settings.conversion import Words, base_type, convert, has_several_forms
 from paddle_trainers.config.foreign_keys import advice_for
 from paddle_trainers.config.keys import Settings
 from paddle_trainers.config.python_values import as_plain
+from paddle_trainers.console import printable
 from paddle_trainers.errors import UserError, nearest
 
 KEYWORDS = "the call"
@@ -49,7 +51,28 @@ def typed_values(settings: type[Settings], given: Mapping[str, GivenValue]) -> d
             advice = advice_for(name, names) or f"{nearest(name, names)} {listing} lists them all.".lstrip()
             raise UserError(f"In {each.source}, {name[:100]!r} is not a setting. {advice}")
     hints = typing.get_type_hints(settings)
+    for name, each in given.items():
+        if isinstance(each.value, Words):
+            refuse_keys_without_dashes(_extra_words(each.value, hints[name]), names)
     return {name: typed_value(name, each, hints[name]) for name, each in given.items() if each.value is not None}
+
+
+def refuse_keys_without_dashes(words: Iterable[str], names: Collection[str]) -> None:
+    """Messages and docs write a setting as KEY=VALUE, which is no flag."""
+    for word in words:
+        key, equals, value = word.partition("=")
+        name = key.replace("-", "_")
+        if equals and name in names:
+            flag = printable(f"--{name} {shlex.quote(value)}")
+            raise UserError(f"On the command line, write {word!r} as {flag}.")
+
+
+def _extra_words(words: Words, hint: object) -> list[str]:
+    """Those after a flag that are not its value if they have the form KEY=VALUE."""
+    kind = base_type(hint)
+    if kind is dict or has_several_forms(hint):
+        return []
+    return words if kind in (bool, int, float) else words[1:]
 
 
 def config_values(
