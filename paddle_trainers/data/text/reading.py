@@ -28,6 +28,13 @@ _METADATA = {"id", "idx", "index", "url", "meta", "metadata", "source", "timesta
 Samples = Mapping[str, Sequence[object]]  # the first values of each column
 
 
+class UnknownShape(UserError):
+    """No shape fits the columns of the file at `path`, which was read with `settings`."""
+
+    path: Path
+    settings: DataSettings
+
+
 class ConversationReader(SplitReader[Conversation]):
     def __init__(self, files: SplitFiles, settings: DataSettings) -> None:
         super().__init__(files, settings)
@@ -138,10 +145,16 @@ class ConversationFile:
         hint = " For preferences, set task=dpo or task=kto." if has_pairs else ""
         if "input_ids" in present:
             hint = " Rows that are already tokenised go to a trainer, such as LlamaTrainer."
-        raise UserError(
+        message = (
             f"{path} {problem}. {listing} Say which to use with the setting columns, as {self.column_examples}. "
             f"Found by name: {known}.{hint}"
         )
+        if found or hint:
+            raise UserError(message)
+        error = UnknownShape(message)
+        error.path = path
+        error.settings = self._settings
+        raise error
 
     def _fitting_shapes(self, present: Sequence[str]) -> list[TextShape]:
         def has_all(names: Sequence[str]) -> bool:

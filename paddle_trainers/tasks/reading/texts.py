@@ -1,6 +1,7 @@
 """The datasets of the tasks whose rows have a prompt: causal_lm, seq2seq, dpo and kto."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from paddle_trainers.config.data import DataSettings
@@ -8,19 +9,39 @@ from paddle_trainers.config.finetune import FinetuneSettings
 from paddle_trainers.config.task_names import DECODER_TASKS
 from paddle_trainers.console import notice
 from paddle_trainers.data.build import build_splits
+from paddle_trainers.data.labelled.reading import likely_task
 from paddle_trainers.data.preferences.builder import PreferenceBuilder
 from paddle_trainers.data.preferences.dataset import PreferenceDataset
 from paddle_trainers.data.text.dataset import TokenDataset
 from paddle_trainers.data.text.prepare import prepare
 from paddle_trainers.data.text.prompts import stop_ids
+from paddle_trainers.data.text.reading import UnknownShape
 from paddle_trainers.data.text.released import ReleasedRows
 from paddle_trainers.data.text.seq2seq import prepare_seq2seq
 from paddle_trainers.data.tokenizer.template_choice import chosen_template, writes_date
 from paddle_trainers.data.tokenizer.text_tokenizer import TextTokenizer
+from paddle_trainers.errors import UserError
 from paddle_trainers.models.config import context_length
 from paddle_trainers.tasks.reading.preparation import preparation_for
 
 
+@contextmanager
+def _naming_the_fitting_task() -> Iterator[None]:
+    """For labelled rows, the usual advice to set `columns` would train a language model to write their labels."""
+    try:
+        yield
+    except UnknownShape as error:
+        task = likely_task(error.path, error.settings)
+        if task is None:
+            raise
+        choice = "reranker or to embedding" if task == "reranker" else task
+        raise UserError(
+            f"{error.path} has the columns of another task. Set task to {choice}. To train a language model on them "
+            "instead, say which to use with the setting columns."
+        ) from error
+
+
+@_naming_the_fitting_task()
 def read_texts(
     settings: FinetuneSettings, tokenizer: TextTokenizer, config: Mapping[str, Any], splits: Sequence[str], seed: int
 ) -> dict[str, TokenDataset]:
