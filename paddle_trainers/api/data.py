@@ -16,6 +16,7 @@ from paddle_trainers.config.finetune import FinetuneSettings, row_keys
 from paddle_trainers.config.keys import keys_of
 from paddle_trainers.config.source_list import SPLITS
 from paddle_trainers.config.task_names import PROMPT_TASKS
+from paddle_trainers.console import own_notices
 from paddle_trainers.data.choosing import present_splits
 from paddle_trainers.data.io.memory import Data, as_location
 from paddle_trainers.data.labelled.dataset import TaskDataset
@@ -35,6 +36,7 @@ from paddle_trainers.trainers.tokenizers import AnyTokenizer, as_text_tokenizer,
 _OTHER_KEYS = ("task", "revision", "problem_type", "reranker_head", "loss_type")
 
 
+@own_notices()
 def load_data(
     dataset_name_or_path: Data,
     model: str | os.PathLike[str] | paddle.nn.Layer | AnyTokenizer,

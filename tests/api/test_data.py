@@ -185,3 +185,23 @@ def test_a_head_must_have_the_labels_of_its_data(bert, tmp_path):
 def test_a_mistake_is_a_user_error(tiny_llama, change, message):
     with pytest.raises(UserError, match=message):
         load_data(CHATS, **{"model": tiny_llama} | change)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task"),
+    [
+        ("single_label", "classification"),
+        ("group", "reranker or to embedding"),
+        ("pair", "embedding"),
+        ("question", "span_qa"),
+    ],
+)
+def test_labelled_rows_name_their_task(kind, task, tiny_llama):
+    with pytest.raises(UserError, match=f"Set task to {task}\\."):
+        load_data(tiny_tasks.rows(kind, 3), tiny_llama)
+
+
+def test_each_call_says_why_it_uses_the_default_template(tiny_llama, capsys):
+    for _ in range(2):
+        load_data([{"question": "red", "answer": "blue"}], tiny_llama)
+        assert "no chat template to set the prompts apart from the answers" in capsys.readouterr().err

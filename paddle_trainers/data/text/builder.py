@@ -95,7 +95,7 @@ class CausalLMBuilder(TextBuilder):
     def align_splits(self, stores: Mapping[str, RowStore]) -> list[str]:
         outdated = []
         if self._template is None and any(store.facts["chat"] for store in stores.values()):
-            notice("the data has conversations and there is no chat template, so the default one is used")
+            notice("there is no chat template to set the prompts apart from the answers, so the default one is used")
             self._template = default_template(self.tokenizer)
             outdated = [name for name, store in stores.items() if not store.facts["chat"]]
         self.tokenizer.chat_template = self._template

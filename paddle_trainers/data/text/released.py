@@ -112,7 +112,7 @@ class _ReleasedCausalLMBuilder(CausalLMBuilder):
         try:
             return write_conversations(reader, row_tokenizer, writer, examples=False)
         except NeedsTemplate:
-            raise UserError("The data has conversations, and the run had no chat template.") from None
+            raise UserError("The data needs a chat template, and the run had none.") from None
 
 
 class _Seq2SeqReader(_Reader, Seq2SeqReader):
