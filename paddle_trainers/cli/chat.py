@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from paddle_trainers.jobs.chat import ChatSession
 
 _RESET = "/reset"
+_HELP = "/help"
 _HOW_TO = f"Each line is a turn. {_RESET} starts afresh, Ctrl-C stops an answer, and Ctrl-D ends."
 
 
@@ -57,6 +58,8 @@ def _talk_in_terminal(session: "ChatSession") -> None:
 def _take_line(session: "ChatSession", line: str) -> None:
     if line.strip() == _RESET:
         session.reset()
+    elif line.strip() == _HELP:
+        print(_HOW_TO, file=sys.stderr)
     elif line.strip():
         _print_answer(session, line)
 

@@ -25,8 +25,19 @@ def _precision(result: ExportResult) -> str:
     if result.fallback_reason:
         return f"{text} {result.fallback_reason} To choose a smaller precision, set --dtype."
     if result.tuning_effect is not None:
-        return f"{text} The tuning moved the logits by {result.tuning_effect:.2g}."
-    return text
+        verdict = _verdict(result.logit_gap, result.tuning_effect)
+        return f"{text} The tuning moved the logits by {result.tuning_effect:.2g}, {verdict}."
+    if result.logit_gap:
+        return f"{text} That is how far rounding moved the logits; --dtype float32 rounds nothing."
+    return f"{text} Rounding changed nothing."
+
+
+def _verdict(logit_gap: float, tuning_effect: float) -> str:
+    from paddle_trainers.checkpoint.export.precision import HARMLESS_SHARE
+
+    if logit_gap <= HARMLESS_SHARE * tuning_effect:
+        return "far more than rounding did, so the export keeps what was learnt"
+    return "so rounding may blur what was learnt. A finer --dtype keeps more of it"
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -25,7 +25,9 @@ class GenerationRequest:
         family = family_of(config)
         if family.is_task_model(config):
             raise UserError(
-                f"{self.model} is an encoder or has a task's head, and writes no text. Name a language model."
+                f"{self.model} is an encoder or has a task's head, and writes no text. Name a language model. "
+                "To get a task's predictions for new rows, use finetune with do_predict, the task, and this model as "
+                "model_name_or_path."
             )
         self.is_encoder_decoder = family.is_encoder_decoder and family.is_supported
         self.context_length = context_length(config)

@@ -53,7 +53,7 @@ def train_untrained_tokens(
         notice(f"The model never learnt {texts}, and this run began without training them. A new run would.")
     else:
         train_rows(model, ids)
-        say(f"The model can hardly tell {texts} from other tokens, so their rows are trained along with LoRA.")
+        say(f"LoRA also trains the embeddings of {texts}, which start out nearly equal to others.")
 
 
 def _resumes_without(args: TrainingArguments, ids: Collection[int]) -> bool:

@@ -155,7 +155,7 @@ def test_mistakes_are_found_before_the_model_loads(model, prompts, keys, message
 
 
 def test_what_is_no_language_model_is_refused(tmp_path):
-    with pytest.raises(UserError, match="writes no text"):
+    with pytest.raises(UserError, match="writes no text.*finetune with do_predict"):
         generate(tiny_tasks.write_encoder(tmp_path), "a")
     with pytest.raises(UserError, match="must be a name or a folder, not object"):
         generate(object(), "a")

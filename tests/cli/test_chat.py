@@ -76,3 +76,15 @@ def test_beams_are_refused(talk):
     status, _, err = talk(b"", "--num_beams", "2")
     assert status == 2
     assert "which beams do not" in err
+
+
+def test_help_is_not_sent_to_the_model(talk, prompts):
+    status, out, err = talk(b"/help\n")
+    assert (status, out, prompts) == (0, "", [])
+    assert "/reset starts afresh" in err
+
+
+def test_a_temperature_of_zero_points_to_greedy(talk):
+    status, _, err = talk(b"", "--temperature", "0")
+    assert status == 2
+    assert "Greedy is the default (top_k 1)" in err

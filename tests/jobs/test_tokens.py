@@ -87,7 +87,7 @@ def outputs(run):
 
 def test_lora_learns_to_stop_with_a_token_that_the_model_never_learnt(chat_job, capsys):
     run = runs.finetune(chat_job, lora=True)
-    assert "can hardly tell <|done|> from other tokens, so their rows are trained" in capsys.readouterr().out
+    assert "LoRA also trains the embeddings of <|done|>, which start out" in capsys.readouterr().out
     assert outputs(run) == list(ANSWERS.values())
     trained = json.loads((run / "lora_config.json").read_text())["trainable_token_indices"]
     assert list(trained.values()) == [[OLD_SIZE + 1]] * 2

@@ -53,6 +53,7 @@ def test_a_clear_tuning_gets_its_bases_precision_and_the_true_gap(base, tmp_path
     assert main(["export", str(run), "--to", str(tmp_path / "gguf"), "--format", "gguf"]) == 0
     printed = capsys.readouterr().out
     assert f"bfloat16, with a logit gap of {result.logit_gap:.2g}. The tuning moved the logits by" in printed
+    assert "the export keeps what was learnt" in printed
 
 
 @pytest.mark.parametrize("format", ["transformers", "gguf"])
