@@ -75,7 +75,8 @@ class RunLog(TrainerCallback):
         if is_evaluation:
             # No colons, which would make a log parser take this for a step.
             scores = ", ".join(f"{name} = {value:.6g}" for name, value in scores_of(logs).items())
-            say(f"step {state.global_step}, {scores}")
+            if scores:  # rows without labels have none
+                say(f"step {state.global_step}, {scores}")
 
 
 def _whole_lines(path: Path) -> list[str]:

@@ -38,6 +38,11 @@ def decoder_inputs(args: FinetuneArguments, make_collator: Callable[[int], Colla
     if family.is_encoder_decoder:
         advice = "Set task=seq2seq" if args.task == "causal_lm" else f"task={args.task} needs a causal language model"
         raise UserError(f"{args.model_name_or_path} is an encoder-decoder. {advice}.")
+    if family.is_encoder:
+        raise UserError(
+            f"{args.model_name_or_path} is an encoder, which writes no text. Set task to classification, reranker, "
+            "embedding or span_qa."
+        )
     tokenizer = read_tokenizer(args)
     added = add_tokens(args, tokenizer, family)
     if lacks_date(args, tokenizer):

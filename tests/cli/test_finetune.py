@@ -11,7 +11,7 @@ import pytest
 from paddle_trainers.cli import finetune as command
 from paddle_trainers.cli.main import main
 from paddle_trainers.kernels.cpu import bf16
-from tests import tiny
+from tests import tiny, tiny_tasks
 from tests.runs import ROOT, SCRIPT, curve, finetune, flags, json_lines, launch, results, scores, weight_gap
 
 PATHS = ("model_name_or_path", "dataset_name_or_path", "output_dir")
@@ -175,3 +175,15 @@ def test_ranks_share_the_cores_whatever_the_launcher_put_in_omp_num_threads(monk
     assert process.default_threads() == 3
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     assert process.default_threads() == 5
+
+
+def test_new_texts_are_labelled_once_the_task_is_named(job, tmp_path, capsys):
+    model = tiny_tasks.write_encoder(tmp_path / "bert", "BertForSequenceClassification")
+    (tmp_path / "new.csv").write_text("text\nred pub\nblue door\n")
+    job |= {"model_name_or_path": model, "dataset_name_or_path": tmp_path / "new.csv"}
+    job |= {"do_train": False, "do_predict": True}
+    del job["tgt_length"]
+    finetune(job, status=2)
+    assert "is an encoder, which writes no text. Set task to classification" in capsys.readouterr().err
+    assert len(json_lines(finetune(job, task="classification") / "test_output.json")) == 2
+    assert "step 0" not in capsys.readouterr().out

@@ -52,10 +52,9 @@ def test_a_checkpoint_of_the_release_resumes_on_the_same_data_only(job, tmp_path
     assert "Resuming from" in told.out and "some rows now tokenise differently" in told.err
 
 
-def test_the_readmes_command_for_ones_own_data_has_no_prompt_template(tiny_llama, tmp_path):
+def test_the_config_for_ones_own_data_has_no_prompt_template(tiny_llama, tmp_path):
     rows = [{"text": row["tgt"]} for row in tiny.text_rows(10)]
-    (command,) = [line for line in (ROOT / "README.md").read_text().splitlines() if "path my.csv" in line]
-    _, _, config, *words = command.replace("my.csv", str(write_rows(tmp_path / "my.jsonl", rows))).split()
+    data = flags({"dataset_name_or_path": write_rows(tmp_path / "my.jsonl", rows), "dev_fraction": 0.1})
     small = flags({"model_name_or_path": tiny_llama, "output_dir": tmp_path / "run", "threads": 1})
-    assert main(["finetune", str(ROOT / config), *words, *small]) == 0
+    assert main(["finetune", str(ROOT / "llm/config/own_data.json"), *data, *small]) == 0
     assert recorded_settings(tmp_path / "run")["prompt_template"] == "{src}"
