@@ -47,11 +47,10 @@ class Method:
 
 # A run costs half as much without the term, so that is the one that is tuned.
 WITHOUT_TERM = Method("atc, no contrastive term", {**CONTRAST, "contrast_weight": 0}, joins_tasks=True)
-TRUE_GROUPS = Method("true groups", {"method": "fedavg"}, grouped=True)
 METHODS = (
     Method("isolated", {"method": "isolated"}),
-    TRUE_GROUPS,
-    Method("true groups, share_heads", {"method": "fedavg", "share_heads": True}, grouped=True, variant_of=TRUE_GROUPS),
+    Method("true groups", {"method": "fedavg"}, grouped=True),
+    Method("true groups, share_heads", {"method": "fedavg", "share_heads": True}, grouped=True),
     Method("pooled", {"method": "isolated"}, clients=1),
     Method("fedavg", {"method": "fedavg"}, joins_tasks=True),
     WITHOUT_TERM,
@@ -83,8 +82,11 @@ class Runner:
         if keys["method"] == "atc":
             keys["atc_load_from"] = self.assign(seed).folder
         own_keys = {task: {"learning_rate": rate} for task, rate in rates.items()}
-        if method.grouped:
-            own_keys = {task: {**own, "group": task.name} for task, own in own_keys.items()}
+        for task, own in own_keys.items():
+            if method.grouped:
+                own["group"] = task.name
+            if method.clients == 1:  # a step has as many rows as those of the task's clients together
+                own["per_device_train_batch_size"] = CLIENTS * task.settings["per_device_train_batch_size"]
         return self._run(keys, own_keys, method.clients, seed)
 
     def assign(self, seed: int) -> Result:
