@@ -28,7 +28,7 @@ class FederateResult:
     Attributes:
         output_dir: Holds report.html, all_results.json, and each client's model in clients/NAME/model.
         scores: The last ones on the dev rows, such as `eval_accuracy`, and with `do_predict` those on the test rows.
-            They run from 0 to 1. A client that missed the end has none.
+            They run from 0 to 1, and span QA adds `eval_em_f1_mean`. A client that missed the end has none.
         gains: With `baseline`, the name of the main `score`, its value `alone` and `federated`, and the `gain`.
         bytes_sent: Of the arrays and values that the client sent, without the network's own.
         bytes_received: The same for what it got.

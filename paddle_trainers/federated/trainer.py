@@ -48,7 +48,9 @@ class ATCTrainer(BaseTrainer):
     """Takes an ATCModel, its Vocabulary, and the arguments of PaddleNLP's Trainer by name.
 
     `args.task` is classification, span_qa or seq2seq. `args.max_steps` is a round's steps, and `args.decay_steps` the
-    whole stage's. Each `train_round` goes on with the same optimizer and schedule.
+    whole stage's. Each `train_round` goes on with the same optimizer and schedule, and every parameter decays.
+    The model comes from `paddle_trainers.federated.model.ATCModel(name)`, and the vocabulary from
+    `paddle_trainers.federated.vocabulary.Vocabulary.of(name)`.
     """
 
     announces_path = False
@@ -118,7 +120,11 @@ class ATCTrainer(BaseTrainer):
         )
 
     def train_round(self, number: int, task: str | None = None, contrast: Contrast | None = None) -> dict[str, float]:
-        """Trains round `number`, from 1. Its rows, draws and rates depend on that number, not on earlier rounds."""
+        """Trains round `number`, from 1. Its rows, draws and rates depend on that number, not on earlier rounds.
+
+        `task` is mlm or denoise, in place of the client's own. In the result, `loss` is the task's alone, as a mean
+        over the round's labels, and `contrastive_loss` a mean over the steps that had that term.
+        """
         self.use_task(task or self.args.task)
         self.contrast = contrast
         self._contrastive_losses = []

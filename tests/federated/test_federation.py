@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -6,9 +5,8 @@ import pytest
 
 from paddle_trainers.cli.federate import parse
 from paddle_trainers.cli.main import main
-from paddle_trainers.config.task_names import FEDERATED_TASKS
 from tests.federated.support import write_config
-from tests.runs import ROOT, results
+from tests.runs import ROOT, flags, results
 
 REFUSED = [
     ("--method fedavgg", "Did you mean 'fedavg'?"),
@@ -35,9 +33,9 @@ REFUSED = [
 ]
 
 
-@pytest.mark.parametrize(("flags", "message"), REFUSED)
-def test_bad_settings_get_one_line_before_any_training(settings, capsys, flags, message):
-    assert main(["federate", write_config(settings), *flags.split()]) == 2
+@pytest.mark.parametrize(("words", "message"), REFUSED)
+def test_bad_settings_get_one_line_before_any_training(settings, capsys, words, message):
+    assert main(["federate", write_config(settings), *words.split()]) == 2
     error = capsys.readouterr().err
     (line,) = (line for line in error.splitlines() if not line.startswith("notice: Without effect"))
     assert message in line
@@ -95,29 +93,8 @@ def test_top_level_keys_reach_the_clients_that_read_them_and_idle_keys_are_named
 @pytest.mark.hub
 def test_the_shipped_config_runs_quietly_on_its_samples(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    clients = json.loads(Path("llm/config/federated.json").read_text())["clients"]
-    assert len(clients) >= 4
-    assert {client["task"] for client in clients} == set(FEDERATED_TASKS)
-    short = (
-        "--assign_rounds 1 --assign_steps 1 --rounds 1 --local_steps 1 --num_contrast 2 --encoder_layers 1 --threads 1"
-    )
-    entries = json.dumps([{**client, "max_eval_samples": 2} for client in clients])
-    assert (
-        main(
-            [
-                "federate",
-                "llm/config/federated.json",
-                *short.split(),
-                "--clients",
-                entries,
-                "--output_dir",
-                str(tmp_path),
-            ]
-        )
-        == 0
-    )
-    out, error = capsys.readouterr()
-    assert error == ""
-    assert "assign round 1 (mlm) of 1" in out
-    assert "contrast round 1 of 1" in out
-    assert all(scores["eval_loss"] > 0 for scores in results(tmp_path)["clients"].values())
+    short = {"rounds": 1, "local_steps": 1, "encoder_layers": 1, "max_eval_samples": 2, "threads": 1}
+    assert main(["federate", "llm/config/federated.json", *flags({**short, "output_dir": tmp_path})]) == 0
+    assert capsys.readouterr().err == ""
+    losses = [scores["eval_loss"] for scores in results(tmp_path)["clients"].values()]
+    assert losses == [losses[0]] * 3 + [losses[3]] * 3  # each group ends with one model

@@ -1,4 +1,13 @@
-"""The server: one model for each client, and the exchanges of a round."""
+"""The server: one model for each client, and the exchanges of a round.
+
+Under ATC a client that is left out of a round keeps its model as it was, and under FedAvg that moves with its group's.
+
+Before Contrast, each client encodes its first M rows, and the server mixes them into the synthetic set, whose tokens
+are the argmax of the clients' averaged MLM heads. Each round a client makes a vector of each synthetic row with its
+decoder. It trains its own vectors towards those of its group, and away from those of the farthest clients; a step takes
+the synthetic rows that have the numbers of its real ones. That term is absent in the first round, for a client that is
+alone in its group, and in a step with no row among the first M.
+"""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
