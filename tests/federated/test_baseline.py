@@ -95,3 +95,13 @@ def test_rows_in_memory_train_as_their_files_do(keys, alone, tmp_path):
 def test_a_mistake_in_the_call_is_named(keys, tmp_path):
     refuses("'round' is not a setting. Did you mean 'rounds'", keys, tmp_path, round=3)
     refuses("clients must be a list such as", keys, tmp_path, clients="paint")
+
+
+def test_a_baseline_whose_decoder_started_as_under_the_first_release_is_refused(keys, alone, tmp_path):
+    copy = shutil.copytree(alone.output_dir, tmp_path / "copy")
+    (path,) = copy.glob("checkpoint-*/manifest.json")
+    manifest = json.loads(path.read_text())
+    del manifest["run"]["decoder_head"]
+    path.write_text(json.dumps(manifest))
+    federate(**keys, method="isolated", output_dir=copy)
+    refuses("writer had a decoder whose head started otherwise", keys, tmp_path / "run", baseline=copy)

@@ -24,7 +24,8 @@ _MUST_MATCH = {
     "task": "another task",
     "model": "another starting model, or another copy_cross_attention",
     "encoder_layers": "other encoder_layers",
-    "train_data": "other training rows",
+    "decoder_head": "a decoder whose head started otherwise, as under release 0.1.0",
+    "train_data": "other training rows, or other labels or length limits",
     "evaluation": "other dev rows, or other keys to generate and score with",
 }
 
@@ -35,6 +36,7 @@ class Setup(TypedDict):
     task: str
     model: str
     encoder_layers: int | None
+    decoder_head: str | None  # how it started, for seq2seq
     train_data: str
     evaluation: str
     steps: int
@@ -64,11 +66,13 @@ def client_setups(
 ) -> dict[str, Setup]:
     """Of the clients that have said what they are scored on."""
     run = federation.run
+    decoder_head = identity.get("decoder_head", "random")
     return {
         name: Setup(
             task=federation.clients[name].task,
             model=identity["model_starting_weights"],
             encoder_layers=run.encoder_layers,
+            decoder_head=decoder_head if federation.clients[name].task == "seq2seq" else None,
             train_data=identity[f"{name}.train_data"],
             evaluation=description.evaluation,
             steps=run.rounds * run.local_steps,

@@ -26,6 +26,8 @@ def meet_clients(
     if checkpoint:
         stored.read_state(checkpoint)  # refuses a folder of another kind before anyone is kept waiting
         identity |= stored.read_identity(checkpoint)
+    else:
+        identity["decoder_head"] = "pretrained"  # a run that began under release 0.1.0 drew it at random
     identity["clients"] = list(federation.clients)
     identity["tokenizer"] = Vocabulary.of(run.model_name_or_path).tokenizer.fingerprint[:16]
 
