@@ -254,7 +254,7 @@ class RunSettings(NetworkSettings):
     save_rounds: int = key(
         1,
         "In one process: store the run after every so many rounds, and at each stage's end. A resumed run repeats the "
-        "rounds since then.",
+        "rounds since then, and a client that is left out of a round goes back to its private state of then.",
         check=at_least(1),
     )
     private: list[str] | None = key(

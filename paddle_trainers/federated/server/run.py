@@ -158,6 +158,7 @@ class FederatedStages:
         history = self.server.state.history
         done = self._rounds_done(stage)
         total, _ = self.run.schedule(stage)
+        stored_last = dict(self.server.state.last[stage])
         with progress(self.run.stage_name(stage), total, "round", initial=done) as bar:
             for number in range(done + 1, total + 1):
                 started = time.perf_counter()
@@ -169,11 +170,24 @@ class FederatedStages:
                 )
                 run_round(record)
                 history.append(record)
+                self._send_back_absent_clients(stage, record, stored_last)
                 if self.run.is_stored(stage, number):
                     self._save_checkpoint()
+                    stored_last = dict(self.server.state.last[stage])
                 self.results.write_progress(history)
                 say(round_lines(record, total, time.perf_counter() - started))
                 bar.update()
+
+    def _send_back_absent_clients(self, stage: str, record: RoundRecord, stored_last: dict[str, int]) -> None:
+        """To their last stored round, since a client can undo a rejected update only by reading a checkpoint."""
+        last = self.server.state.last[stage]
+        for name in list(last):
+            if record.has_trained(name):
+                continue
+            if name in stored_last:
+                last[name] = stored_last[name]
+            else:
+                del last[name]
 
     def _save_checkpoint(self) -> None:
         state = self.server.state
