@@ -137,6 +137,9 @@ class Federation:
             report("with contrast_weight=0", _CONTRAST_KEYS)
         if not any("decoder" in run.parts(TUNE, client.task) for client in self.clients.values()):
             report("without a seq2seq client", ["copy_cross_attention"])
+        heads_stay = all(run.is_private(TUNE, head) for head in ("encoder.pooler.", "classifier.", "decoder."))
+        if run.shares_heads and heads_stay:
+            report("while private has every head", ["share_heads"])
         if run.listen:
             report("with listen", ["save_rounds"])
         else:

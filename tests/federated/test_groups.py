@@ -8,11 +8,14 @@ import pytest
 from safetensors.numpy import load_file
 
 from paddle_trainers import UserError
-from paddle_trainers.federated.messages import Message
+from paddle_trainers.cli.federate import parse
+from paddle_trainers.data.io.cache import digest
+from paddle_trainers.federated.client.handler import Client
+from paddle_trainers.federated.messages import Message, Rejected, RequestValues
 from paddle_trainers.federated.model import ATCModel
 from paddle_trainers.models.head_spec import HeadSpec
 from tests import tiny
-from tests.federated.support import COLOURS, at, federate, final_weights, rows, server_models
+from tests.federated.support import COLOURS, at, federate, final_weights, rows, server_models, write_config
 from tests.runs import json_lines
 
 GROUPS = {"paint": ["paint", "no_blue"], "writer": ["writer", "scribe"], "asker": ["asker"]}
@@ -112,3 +115,43 @@ def test_neighbours_follow_the_updates_only_in_the_regrouping_rounds(whole, sett
     keys = {"atc_load_from": str(whole.output), "rounds": 2, "eval_rounds": 2, "regroup_rounds": 1}
     events = json_lines(federate(settings, steer, **keys).output / "metrics.jsonl")
     assert [event["group"][1] for event in events if event["client"] == "paint"] == ["asker", "asker"]
+
+
+def test_share_heads_is_reported_when_private_keeps_every_head(grouped, capsys):
+    for private, is_reported in [(["classifier", "pooler", "decoder"], True), (["classifier"], False)]:
+        parse([write_config(grouped, share_heads=True, private=private)])
+        assert ("every head: share_heads" in capsys.readouterr().err) is is_reported
+
+
+@pytest.mark.parametrize(
+    ("keys", "action", "stage", "task"),
+    [
+        ({"method": "isolated"}, "train", "assign", "mlm"),
+        ({"method": "fedavg"}, "train", "assign", "denoise"),
+        ({"method": "fedavg"}, "hand_over", "assign", None),
+        ({"contrast_weight": 0}, "prepare", "tune", None),
+        ({"assign_tasks": ["mlm"]}, "train", "assign", "denoise"),
+        ({"rounds": 0}, "train", "tune", None),
+        ({}, "train", "assign", None),
+        ({}, "train", "assign", "seq2seq"),
+        ({}, "hand_over", "tune", None),
+        ({}, "train", "elsewhere", None),
+    ],
+)
+def test_a_client_refuses_a_request_that_its_settings_do_not_provide_for(settings, keys, action, stage, task):
+    federation = parse([write_config(settings, **keys)])
+    agreed = digest(federation.run.agreed(federation.clients["writer"]))
+    request = RequestValues(action, stage, round=1, last=0, agreed=agreed, model="", task=task)
+    with pytest.raises(Rejected, match="its settings do not provide for this request"):
+        Client(federation, "writer").handle(request.to_message({}))
+
+
+def test_a_client_that_is_left_out_between_stored_rounds_goes_on_from_the_last_of_them(grouped):
+    def diverge(name, request, reply):
+        if name == "paint" and any(at(request, "train", "tune", number) for number in (2, 6)):
+            return Message(reply.values, {key: np.full_like(array, np.nan) for key, array in reply.arrays.items()})
+        return None
+
+    wire = federate(grouped, diverge, clients=grouped["clients"][:2], rounds=7, save_rounds=4, eval_rounds=7)
+    assert [wire.find("train", "tune", number)[0]["paint"].values["last"] for number in (3, 7)] == [0, 4]
+    assert [event["round"] for event in json_lines(wire.output / "metrics.jsonl") if event.get("left_out")] == [2, 6]

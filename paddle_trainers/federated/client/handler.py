@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
 
+from paddle_trainers.config.federated import ASSIGN, TUNE, RunSettings
 from paddle_trainers.data.io.cache import digest
 from paddle_trainers.federated import stored
 from paddle_trainers.federated.client.site import ClientSite
@@ -52,4 +53,17 @@ class Client:
             if action not in get_args(Action) or request.values["agreed"] != digest(site.run.agreed(site.settings)):
                 raise Rejected("its settings differ from the server's")
             values = RequestValues.from_message(request)
+            if not _is_part_of(site.run, values):
+                raise Rejected("its settings do not provide for this request")
             return self._worker.answer(values, request)
+
+
+def _is_part_of(run: RunSettings, values: RequestValues) -> bool:
+    """Each stage has its own private parameters, so a request out of its place could send what is meant to stay."""
+    if values.stage == ASSIGN and values.action == "train":
+        return run.runs_assign and values.task in run.assign_tasks
+    if values.action == "hand_over":
+        return values.stage == ASSIGN and run.method == "atc" and run.rounds > 0
+    if values.action == "prepare" and not run.has_contrastive_term:
+        return False
+    return values.stage == TUNE and run.rounds > 0
