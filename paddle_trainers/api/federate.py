@@ -9,7 +9,7 @@ from typing import Any
 
 from paddle_trainers.api.settings.config_file import read_config
 from paddle_trainers.api.settings.conversion import Words
-from paddle_trainers.api.settings.given import GivenValue, given_in, given_keywords, typed_values
+from paddle_trainers.api.settings.given import GivenValue, given_in, given_keywords, path_or_keys, typed_values
 from paddle_trainers.config.federated import ClientSettings, RunSettings
 from paddle_trainers.data.io.memory import as_location
 from paddle_trainers.errors import UserError
@@ -61,13 +61,9 @@ def federate(config: str | os.PathLike[str] | Mapping[str, object] | None = None
     """
     from paddle_trainers.api.process_state import as_in_a_new_process  # imports Paddle, which --help does without
 
-    given = {}
-    if isinstance(config, str | os.PathLike):
-        given = given_in(os.fspath(config), read_config(os.fspath(config)))
-    elif isinstance(config, Mapping):
-        keys = {**config, **keys}
-    elif config is not None:
-        raise UserError(f"config is a {type(config).__name__}. Give a config file's path, or keys as keywords.")
+    path, config_keys = path_or_keys(config)
+    given = {} if path is None else given_in(path, read_config(path))
+    keys = config_keys | keys
     clients = keys.get("clients")
     if isinstance(clients, list | tuple):
         keys["clients"] = [_with_location(entry) if isinstance(entry, Mapping) else entry for entry in clients]

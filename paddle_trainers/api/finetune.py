@@ -14,7 +14,7 @@ from paddle_trainers.api.process_state import as_in_a_new_process
 from paddle_trainers.api.run import Run, read_run
 from paddle_trainers.api.settings.arguments import check_has_work, finetune_values
 from paddle_trainers.api.settings.config_file import read_config
-from paddle_trainers.api.settings.given import GivenValue, given_in, given_keywords, typed_value
+from paddle_trainers.api.settings.given import GivenValue, given_in, given_keywords, path_or_keys, typed_value
 from paddle_trainers.config.task_names import LANGUAGE_MODEL_TASKS
 from paddle_trainers.console import notice
 from paddle_trainers.data.choosing import present_splits
@@ -66,15 +66,12 @@ def finetune(
     if isinstance(model_name_or_path, paddle.nn.Layer) or isinstance(keys.get("model"), paddle.nn.Layer):
         raise UserError("finetune loads its model, by name or folder. Give a loaded one to a trainer, as LlamaTrainer.")
     hooks = Hooks(listed_callbacks(callbacks), compute_metrics)
-    if not isinstance(config, str | os.PathLike | Mapping | None):
-        raise UserError(f"config is a {type(config).__name__}. Give a config file's path, or keys as keywords.")
-    path = os.fspath(config) if isinstance(config, str | os.PathLike) else None
+    path, keywords = path_or_keys(config)
     named = {
         "model_name_or_path": model_name_or_path,
         "dataset_name_or_path": dataset_name_or_path,
         "output_dir": output_dir,
     }
-    keywords = dict(config) if isinstance(config, Mapping) else {}
     keywords |= {name: value for name, value in named.items() if value is not None} | keys
 
     with as_in_a_new_process():

@@ -1,5 +1,6 @@
 """From the values that a user gave, in a file, as flags or as keywords, to values of their keys' types."""
 
+import os
 import shlex
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -33,6 +34,15 @@ def given_in(source: str, values: Mapping[str, object]) -> dict[str, GivenValue]
 
 def given_keywords(keys: Mapping[str, object]) -> dict[str, GivenValue]:
     return {name: GivenValue(as_plain(value), KEYWORDS) for name, value in keys.items()}
+
+
+def path_or_keys(config: object) -> tuple[str | None, dict[str, object]]:
+    """A function's `config`, which is a file's path, a dict of keys, or None."""
+    if isinstance(config, str | os.PathLike):
+        return os.fspath(config), {}
+    if not isinstance(config, Mapping | None):
+        raise UserError(f"config is a {type(config).__name__}. Give a config file's path, or keys as keywords.")
+    return None, dict(config or {})
 
 
 def typed_value(name: str, given: GivenValue, hint: object) -> object:
