@@ -3,6 +3,7 @@
     python benchmarks/gate_simulated.py [--trials 1000]
 
 A run's speed varies by 3%, each step by a further 8%, and one step in a hundred stalls for 2 to 10 times as long.
+In bursts, another process makes the steps of both sides take 1.5 to 2.5 times as long, for half of the time.
 The runs go through the same sampling and judging as `bench ab`, with its defaults. Exits with 1 if a goal is missed.
 """
 
@@ -18,6 +19,9 @@ from paddle_trainers.bench.gate.ab import SIDES, sample_pairs
 from paddle_trainers.bench.gate.compare import Rules
 from paddle_trainers.bench.records.runs import MeasuredRun
 
+WARMUP_STEPS = 2
+TURNS_IN_A_BURST = 15  # on average, and as many between two bursts
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -27,6 +31,8 @@ class Scenario:
     run_noise: float = 0.03
     stall_rate: float = 0.01
     candidate_stall_rate: float = 0.0  # stalls of the candidate's own, on top of the machine's
+    candidate_jitter_rate: float = 0.0  # steps, other ones in each run, that take the candidate 1.4 times as long
+    bursts: bool = False
     drift: float = 0.0  # how much slower the machine gets with every run
     at_least: tuple[str, float] | None = None
     most_alarms: float | None = None
@@ -42,19 +48,34 @@ SCENARIOS = [
     Scenario("unchanged, 5% of steps stall", stall_rate=0.05, most_alarms=0.02),
     Scenario("10% slower, 5% of steps stall", 0.10, stall_rate=0.05),
     Scenario("the candidate alone stalls in 10% of steps", candidate_stall_rate=0.10),
+    Scenario("the candidate alone is 40% slower in 30% of steps", candidate_jitter_rate=0.30),
+    Scenario("unchanged, in bursts", bursts=True, at_least=("pass", 0.90), most_alarms=0.02),
+    Scenario("10% slower, in bursts", 0.10, bursts=True, at_least=("regression", 0.90)),
+    Scenario("5% slower, in bursts", 0.05, bursts=True, most_alarms=0.035),
     Scenario("unchanged, machine slows 1% a run", drift=0.01, most_alarms=0.02),
     Scenario("unchanged, 15% between runs", run_noise=0.15, most_alarms=0.02),
 ]
 
 
-def simulated_run(rng: np.random.Generator, scenario: Scenario, side: str, machine_factor: float) -> MeasuredRun:
+def simulated_bursts(rng: np.random.Generator, steps: int) -> np.ndarray:
+    """[side, step]: how many times as long each step takes, when two sides take their steps in turns."""
+    turns = 2 * steps
+    switches = rng.integers(2) + np.cumsum(rng.random(turns) < 1 / TURNS_IN_A_BURST)
+    factors = np.where(switches % 2, rng.uniform(1.5, 2.5, turns), 1)
+    return factors.reshape(steps, 2).T
+
+
+def simulated_run(
+    rng: np.random.Generator, scenario: Scenario, side: str, machine_factor: float | np.ndarray
+) -> MeasuredRun:
     changed = side == "candidate"
     factor = machine_factor * (1 + changed * scenario.slowdown)
     stall_rate = scenario.stall_rate + changed * scenario.candidate_stall_rate
-    count = scenario.steps + 2
+    count = scenario.steps + WARMUP_STEPS
     seconds = factor * rng.lognormal(0, scenario.run_noise) * rng.lognormal(0, 0.08, count)
     seconds *= np.where(rng.random(count) < stall_rate, rng.uniform(2, 10, count), 1)
-    seconds[:2] *= 3
+    seconds *= np.where(rng.random(count) < changed * scenario.candidate_jitter_rate, 1.4, 1)
+    seconds[:WARMUP_STEPS] *= 3
     steps = np.arange(1.0, count + 1)
     columns = {
         "step": steps,
@@ -63,7 +84,7 @@ def simulated_run(rng: np.random.Generator, scenario: Scenario, side: str, machi
         "rows": np.full(count, 8.0),
         "loss": 5 / steps,
     }
-    return MeasuredRun(Path("simulated"), columns, 2, 1000 * rng.lognormal(0, 0.003))
+    return MeasuredRun(Path("simulated"), columns, WARMUP_STEPS, 1000 * rng.lognormal(0, 0.003))
 
 
 def trial(rng: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
@@ -73,9 +94,10 @@ def trial(rng: np.random.Generator, scenario: Scenario) -> tuple[str, int]:
     def run_pair(number: int) -> dict[str, MeasuredRun]:
         nonlocal machine_factor
         pair = {}
-        for side in SIDES if number % 2 else reversed(SIDES):
+        loads = simulated_bursts(rng, scenario.steps + WARMUP_STEPS) if scenario.bursts else (1, 1)
+        for side, load in zip(SIDES if number % 2 else reversed(SIDES), loads, strict=True):
             machine_factor *= 1 + scenario.drift
-            pair[side] = simulated_run(rng, scenario, side, machine_factor)
+            pair[side] = simulated_run(rng, scenario, side, machine_factor * load)
         return pair
 
     comparison, runs = sample_pairs(run_pair, Rules())

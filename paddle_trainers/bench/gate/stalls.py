@@ -1,6 +1,5 @@
-"""From the steps of each run to one time per run, with the machine's stalls taken out."""
+"""From the steps of each run to one time per run, in which the steps that the machine held up count for little."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,8 +8,10 @@ import numpy as np
 from paddle_trainers.bench.gate.intervals import estimate_difference
 from paddle_trainers.bench.records.runs import MeasuredRun, shared_phases
 
-STALL_FACTOR = 1.5
-MAX_STALLED_FRACTION = 0.25  # of a run's steps
+# A step counts less beyond this many times its usual time. Each is tried only if the one before favours neither side:
+# with the long stalls out of the way, a side's own short delays stand out.
+_THRESHOLDS = (2.5, 1.5, 1.0)
+_WEIGHT_EXPONENT = 3  # at twice the threshold, a step counts an eighth
 _STALL_ERROR_RATE = 0.1
 
 
@@ -24,21 +25,31 @@ class PhaseTimes:
 
 
 def phase_times(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *, paired: bool) -> PhaseTimes:
-    """Stalls are kept when the candidate clearly has more of them, since they are then its own doing."""
+    """Delays that one side clearly has more of count in full, since they are then its own doing."""
     phases = shared_phases([*base, *candidate])
     names = list(base[0].phase_seconds(phases))
     base_steps = _step_times(base, phases)
     candidate_steps = _step_times(candidate, phases)
-
-    raw = PhaseTimes(names, base_steps.mean(axis=2), candidate_steps.mean(axis=2))
+    times = PhaseTimes(names, base_steps.mean(axis=2), candidate_steps.mean(axis=2))
     if len(base) < 2 or len(candidate) < 2:
-        return raw
-    steady = PhaseTimes(names, _without_stalls(base_steps).mean(axis=2), _without_stalls(candidate_steps).mean(axis=2))
+        return times
 
-    lost_by_base = np.log(raw.base.sum(axis=1) / steady.base.sum(axis=1))
-    lost_by_candidate = np.log(raw.candidate.sum(axis=1) / steady.candidate.sum(axis=1))
-    least_extra_loss, _ = estimate_difference(lost_by_base, lost_by_candidate, paired=paired).bounds(_STALL_ERROR_RATE)
-    return raw if least_extra_loss > 0 else steady
+    # One profile serves both sides, so that its error cancels in their ratio: the interval cannot see that error.
+    usual = np.maximum(_usual_profile(base_steps), _usual_profile(candidate_steps))
+    base_slowdown = _slowdown(base_steps, usual)
+    candidate_slowdown = _slowdown(candidate_steps, usual)
+    if paired:  # a load that held up one side's step has often slowed the other's too
+        base_slowdown = np.maximum(base_slowdown, candidate_slowdown)
+        candidate_slowdown = base_slowdown
+
+    for threshold in _THRESHOLDS:
+        base_means = _weighted_mean(base_steps, base_slowdown / threshold, usual)
+        candidate_means = _weighted_mean(candidate_steps, candidate_slowdown / threshold, usual)
+        steadier = PhaseTimes(names, base_means, candidate_means)
+        if _favours_a_side(steadier, times, paired=paired):
+            break
+        times = steadier
+    return times
 
 
 def _step_times(runs: Sequence[MeasuredRun], phases: Sequence[str]) -> np.ndarray:
@@ -46,19 +57,40 @@ def _step_times(runs: Sequence[MeasuredRun], phases: Sequence[str]) -> np.ndarra
     return np.array([list(run.phase_seconds(phases).values()) for run in runs])
 
 
-def _without_stalls(times: np.ndarray) -> np.ndarray:
-    """Replace, in [run, phase, step], each step that took far longer than the same step in the other runs.
+def _usual_profile(steps: np.ndarray) -> np.ndarray:
+    """[step]: how long each is beside the others. A step that is slow in every run, such as a long batch, is work."""
+    return _lower_quartile(_relative_to_run(steps.sum(axis=1)), axis=0)
 
-    A step that is slow in every run, such as a long batch or a reader's refill, is real work and stays.
+
+def _slowdown(steps: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """[run, step]: how many times its usual time each step took, at the speed of its own run."""
+    return _relative_to_run(steps.sum(axis=1) / usual)
+
+
+def _relative_to_run(values: np.ndarray) -> np.ndarray:
+    """[run, step]. The weights must not see a whole run's luck, or the interval over the runs would be too narrow."""
+    return values / _lower_quartile(values, axis=1)[:, None]
+
+
+def _lower_quartile(values: np.ndarray, axis: int) -> np.ndarray:
+    """Not the median, since a busy machine may hold up half of the steps. Of two values, Hazen's is the lower."""
+    return np.quantile(values, 0.25, axis=axis, method="hazen")
+
+
+def _weighted_mean(steps: np.ndarray, excess: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """[run, phase]. `excess` is [run, step], and a step counts less where that is above 1.
+
+    The divisor is the weighted usual time, so that a run does not seem quick because its long steps count little.
     """
-    totals = times.sum(axis=1)  # [run, step]
-    num_runs, num_steps = totals.shape
-    median_run = np.argsort(totals, axis=0)[(num_runs - 1) // 2]  # [step]
-    typical = times[median_run, :, np.arange(num_steps)].T  # [phase, step]
+    weights = np.maximum(excess, 1) ** -_WEIGHT_EXPONENT
+    weights /= weights.mean(axis=0)  # over all runs each step keeps its share, even one whose time always varies
+    weighted_sum = (steps * weights[:, None, :]).sum(axis=2)
+    return weighted_sum / (weights @ usual)[:, None] * usual.mean()
 
-    slowdown = totals / typical.sum(axis=0)  # [run, step]
-    usual_slowdown = np.median(slowdown, axis=1, keepdims=True)  # [run, 1]
-    rank_from_worst = np.argsort(np.argsort(-slowdown, axis=1), axis=1)
-    among_the_worst = rank_from_worst < math.ceil(MAX_STALLED_FRACTION * num_steps)
-    stalled = among_the_worst & (slowdown > STALL_FACTOR * usual_slowdown)
-    return np.where(stalled[:, None, :], usual_slowdown[:, :, None] * typical, times)
+
+def _favours_a_side(steadier: PhaseTimes, times: PhaseTimes, *, paired: bool) -> bool:
+    """Whether `steadier` clearly takes more off one side's `times` than off the other's."""
+    off_base = np.log(times.base.sum(axis=1) / steadier.base.sum(axis=1))
+    off_candidate = np.log(times.candidate.sum(axis=1) / steadier.candidate.sum(axis=1))
+    low, high = estimate_difference(off_base, off_candidate, paired=paired).bounds(_STALL_ERROR_RATE)
+    return low > 0 or high < 0

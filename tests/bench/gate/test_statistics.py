@@ -32,7 +32,13 @@ def test_the_runs_it_would_take_do_settle_it_four_times_in_five():
 
 @pytest.mark.parametrize(
     ("scenario", "verdict", "least"),
-    [(Scenario("same"), "pass", 0.9), (Scenario("slower", 0.1), "regression", 0.95)],
+    [
+        (Scenario("same"), "pass", 0.9),
+        (Scenario("slower", 0.1), "regression", 0.95),
+        (Scenario("same in bursts", bursts=True), "pass", 0.9),
+        (Scenario("slower in bursts", 0.1, bursts=True), "regression", 0.9),
+        (Scenario("the candidate's own jitter", candidate_jitter_rate=0.3), "regression", 0.95),
+    ],
 )
 def test_simulated_jobs_get_the_right_verdict(scenario, verdict, least):
     random = np.random.default_rng(1)
@@ -78,7 +84,67 @@ def steady_runs(stall=lambda run: []):
 )
 def test_stalls(stall, verdict, ratio):
     comparison = compare(steady_runs(), steady_runs(stall), Rules())
-    assert (comparison.verdict, comparison.findings[0].ratio) == (verdict, pytest.approx(ratio))
+    assert (comparison.verdict, comparison.findings[0].ratio) == (verdict, pytest.approx(ratio, abs=0.002))
+
+
+def test_two_runs_a_side_are_enough_to_discount_a_stall():
+    stalled = steady_runs(lambda run: [7] if run == 1 else [])
+    assert compare(steady_runs()[:2], stalled[:2], Rules()).findings[0].ratio == pytest.approx(1, abs=0.002)
+
+
+def refills_of_any_length(random, changed):
+    return 0.1 + (np.arange(20) % 10 == 9) * (0.65 if changed else 0.5) * random.lognormal(0, 0.5, 20)
+
+
+def long_steps_anywhere(random, changed):
+    return 0.1 + (random.permutation(20) < 5) * (0.15 if changed else 0.1)
+
+
+def jitter_evened_out(random, changed):
+    return np.full(20, 0.112) if changed else np.where(random.random(20) < 0.3, 0.14, 0.1)
+
+
+def verdicts_on(job, trials=40):
+    random = np.random.default_rng(4)
+
+    def run(changed):
+        stalls = np.where(random.random(20) < 0.01, random.uniform(2, 10, 20), 1)
+        return run_of(job(random, changed) * stalls * random.lognormal(0, 0.03) * random.lognormal(0, 0.08, 20))
+
+    def run_pair(number):
+        return {"base": run(changed=False), "candidate": run(changed=True)}
+
+    return [sample_pairs(run_pair, Rules())[0].verdict for _ in range(trials)]
+
+
+@pytest.mark.parametrize("job", [refills_of_any_length, long_steps_anywhere])
+def test_a_tenth_more_time_in_irregular_steps_is_not_taken_for_the_machines(job):
+    assert verdicts_on(job).count("pass") <= 1
+
+
+def test_the_bases_own_jitter_does_not_count_against_a_steady_candidate():
+    verdicts = verdicts_on(jitter_evened_out)
+    assert verdicts.count("pass") >= 0.8 * len(verdicts)
+    assert "regression" not in verdicts
+
+
+def test_a_burst_on_the_longest_step_does_not_change_the_time_of_a_run():
+    times = np.tile([1.0] + [0.1] * 19, (2, 5, 1))
+    times[:, 2, 0] *= 4
+    base, candidate = ([run_of(row) for row in side] for side in times)
+    base_seconds, _ = np.sum(list(compare(base, candidate, Rules(), looks=1).phases.values()), axis=0)
+    assert base_seconds == pytest.approx((1 + 19 * 0.1) / 20, rel=0.02)
+
+
+def test_the_luck_of_a_whole_run_stays_in_the_interval():
+    random = np.random.default_rng(3)
+    times = 0.1 * random.lognormal(0, 0.3, (5, 20))
+    luck = np.array([0.8, 0.9, 1.0, 1.1, 1.3])
+    base = [run_of(row) for row in times]
+    lucky = [run_of(row) for row in times * luck[:, None]]
+    speed = compare(base, lucky, Rules(), looks=1).findings[0]
+    expected = stats.ttest_1samp(np.log(luck), 0).confidence_interval(0.95)
+    assert np.log([speed.low, speed.high]) == pytest.approx(tuple(expected))
 
 
 def test_a_loss_that_only_varies_between_runs_rarely_raises_an_alarm():
