@@ -29,6 +29,7 @@ class Scenario:
     slowdown: float = 0.0
     steps: int = 20
     run_noise: float = 0.03
+    step_noise: float = 0.08
     stall_rate: float = 0.01
     candidate_stall_rate: float = 0.0  # stalls of the candidate's own, on top of the machine's
     candidate_jitter_rate: float = 0.0  # steps, other ones in each run, that take the candidate 1.4 times as long
@@ -54,6 +55,14 @@ SCENARIOS = [
     Scenario("5% slower, in bursts", 0.05, bursts=True, most_alarms=0.035),
     Scenario("unchanged, machine slows 1% a run", drift=0.01, most_alarms=0.02),
     Scenario("unchanged, 15% between runs", run_noise=0.15, most_alarms=0.02),
+    Scenario(
+        "the candidate alone stalls in 5% of steps, on a quiet machine",
+        run_noise=0.005,
+        step_noise=0.02,
+        stall_rate=0.002,
+        candidate_stall_rate=0.05,
+        at_least=("regression", 0.85),
+    ),
 ]
 
 
@@ -72,7 +81,7 @@ def simulated_run(
     factor = machine_factor * (1 + changed * scenario.slowdown)
     stall_rate = scenario.stall_rate + changed * scenario.candidate_stall_rate
     count = scenario.steps + WARMUP_STEPS
-    seconds = factor * rng.lognormal(0, scenario.run_noise) * rng.lognormal(0, 0.08, count)
+    seconds = factor * rng.lognormal(0, scenario.run_noise) * rng.lognormal(0, scenario.step_noise, count)
     seconds *= np.where(rng.random(count) < stall_rate, rng.uniform(2, 10, count), 1)
     seconds *= np.where(rng.random(count) < changed * scenario.candidate_jitter_rate, 1.4, 1)
     seconds[:WARMUP_STEPS] *= 3

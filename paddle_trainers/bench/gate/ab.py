@@ -8,7 +8,8 @@ from dataclasses import replace
 from paddle_trainers.bench.gate.comparable import check_comparable
 from paddle_trainers.bench.gate.compare import Rules, compare
 from paddle_trainers.bench.gate.intervals import MIN_RUNS
-from paddle_trainers.bench.gate.verdict import UNCLEAR, Comparison
+from paddle_trainers.bench.gate.stalls import plain_ratio
+from paddle_trainers.bench.gate.verdict import PASS, REGRESSION, Comparison
 from paddle_trainers.bench.records.runs import MeasuredRun
 
 SIDES = ("base", "candidate")
@@ -44,7 +45,10 @@ def sample_pairs(
             continue
 
         comparison = compare(runs["base"], runs["candidate"], rules, looks=len(looks))
-        if comparison.verdict != UNCLEAR:
+        if comparison.verdict == REGRESSION:
+            return comparison, runs
+        # A few pairs cannot tell the candidate's own stalls from the machine's, so a pass that needs them gone waits.
+        if comparison.verdict == PASS and plain_ratio(runs["base"], runs["candidate"]) <= 1 + rules.tolerance:
             return comparison, runs
         if out_of_time or pairs == looks[-1]:
             budget = f"--max-seconds {max_seconds:g}" if out_of_time else f"--max-runs {max_runs}"

@@ -10,8 +10,8 @@ from paddle_trainers.bench.gate.intervals import ERROR_RATE
 from paddle_trainers.bench.gate.job_name import job_name
 from paddle_trainers.bench.gate.loss_curve import judge_loss
 from paddle_trainers.bench.gate.ratio import judge_ratio
-from paddle_trainers.bench.gate.stalls import phase_times
-from paddle_trainers.bench.gate.verdict import Comparison, Finding
+from paddle_trainers.bench.gate.stalls import phase_times, plain_ratio
+from paddle_trainers.bench.gate.verdict import PASS, Comparison, Finding
 from paddle_trainers.bench.records.measures import PEAK_MEMORY, STEP_TIME
 from paddle_trainers.bench.records.runs import MeasuredRun
 
@@ -53,6 +53,8 @@ def compare(
         changes = ", ".join(f"{name} ({seconds * 1000:+.1f} ms)" for name, seconds in moved.items())
         step_time = replace(step_time, text=f"{step_time.text} Moved: {changes}.")
     findings = [step_time]
+    if step_time.status == PASS:
+        notes.extend(_doubts_about_a_pass(base, candidate, rules))
 
     base_memory = np.array([run.peak_memory_mb for run in base], dtype=float)
     candidate_memory = np.array([run.peak_memory_mb for run in candidate], dtype=float)
@@ -74,6 +76,18 @@ def compare(
     evidence = _describe_evidence(base, candidate, looks)
     commits = {"base": base[0].commit, "candidate": candidate[0].commit}
     return Comparison(findings, evidence, phases, list(moved), notes, job_name(candidate[0]), commits)
+
+
+def _doubts_about_a_pass(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], rules: Rules) -> list[str]:
+    if len(base) == 1 or len(candidate) == 1:
+        return ["One side has a single run, so a stall of the machine in it counts in full. Give each side three runs."]
+    ratio = plain_ratio(base, candidate)
+    if ratio > 1 + rules.tolerance:
+        return [
+            f"With every step counted in full, the step time's ratio is {ratio:.3f}. The long steps were taken for "
+            "stalls of the machine. More runs would show whether they are the candidate's own."
+        ]
+    return []
 
 
 def _moved_phases(phases: dict[str, list[float]], step_time: Finding) -> dict[str, float]:

@@ -52,6 +52,14 @@ def phase_times(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *
     return times
 
 
+def plain_ratio(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun]) -> float:
+    """The candidate's step time over the base's, with every step counted in full."""
+    phases = shared_phases([*base, *candidate])
+    base_totals = _step_times(base, phases).sum(axis=(1, 2))
+    candidate_totals = _step_times(candidate, phases).sum(axis=(1, 2))
+    return float(np.exp(np.log(candidate_totals).mean() - np.log(base_totals).mean()))
+
+
 def _step_times(runs: Sequence[MeasuredRun], phases: Sequence[str]) -> np.ndarray:
     """[run, phase, step]"""
     return np.array([list(run.phase_seconds(phases).values()) for run in runs])

@@ -87,6 +87,26 @@ def test_stalls(stall, verdict, ratio):
     assert (comparison.verdict, comparison.findings[0].ratio) == (verdict, pytest.approx(ratio, abs=0.002))
 
 
+def test_a_pass_that_rests_on_discounted_stalls_gives_the_plain_ratio_too():
+    stalled = steady_runs(lambda run: [7] if run == 2 else [])
+    (note,) = [note for note in compare(steady_runs(), stalled, Rules()).notes if "in full" in note]
+    assert f"ratio is {1.45 ** (1 / 5):.3f}." in note
+    assert not any("in full" in note for note in compare(stalled, steady_runs(), Rules()).notes)
+
+
+def test_a_pass_against_a_single_run_says_what_it_cannot_see():
+    assert any("single run" in note for note in compare(steady_runs()[:1], steady_runs(), Rules()).notes)
+
+
+def test_a_stall_of_any_length_in_every_run_of_the_candidate_does_not_pass_at_the_first_look():
+    def run_pair(number):
+        times = np.full(20, 0.1)
+        times[3 * number % 20] *= (2, 7, 15)[number % 3]
+        return {"base": run_of([0.1] * 20), "candidate": run_of(times)}
+
+    assert sample_pairs(run_pair, Rules())[0].verdict == "regression"
+
+
 def test_two_runs_a_side_are_enough_to_discount_a_stall():
     stalled = steady_runs(lambda run: [7] if run == 1 else [])
     assert compare(steady_runs()[:2], stalled[:2], Rules()).findings[0].ratio == pytest.approx(1, abs=0.002)
