@@ -54,10 +54,9 @@ def phase_times(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun], *
 
 def plain_ratio(base: Sequence[MeasuredRun], candidate: Sequence[MeasuredRun]) -> float:
     """The candidate's step time over the base's, with every step counted in full."""
-    phases = shared_phases([*base, *candidate])
-    base_totals = _step_times(base, phases).sum(axis=(1, 2))
-    candidate_totals = _step_times(candidate, phases).sum(axis=(1, 2))
-    return float(np.exp(np.log(candidate_totals).mean() - np.log(base_totals).mean()))
+    base_logs = np.log([run.measured("seconds").mean() for run in base])
+    candidate_logs = np.log([run.measured("seconds").mean() for run in candidate])
+    return float(np.exp(estimate_difference(base_logs, candidate_logs, paired=False).value))
 
 
 def _step_times(runs: Sequence[MeasuredRun], phases: Sequence[str]) -> np.ndarray:
